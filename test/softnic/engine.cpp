@@ -1,0 +1,193 @@
+#include "engine.hpp"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <stdexcept>
+#include <utility>
+
+#include "cpu.hpp"
+#include "ledger.hpp"
+#include "queues.hpp"
+
+namespace nic {
+namespace {
+
+constexpr double kRetryTimeNs = 50e6;
+constexpr long kRetryIntervalNs = 1'000'000;
+constexpr double kIdleSpinNs = 1e9;
+
+// For a counter with one writer, which needs no locked instruction.
+void add(std::atomic<std::uint64_t>& counter, std::uint64_t amount) {
+  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
+// A responder that refuses a request breaks its own end too.
+void fail_responder(QueuePairEntry& peer) {
+  if (peer.owner == self()) {
+    peer.object->fail();
+  } else {
+    peer.state = IBV_QPS_ERR;
+  }
+}
+
+}  // namespace
+
+double setting(const char* name, double fallback) {
+  const char* text = std::getenv(name);
+  return text && *text ? std::strtod(text, nullptr) : fallback;
+}
+
+double now_ns() {
+  static const auto origin = std::chrono::steady_clock::now();
+  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - origin).count();
+}
+
+Engine::Engine(Odometer& sent, std::size_t busy_threads) : sent_{sent} {
+  if (sched_getaffinity(getpid(), sizeof cores_, &cores_) == 0)
+    crowded_ = std::cmp_less(CPU_COUNT(&cores_), busy_threads);
+}
+
+Engine::~Engine() {
+  stopping_ = true;
+  wake();
+  if (thread_.joinable()) thread_.join();
+}
+
+double Engine::begin_post() {
+  std::call_once(started_, [this] { thread_ = std::thread{&Engine::run, this}; });
+  return now_ns() + post_ns_;
+}
+
+void Engine::end_post(double posted_ns) {
+  wake();
+  while (now_ns() < posted_ns) relax();
+}
+
+void Engine::run() {
+  sched_setaffinity(0, sizeof cores_, &cores_);  // the first poster may be pinned to one core
+  entry_ = fabric().engines.claim([](EngineEntry& entry) {
+    entry.thread = gettid();
+    entry.epoch += entry.epoch % 2;  // the last owner may have died in a write
+  });
+  if (!entry_) throw std::runtime_error{"softnic: too many engines on one fabric"};
+  while (!stopping_) {
+    if (!backlogs_.empty() && now_ns() >= next_retry_ns_) retry_backlogs();
+    if (const Write* write = writes_.front()) {
+      take(*write);
+      writes_.pop();
+    } else if (crowded_ || now_ns() - seen_ns_ > kIdleSpinNs) {
+      sleep();
+    } else {
+      relax();
+    }
+  }
+  fabric().engines.retire(*entry_);
+}
+
+void Engine::take(const Write& write) {
+  if (!backlogs_.contains(write.qp_number) && attempt(write, false)) return;
+  Backlog& backlog = backlogs_[write.qp_number];
+  if (backlog.writes.empty()) backlog.deadline_ns = now_ns() + kRetryTimeNs;
+  backlog.writes.push_back(write);
+}
+
+void Engine::retry_backlogs() {
+  free_ns_ = std::max(free_ns_, now_ns());  // time spent waiting carried nothing
+  for (auto& [number, backlog] : backlogs_) {
+    while (!backlog.writes.empty() && attempt(backlog.writes.front(), now_ns() >= backlog.deadline_ns)) {
+      backlog.writes.pop_front();
+      backlog.deadline_ns = now_ns() + kRetryTimeNs;
+    }
+  }
+  std::erase_if(backlogs_, [](const auto& item) { return item.second.writes.empty(); });
+  next_retry_ns_ = now_ns() + kRetryIntervalNs;
+}
+
+// False if the write is to be tried again. The checks run inside the latency, so they add no time.
+bool Engine::attempt(const Write& write, bool last_try) {
+  const Writing writing{*entry_, write.to(), write.bytes};
+  const QueuePairEntry* own = fabric().queue_pairs.find(write.qp_number);
+  if (!own || own->object->resets != write.resets) return true;
+  QueuePair& qp = *own->object;
+
+  free_ns_ = std::max(free_ns_, write.posted_ns + latency_ns_);
+  Verdict verdict = judge(qp, write);
+  if (verdict.status == IBV_WC_SUCCESS) {
+    const pid_t process = verdict.peer->owner;
+    verdict = process == self() ? deliver_here(write, *verdict.peer->object) : deliver_to(process, write);
+  }
+  if (verdict.status == IBV_WC_RETRY_EXC_ERR && !last_try) return false;
+  if (verdict.status == IBV_WC_RNR_RETRY_EXC_ERR && (!last_try || qp.waits_for_receives)) return false;
+
+  if (verdict.status == IBV_WC_SUCCESS) {
+    add(sent_.writes, 1);
+    add(sent_.bytes, write.bytes);
+    if (!write.signalled) return true;
+  } else {
+    if (verdict.misuse)
+      record_violation(sentence("a write of ", write.bytes, " bytes by ", qp.name(), " failed with ",
+                                ibv_wc_status_str(verdict.status), ": ", verdict.misuse));
+    if (verdict.peer) fail_responder(*verdict.peer);
+    qp.fail();
+  }
+  qp.complete(
+      {free_ns_ + latency_ns_, &qp, write.wr_id, verdict.status, IBV_WC_RDMA_WRITE, write.bytes, 0, write.sequence});
+  return true;
+}
+
+Verdict Engine::deliver_here(const Write& write, QueuePair& peer) {
+  const auto receive = write.with_immediate ? peer.take_receive() : std::nullopt;
+  if (write.with_immediate && !receive) return {IBV_WC_RNR_RETRY_EXC_ERR, "the peer posted no receive"};
+  for (std::size_t at = 0; at < write.bytes; at += kPacketBytes) {
+    const std::size_t bytes = std::min(kPacketBytes, write.bytes - at);
+    occupy_wire(bytes);
+    copy_packet(write.to() + at, write.from() + at, bytes);
+  }
+  if (!write.bytes) occupy_wire(0);
+  finish_copy();
+  if (receive)
+    peer.complete({free_ns_, &peer, *receive, IBV_WC_SUCCESS, IBV_WC_RECV_RDMA_WITH_IMM, write.bytes, write.immediate});
+  return {};
+}
+
+Verdict Engine::deliver_to(pid_t process, const Write& write) {
+  occupy_wire(write.bytes);
+  const iovec source{const_cast<char*>(write.from()), write.bytes};
+  const ssize_t written = process_vm_writev(process, &source, 1, &entry_->target, 1, 0);
+  if (std::cmp_equal(written, write.bytes)) return {};
+  const int error = written < 0 ? errno : 0;
+  if (written == 0 || error == ESRCH || is_dead(process)) return {IBV_WC_RETRY_EXC_ERR};  // cancelled, or gone
+  return {IBV_WC_REM_OP_ERR, error == 0 || error == EFAULT ? "the kernel cannot reach the memory of a region"
+                                                           : "this system does not allow process_vm_writev"};
+}
+
+void Engine::occupy_wire(std::size_t bytes) {
+  free_ns_ += static_cast<double>(bytes) / bytes_per_ns_;
+  while (seen_ns_ < free_ns_) {
+    seen_ns_ = now_ns();
+    if (crowded_ && seen_ns_ < free_ns_) std::this_thread::yield();
+  }
+}
+
+// Sequentially consistent on both sides: either a poster sees the flag, or this sees its push.
+void Engine::sleep() {
+  static constexpr timespec kInterval{0, kRetryIntervalNs};
+  asleep_ = 1;
+  if (writes_.drained() && !stopping_) {
+    syscall(SYS_futex, &asleep_, FUTEX_WAIT_PRIVATE, 1, backlogs_.empty() ? nullptr : &kInterval);
+  } else {
+    std::this_thread::yield();  // to a poster that is still filling its slot
+  }
+  asleep_ = 0;
+}
+
+void Engine::wake() {
+  if (asleep_ && asleep_.exchange(0)) syscall(SYS_futex, &asleep_, FUTEX_WAKE_PRIVATE, 1);
+}
+
+}  // namespace nic

@@ -1,0 +1,86 @@
+// The thread that stands in for a device's DMA engine.
+//
+// A post costs SOFTNIC_POST_NS. Writes start SOFTNIC_LATENCY_NS later, in posting order, and land packet by packet at
+// SOFTNIC_GBPS gigabytes a second. A completion comes one latency after the last packet.
+#pragma once
+
+#include <sched.h>
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "ring.hpp"
+#include "rules.hpp"
+
+namespace nic {
+
+/// A number from the environment.
+double setting(const char* name, double fallback);
+
+double now_ns();
+
+/// Only the engine writes it.
+struct alignas(64) Odometer {
+  std::atomic<std::uint64_t> writes = 0, bytes = 0;
+};
+
+class Engine {  // NOLINT(clang-analyzer-optin.performance.Padding): posters never touch what the thread writes
+ public:
+  /// It spins only if the process has a core for each of the `busy_threads`.
+  Engine(Odometer& sent, std::size_t busy_threads);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  /// Starts the thread if need be, and returns the time at which the post is to end.
+  double begin_post();
+
+  template <class Fill>
+  void push(Fill fill) {
+    while (!writes_.push(fill)) {
+      wake();
+      std::this_thread::yield();
+    }
+  }
+
+  void end_post(double posted_ns);
+
+ private:
+  /// The writes of a queue pair whose first one got no answer.
+  struct Backlog {
+    double deadline_ns = 0;
+    std::deque<Write> writes;
+  };
+
+  void run();
+  void take(const Write& write);
+  void retry_backlogs();
+  bool attempt(const Write& write, bool last_try);
+  Verdict deliver_here(const Write& write, QueuePair& peer);
+  Verdict deliver_to(pid_t process, const Write& write);
+  void occupy_wire(std::size_t bytes);
+  void sleep();
+  void wake();
+
+  const double latency_ns_ = setting("SOFTNIC_LATENCY_NS", 1500);
+  const double bytes_per_ns_ = setting("SOFTNIC_GBPS", 12.3);
+  const double post_ns_ = setting("SOFTNIC_POST_NS", 100);
+  cpu_set_t cores_{};
+  bool crowded_ = true;
+  std::once_flag started_;
+  std::thread thread_;
+  std::atomic<std::uint32_t> asleep_ = 0;
+  std::atomic<bool> stopping_ = false;
+  Ring<Write> writes_{2048};
+
+  alignas(64) double free_ns_ = 0;  // when the wire will have carried everything so far
+  double seen_ns_ = 0;              // the clock is read only when the wire may be ahead of it
+  double next_retry_ns_ = 0;
+  Odometer& sent_;
+  EngineEntry* entry_ = nullptr;
+  std::map<std::uint32_t, Backlog> backlogs_;
+};
+
+}  // namespace nic

@@ -1,0 +1,36 @@
+// What the two adapters and the network between them would say to a write.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+#include "fabric.hpp"
+
+namespace nic {
+
+constexpr std::uint32_t kMaxInlineBytes = 512;
+constexpr std::uint32_t kMaxWriteBytes = 1 << 30;
+
+/// It names its queue pair and regions by number, because they may be gone by the time that its turn comes.
+struct Write {
+  double posted_ns;
+  std::uint64_t wr_id, source, target;
+  std::uint32_t qp_number, resets, sequence, bytes, lkey, rkey, immediate;
+  bool signalled, with_immediate, is_inline;
+  std::array<char, kMaxInlineBytes> inline_data;
+
+  const char* from() const { return is_inline ? inline_data.data() : std::bit_cast<const char*>(source); }
+  char* to() const { return std::bit_cast<char*>(target); }
+};
+
+struct Verdict {
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  const char* misuse = nullptr;    // null if the caller is not to blame
+  QueuePairEntry* peer = nullptr;  // the queue pair that accepts or refuses the write, if it gets that far
+};
+
+/// Call it while Writing.
+Verdict judge(const QueuePair& qp, const Write& write);
+
+}  // namespace nic
