@@ -1,0 +1,71 @@
+// All-gather along the last dimension, of which the plain one is the case with one row. It moves bytes, so one
+// instantiation serves all element types.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/collective/pipeline.hpp"
+
+namespace tutti::detail {
+
+/// Follows one thread's packs through the input's rows, with no division after the first.
+class RowCursor {
+ public:
+  TUTTI_DEVICE RowCursor(std::uint64_t position, std::uint32_t stride, std::uint64_t row_bytes)
+      : row_bytes_(row_bytes),
+        row_(position / row_bytes),
+        column_(position % row_bytes),
+        stride_rows_(stride / row_bytes),
+        stride_columns_(stride % row_bytes) {}
+
+  TUTTI_DEVICE std::uint64_t row() const { return row_; }
+  TUTTI_DEVICE std::uint64_t column() const { return column_; }
+  TUTTI_DEVICE void advance() {
+    row_ += stride_rows_, column_ += stride_columns_;
+    if (column_ >= row_bytes_) ++row_, column_ -= row_bytes_;
+  }
+
+ private:
+  std::uint64_t row_bytes_, row_, column_;
+  std::uint32_t stride_rows_, stride_columns_;
+};
+
+/// Stores `valid` bytes of a pack that starts at `column` of a rank's row and runs on into its next ones.
+template <int Width>
+TUTTI_DEVICE void store_across_rows(std::byte* to, const Words<Width>& pack, std::uint32_t valid, std::uint64_t column,
+                                    std::uint64_t row_bytes, int ranks) {
+  TUTTI_UNROLL
+  for (std::uint32_t i = 0; i < Width; ++i) {
+    if (i >= valid) break;
+    if (column++ == row_bytes) column = 1, to += (ranks - 1) * row_bytes;
+    *to++ = static_cast<std::byte>(pack.lane[i / 4] >> i % 4 * 8);
+  }
+}
+
+/// Every rank sends its chunk to every peer, which writes it straight into the final layout.
+template <class P, int Width>
+TUTTI_DEVICE void allgather(const View& view, const Call& call) {
+  using Value = Words<Width>;
+  pipeline<P>(
+      view, call, [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); },
+      [&](Exchange<P>& exchange, Range chunk) {
+        if (chunk.bytes == 0) return;
+        RowCursor cursor(chunk.begin + P::thread() * Width, P::threads() * Width, call.row_bytes);
+        for_each_pack<P, Value>(chunk.bytes, [&](std::uint32_t at, std::uint32_t valid) {
+          const auto own = P::template load_buffer<Value>(call.in + chunk.begin + at, valid);
+          const bool in_one_row = cursor.column() + least<std::uint32_t>(valid, Width) <= call.row_bytes;
+          exchange.for_each_rank(at, own, [&](int rank, const Value& pack) {
+            std::byte* to = call.out + (cursor.row() * view.size + rank) * call.row_bytes + cursor.column();
+            if (in_one_row) {
+              P::store_buffer(to, pack, valid);
+            } else {
+              store_across_rows<Width>(to, pack, valid, cursor.column(), call.row_bytes, view.size);
+            }
+          });
+          cursor.advance();
+        });
+      });
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "tutti/dtype.hpp"
+#include "tutti/error.hpp"
+#include "tutti/options.hpp"
+#include "tutti/stream.hpp"
+
+namespace tutti {
+
+namespace detail {
+class Core;
+}
+
+/// One rank's end of a group of 1 to 16 ranks, which must all make the same calls in the same order.
+///
+/// On a GPU a call launches one kernel on `stream`, and may be captured in a graph; its output is good if `check()`
+/// passes once the stream has synchronised. On the host a call blocks, and throws if it fails. A call refused for its
+/// arguments throws Error, writes nothing and leaves the communicator usable.
+class TUTTI_API Communicator {
+ public:
+  /// Collective: all ranks succeed, or all throw the same cause.
+  explicit Communicator(const Options& options);
+  /// Waits for the GPU and delivers what peers are still owed. Graphs that hold its calls must not run afterwards.
+  ~Communicator();
+  Communicator(Communicator&& other) noexcept;
+  Communicator& operator=(Communicator&& other) noexcept;
+
+  int rank() const;
+  int size() const;
+
+  /// Combines `count` elements from every rank, in rank order, and gives all ranks the same bits. `in` may be `out`.
+  void allreduce(const void* in, void* out, std::size_t count, DType dtype, Op op, Stream stream = {});
+
+  void allreduce(const void* in, void* out, std::size_t count, DType dtype, Stream stream = {}) {
+    allreduce(in, out, count, dtype, Op::sum, stream);
+  }
+  template <Element T>
+  void allreduce(const T* in, T* out, std::size_t count, Op op, Stream stream = {}) {
+    allreduce(in, out, count, dtype_of<T>, op, stream);
+  }
+  template <Element T>
+  void allreduce(const T* in, T* out, std::size_t count, Stream stream = {}) {
+    allreduce(in, out, count, dtype_of<T>, Op::sum, stream);
+  }
+
+  /// Joins `count` elements from every rank, in rank order. `in` may be `out + rank() * count`.
+  void allgather(const void* in, void* out, std::size_t count, DType dtype, Stream stream = {}) {
+    allgather_last_dim(in, out, 1, count, dtype, stream);
+  }
+  template <Element T>
+  void allgather(const T* in, T* out, std::size_t count, Stream stream = {}) {
+    allgather(in, out, count, dtype_of<T>, stream);
+  }
+
+  /// Joins every rank's row-major `[rows, width]` into `[rows, size() * width]`.
+  void allgather_last_dim(const void* in, void* out, std::size_t rows, std::size_t width, DType dtype,
+                          Stream stream = {});
+
+  template <Element T>
+  void allgather_last_dim(const T* in, T* out, std::size_t rows, std::size_t width, Stream stream = {}) {
+    allgather_last_dim(in, out, rows, width, dtype_of<T>, stream);
+  }
+
+  /// Throws Error if anything has failed. It is one memory read, and any thread may call it.
+  void check() const;
+
+  /// Fails the communicator on every rank and frees waiting kernels. Any thread may call it. Memory stays valid, so
+  /// live graphs can still be replayed and destroyed.
+  void abort() noexcept;
+
+ private:
+  detail::Core& core() const;
+
+  std::unique_ptr<detail::Core> core_;
+};
+
+}  // namespace tutti

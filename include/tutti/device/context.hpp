@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/device/region.hpp"
+
+namespace tutti::detail {
+
+/// A context's memory between kernels, kept on the device so that graph replay needs nothing special.
+struct alignas(kLineBytes) ContextState {
+  std::uint64_t sequence;
+  std::uint64_t calls;
+};
+
+/// A communicator as its kernels see it.
+struct View {
+  std::byte* outbound;
+  std::byte* inbound[kMaxRanks];  // this rank's, and those of mapped peers
+  ContextState* states;
+  int rank, size;
+  RankSet mapped, proxied;
+};
+
+/// An ordering domain, held by one thread group of platform `P` for the length of a kernel. All of the group's threads
+/// make each call together and get the same answer.
+template <class P>
+class Context {
+ public:
+  /// Takes the context. False if another kernel holds it: two calls overlap, or an earlier one failed and kept it.
+  TUTTI_DEVICE bool open(const View& view, int index, Header header) {
+    view_ = &view, index_ = index, header_ = header;
+    sequence_ = P::share(P::thread() == 0 ? P::exchange(&view.states[index].sequence, kHeld) : 0);
+    if (sequence_ != kHeld) return true;
+    fail(Fault::overlap);
+    return false;
+  }
+
+  /// Hands the context to the next kernel. A failed context is never closed, and so never puts again.
+  TUTTI_DEVICE void close() const {
+    if (P::thread() != 0) return;
+    P::increment(&view_->states[index_].calls);
+    P::hand_over(&view_->states[index_].sequence, sequence_);
+  }
+
+  /// Queues a put to the peers behind the proxy, to go out with the next signal.
+  TUTTI_DEVICE void put(std::uint32_t source, std::uint32_t source_stride, std::uint32_t target, std::uint32_t bytes,
+                        std::uint64_t call_bytes) const {
+    if (P::thread() != 0 || !view_->proxied) return;
+    Command& command = head().queues[index_][(sequence_ + 1) & 1];
+    command.call_bytes = call_bytes, command.peers = view_->proxied;
+    command.source = source, command.source_stride = source_stride;
+    command.target = target, command.bytes = bytes;
+  }
+
+  /// Signals the next sequence to every peer, behind all that the group wrote before its last barrier.
+  TUTTI_DEVICE void signal() {
+    ++sequence_;
+    for (int peer = P::thread(); peer < view_->size; peer += P::threads()) {
+      // This rank's own thread speaks to the proxy, so that a warp pays for one fence.
+      const bool direct = contains(view_->mapped, peer);
+      if (!direct && !(peer == view_->rank && view_->proxied)) continue;
+      P::store_release(direct ? &stripe(peer).from[view_->rank] : &head().queues[index_][sequence_ & 1].sequence,
+                       sequence_);
+    }
+  }
+
+  /// Waits for every peer's matching signal. False if the communicator has failed.
+  TUTTI_DEVICE bool wait() const {
+    bool arrived = true;
+    for (int peer = P::thread(); peer < view_->size && arrived; peer += P::threads())
+      if (peer != view_->rank) arrived = wait_for(&stripe(view_->rank).from[peer]);
+    return P::all(arrived);
+  }
+
+  /// Reports a fault and stays until the proxy has acted on it, so that `check()` knows by the time the kernel ends.
+  TUTTI_DEVICE void fail(Fault fault) const {
+    if (P::thread() != 0) return;
+    if (fault != Fault::overlap) describe_exchange();
+    P::store_release(&head().reports[index_].fault, static_cast<std::uint64_t>(fault));
+    for (std::uint64_t polls = 0; !P::load_acquire(&head().abort); ++polls) P::relax(polls);
+  }
+
+  TUTTI_DEVICE const View& view() const { return *view_; }
+  TUTTI_DEVICE int index() const { return index_; }
+  TUTTI_DEVICE Header header() const { return header_; }
+  /// The sequence last signalled.
+  TUTTI_DEVICE std::uint64_t sequence() const { return sequence_; }
+
+ private:
+  static constexpr std::uint64_t kHeld = ~std::uint64_t{0};
+  /// All blocks share the abort word, and many readers make a host line slow.
+  static constexpr std::uint64_t kPollsBetweenChecks = 256;
+
+  TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_->outbound); }
+  TUTTI_DEVICE SignalStripe& stripe(int rank) const {
+    return reinterpret_cast<InboundHead*>(view_->inbound[rank])->stripes[index_];
+  }
+
+  TUTTI_DEVICE bool wait_for(const std::uint64_t* cell) const {
+    // The peer may already have signalled its next exchange, but no further.
+    for (std::uint64_t polls = 1; P::load_acquire(cell) - sequence_ > 1; ++polls) {
+      P::relax(polls);
+      if (polls % kPollsBetweenChecks != 0) continue;
+      if (polls == kPollsBetweenChecks) describe_exchange();
+      if (P::load_acquire(&head().abort)) return false;
+    }
+    return true;
+  }
+
+  TUTTI_DEVICE void describe_exchange() const {
+    Report& report = head().reports[index_];
+    P::store_relaxed(&report.call, P::load_relaxed(&view_->states[index_].calls) + 1);
+    P::store_relaxed(&report.header.count, header_.count);
+    P::store_relaxed(&report.header.shape, header_.shape);
+    P::store_release(&report.sequence, sequence_);
+  }
+
+  const View* view_ = nullptr;
+  int index_ = 0;
+  Header header_{};
+  std::uint64_t sequence_ = 0;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,93 @@
+// The layout of a rank's region, which kernels, the proxy and peers share. Changing it changes the wire version.
+//
+// A region has two parts of one size. Peers get keys to the inbound part alone.
+//
+//   outbound   OutboundHead: abort word, command queues, reports    send slots    [context][parity][destination]
+//   inbound    InboundHead:  signal stripes, peers' notes           receive slots [context][parity][source]
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/platform/qualifiers.hpp"
+
+namespace tutti::detail {
+
+inline constexpr int kMaxRanks = 16;
+inline constexpr int kContexts = 8;
+
+/// A GPU's cache line. Shares are cut at multiples of it.
+inline constexpr std::uint32_t kLineBytes = 128;
+/// A slot is a line for the header, then the payload.
+inline constexpr std::uint32_t kPayloadBytes = 128 << 10;
+inline constexpr std::uint32_t kSlotBytes = kLineBytes + kPayloadBytes;
+inline constexpr std::uint32_t kHeadBytes = 32 << 10;
+
+/// A set of ranks, one bit each.
+using RankSet = std::uint32_t;
+
+TUTTI_HOST_DEVICE bool contains(RankSet set, int rank) { return set >> rank & 1; }
+
+/// One context's signal cells, by sender. Each has one writer, and one load reads them all.
+struct alignas(kLineBytes) SignalStripe {
+  std::uint64_t from[kMaxRanks];
+};
+
+/// A kernel's request to the proxy: put `bytes` to each of `peers`, then signal `sequence` on this context.
+struct alignas(64) Command {
+  std::uint64_t sequence;  // stored last: it also says that the rest is ready
+  std::uint64_t call_bytes;
+  RankSet peers;
+  std::uint32_t source, source_stride;  // peer p gets the bytes at source + p * source_stride
+  std::uint32_t target;
+  std::uint32_t bytes;
+};
+
+/// What ranks must agree on about a call. It travels at the head of every slot.
+struct Header {
+  std::uint64_t count;
+  std::uint64_t shape;
+};
+
+enum class Fault : std::uint64_t { none, disagreement, overlap };
+
+/// What a kernel tells the proxy, and only when it waits long or fails.
+struct alignas(64) Report {
+  std::uint64_t sequence;  // of the exchange in question; stored last
+  std::uint64_t call;
+  Header header;
+  std::uint64_t fault;
+};
+
+/// A rank's last word to a peer: why it failed.
+struct alignas(kLineBytes) Note {
+  char text[1024];
+};
+
+struct OutboundHead {
+  alignas(kLineBytes) std::uint64_t abort;
+  /// Two entries are enough: a kernel reaches k + 2 only when every peer has answered k, so the proxy has taken k.
+  alignas(kLineBytes) Command queues[kContexts][2];
+  Report reports[kContexts];
+  Note note;
+};
+
+struct InboundHead {
+  SignalStripe stripes[kContexts];
+  SignalStripe farewells;
+  SignalStripe heartbeats;
+  Note notes[kMaxRanks];
+};
+
+static_assert(sizeof(SignalStripe) == kLineBytes && sizeof(Command) == 64 && sizeof(Header) == 16);
+static_assert(sizeof(OutboundHead) <= kHeadBytes && sizeof(InboundHead) <= kHeadBytes);
+
+/// Where a slot starts in its part. Boundaries depend on the communicator's size, never on the call.
+TUTTI_HOST_DEVICE std::uint32_t slot_offset(int context, std::uint64_t sequence, int rank, int size) {
+  return kHeadBytes +
+         static_cast<std::uint32_t>((context * 2 + static_cast<int>(sequence & 1)) * size + rank) * kSlotBytes;
+}
+
+TUTTI_HOST_DEVICE std::uint32_t part_bytes(int size) { return slot_offset(kContexts, 0, 0, size); }
+
+}  // namespace tutti::detail

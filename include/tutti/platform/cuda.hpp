@@ -1,0 +1,144 @@
+// CUDA as a platform: a thread group is a block, which serves one context. host.hpp documents the members.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "tutti/dtype.hpp"
+#include "tutti/platform/pack.hpp"
+
+namespace tutti::detail {
+
+struct Cuda {
+  static constexpr int kPackBytes = 16;
+  /// A load of host memory takes over a microsecond, so a thread asks for several peers' packs at once.
+  static constexpr int kLoadsInFlight = 4;
+  static constexpr int kFewestThreads = 32;
+  static constexpr bool kOneGroup = false;
+
+  static TUTTI_DEVICE int group() { return static_cast<int>(blockIdx.x); }
+  static TUTTI_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
+  static TUTTI_DEVICE int threads() { return static_cast<int>(blockDim.x); }
+  static TUTTI_DEVICE bool all(bool value) { return __syncthreads_and(value); }
+  static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) {
+    __shared__ std::uint64_t shared;  // NOLINT(bugprone-dynamic-static-initializers): it has no initializer
+    if (thread() == 0) shared = value;
+    __syncthreads();
+    return shared;
+  }
+
+  // NOLINTBEGIN(readability-non-const-parameter): the instructions write through these pointers
+  // System scope: the other side is a CPU, a NIC or another GPU.
+
+  static TUTTI_DEVICE std::uint64_t load_relaxed(const std::uint64_t* at) {
+    std::uint64_t value;
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(at) : "memory");
+    return value;
+  }
+  static TUTTI_DEVICE std::uint64_t load_acquire(const std::uint64_t* at) {
+    std::uint64_t value;
+    asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(at) : "memory");
+    return value;
+  }
+  static TUTTI_DEVICE void store_relaxed(std::uint64_t* at, std::uint64_t value) {
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
+  }
+  static TUTTI_DEVICE void store_release(std::uint64_t* at, std::uint64_t value) {
+    asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
+  }
+
+  // No fences: the end of one kernel orders its writes before the start of the next.
+
+  static TUTTI_DEVICE std::uint64_t exchange(std::uint64_t* at, std::uint64_t value) {
+    return atomicExch(reinterpret_cast<unsigned long long*>(at), value);
+  }
+  static TUTTI_DEVICE void increment(std::uint64_t* at) { atomicAdd(reinterpret_cast<unsigned long long*>(at), 1); }
+  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { exchange(at, value); }
+  // NOLINTEND(readability-non-const-parameter)
+
+  /// The latency of each load paces a wait well enough.
+  static TUTTI_DEVICE void relax(std::uint64_t) {}
+
+  template <class Value>
+  static TUTTI_DEVICE Value load_slot(const std::byte* from) {
+    uint4 words;
+    asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(from)
+                 : "memory");
+    return __builtin_bit_cast(Value, words);
+  }
+  template <class Value>
+  static TUTTI_DEVICE void store_slot(std::byte* to, const Value& value) {
+    __stwb(reinterpret_cast<uint4*>(to), __builtin_bit_cast(uint4, value));
+  }
+  template <class Value>
+  static TUTTI_DEVICE Value load_buffer(const std::byte* from, std::uint32_t valid) {
+    const uint4 words = whole(from, valid) ? *reinterpret_cast<const uint4*>(from) : load_pieces(from, valid);
+    return __builtin_bit_cast(Value, words);
+  }
+  template <class Value>
+  static TUTTI_DEVICE void store_buffer(std::byte* to, const Value& value, std::uint32_t valid) {
+    const auto words = __builtin_bit_cast(uint4, value);
+    whole(to, valid) ? store_slot(to, words) : store_pieces(to, words, valid);
+  }
+
+  template <class To, class From, int Width>
+  static TUTTI_DEVICE Pack<To, Width> convert(const Pack<From, Width>& from) {
+    using Native = Pack<native<From>, Width>;
+    using Result = Pack<To, Width>;
+    return __builtin_bit_cast(Result, convert_lanes<native<To>>(__builtin_bit_cast(Native, from)));
+  }
+
+ private:
+  /// The hardware's 16-bit conversions round as Minifloat does and give the same NaN. Its 8-bit ones lose infinities.
+  template <class T>
+  using native =
+      std::conditional_t<std::is_same_v<T, bf16>, __nv_bfloat16, std::conditional_t<std::is_same_v<T, f16>, __half, T>>;
+
+  static TUTTI_DEVICE bool divides(std::uint32_t unit, const std::byte* at, std::uint32_t valid) {
+    return ((reinterpret_cast<std::uintptr_t>(at) | valid) & (unit - 1)) == 0;
+  }
+  static TUTTI_DEVICE bool whole(const std::byte* at, std::uint32_t valid) {
+    return valid >= kPackBytes && divides(kPackBytes, at, 0);
+  }
+
+  template <class Unit>
+  static TUTTI_DEVICE uint4 load_units(const std::byte* from, std::uint32_t valid) {
+    std::uint32_t words[4] = {};
+    TUTTI_UNROLL
+    for (std::uint32_t at = 0; at < kPackBytes; at += sizeof(Unit))
+      if (at < valid) words[at / 4] |= std::uint32_t{*reinterpret_cast<const Unit*>(from + at)} << at % 4 * 8;
+    return {words[0], words[1], words[2], words[3]};
+  }
+  template <class Unit>
+  static TUTTI_DEVICE void store_units(std::byte* to, uint4 value, std::uint32_t valid) {
+    const std::uint32_t words[4] = {value.x, value.y, value.z, value.w};
+    TUTTI_UNROLL
+    for (std::uint32_t at = 0; at < kPackBytes; at += sizeof(Unit))
+      if (at < valid) *reinterpret_cast<Unit*>(to + at) = static_cast<Unit>(words[at / 4] >> at % 4 * 8);
+  }
+
+  // A misaligned or last pack moves in the widest pieces that fit. Out of line, to keep the usual path short.
+
+  static __device__ __noinline__ uint4 load_pieces(const std::byte* from, std::uint32_t valid) {
+    if (divides(4, from, valid)) return load_units<std::uint32_t>(from, valid);
+    if (divides(2, from, valid)) return load_units<std::uint16_t>(from, valid);
+    return load_units<std::uint8_t>(from, valid);
+  }
+  static __device__ __noinline__ void store_pieces(std::byte* to, uint4 value, std::uint32_t valid) {
+    if (divides(4, to, valid)) {
+      store_units<std::uint32_t>(to, value, valid);
+    } else if (divides(2, to, valid)) {
+      store_units<std::uint16_t>(to, value, valid);
+    } else {
+      store_units<std::uint8_t>(to, value, valid);
+    }
+  }
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,19 @@
+// Function qualifiers, so that one source serves every compiler.
+#pragma once
+
+#define TUTTI_API __attribute__((visibility("default")))
+
+// Kernel code is always inlined, on the host too: it is compiled once for each instruction set, and the linker must
+// not be offered copies to choose from.
+#if defined(__CUDACC__) || defined(__HIPCC__)
+#define TUTTI_DEVICE __device__ inline __attribute__((always_inline))
+#define TUTTI_HOST_DEVICE __host__ TUTTI_DEVICE
+#define TUTTI_UNROLL _Pragma("unroll")
+#define TUTTI_LANES _Pragma("unroll")
+#else
+#define TUTTI_DEVICE inline __attribute__((always_inline))
+#define TUTTI_HOST_DEVICE TUTTI_DEVICE
+#define TUTTI_UNROLL
+// A loop over a pack's lanes becomes vector instructions only if it is still a loop when the vectoriser sees it.
+#define TUTTI_LANES _Pragma("GCC unroll 1")
+#endif

@@ -1,0 +1,8 @@
+// All of tutti's C++ API. It needs no GPU compiler and includes no vendor header.
+#pragma once
+
+#include "tutti/communicator.hpp"
+#include "tutti/dtype.hpp"
+#include "tutti/error.hpp"
+#include "tutti/options.hpp"
+#include "tutti/stream.hpp"

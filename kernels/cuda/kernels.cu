@@ -1,0 +1,26 @@
+#include "kernels/cuda/kernels.hpp"
+
+#include "kernels/instantiate.hpp"
+#include "tutti/platform/cuda.hpp"
+
+namespace tutti::detail {
+
+static_assert(kCudaPackBytes == Cuda::kPackBytes);
+
+/// A block of 1024 leaves a thread 64 registers: too few to take a pack apart into bytes or short integers.
+template <std::size_t Index>
+constexpr int kMostThreads =
+    Index >= table_index(Kernel::one_shot, DType::f16, Op::sum) && Index < 4 * kDTypes ? 1024 : 512;
+
+template <std::size_t Index>
+__global__ void __launch_bounds__(kMostThreads<Index>, 1)
+    collective(const __grid_constant__ View view, const __grid_constant__ Call call) {
+  run_kernel<Cuda, Index>(view, call);
+}
+
+const KernelTable& cuda_kernels() {
+  static const KernelTable table = make_table([](auto index) { return &collective<decltype(index)::value>; });
+  return table;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,80 @@
+#include "kernels/runtime.hpp"
+
+#include <fpu_control.h>
+
+#include <array>
+
+#include "kernels/host/kernels.hpp"
+#include "lib/system/error.hpp"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace tutti::detail {
+namespace {
+
+const KernelTable& best_kernels() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) return avx2_kernels();
+#endif
+  return baseline_kernels();
+}
+
+/// Engines often run with subnormals flushed to zero. For its lifetime this gives the thread IEEE arithmetic.
+class IeeeMode {
+ public:
+  IeeeMode() {
+    if (saved_ != ieee(saved_)) write(ieee(saved_));
+  }
+  ~IeeeMode() {
+    if (saved_ != ieee(saved_)) write(saved_);
+  }
+  IeeeMode(const IeeeMode&) = delete;
+  IeeeMode& operator=(const IeeeMode&) = delete;
+
+ private:
+#ifdef __x86_64__
+  static unsigned ieee(unsigned mode) { return (mode & _MM_EXCEPT_MASK) | _MM_MASK_MASK; }
+  static unsigned read() { return _mm_getcsr(); }
+  static void write(unsigned mode) { _mm_setcsr(mode); }
+#else
+  static unsigned ieee(unsigned) { return _FPU_DEFAULT; }
+  static unsigned read() {
+    fpu_control_t mode = 0;
+    _FPU_GETCW(mode);
+    return mode;
+  }
+  static void write(fpu_control_t mode) { _FPU_SETCW(mode); }
+#endif
+
+  unsigned saved_ = read();
+};
+
+class HostRuntime final : public Runtime {
+ public:
+  explicit HostRuntime(std::uint64_t first_sequence) { states_.fill({first_sequence, 0}); }
+
+  std::byte* expose(std::span<std::byte> memory) override { return memory.data(); }
+  ContextState* states() override { return states_.data(); }
+  void quiesce() noexcept override {}
+
+  void launch(std::size_t kernel, const View& view, const Call& call, Stream stream) override {
+    if (stream.handle())
+      fail("got stream {} on the host platform; expected none, or Options::device set to the GPU", stream.handle());
+    const IeeeMode ieee;
+    kernels_[kernel](view, call);
+  }
+
+ private:
+  std::array<ContextState, kContexts> states_{};
+  const KernelTable& kernels_ = best_kernels();
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_sequence) {
+  return std::make_unique<HostRuntime>(first_sequence);
+}
+
+}  // namespace tutti::detail

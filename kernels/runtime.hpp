@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "kernels/table.hpp"
+#include "tutti/options.hpp"
+#include "tutti/stream.hpp"
+
+namespace tutti::detail {
+
+/// A platform's host side: what a communicator asks of the device that runs its kernels. All allocating and loading
+/// is done before the first launch.
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  /// Lets kernels reach `memory` for the runtime's lifetime, and returns their address for it.
+  virtual std::byte* expose(std::span<std::byte> memory) = 0;
+
+  /// The contexts' states, in the device's memory.
+  virtual ContextState* states() = 0;
+
+  /// Starts the kernel, or on the host runs it. If this throws, nothing has run.
+  virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream) = 0;
+
+  /// Returns when no kernel is queued or running.
+  virtual void quiesce() noexcept = 0;
+};
+
+/// Each throws Error if the device does not exist. Contexts start as if they had signalled `first_sequence`.
+std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_sequence);
+std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_sequence);
+std::unique_ptr<Runtime> make_cuda_runtime(int index, std::uint64_t first_sequence);
+
+}  // namespace tutti::detail

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <optional>
+#include <type_traits>
+#include <vector>
+
+#include "lib/bootstrap/rendezvous.hpp"
+#include "lib/system/error.hpp"
+#include "lib/system/text.hpp"
+#include "tutti/options.hpp"
+
+namespace tutti::detail {
+
+/// How ranks talk during set-up, over the rendezvous or the caller's all-gather. Nothing uses it afterwards.
+class Bootstrap {
+ public:
+  /// Returns when all ranks are present, each once, with one size and one wire version.
+  Bootstrap(const Options& options, const Log& log);
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  /// This rank's address towards the others, if the rendezvous has shown one.
+  std::optional<Endpoint> local_address() const;
+
+  /// Runs `step` on every rank and returns each rank's result, if it has one. If it throws on any rank, all ranks
+  /// throw the cause of the lowest such rank.
+  template <class Step>
+  auto together(Step step) {
+    using Result = std::invoke_result_t<Step>;
+    if constexpr (std::is_void_v<Result>) {
+      together([&] { return step(), 0; });
+    } else {
+      struct Outcome {
+        FixedText<1024> error;
+        Result result;
+      } mine{};
+      try {
+        mine.result = step();
+      } catch (const std::exception& error) {
+        mine.error = FixedText<1024>{fmt::format("rank {}: {}", rank_, error.what())};
+      }
+      std::vector<Result> results;
+      for (const Outcome& outcome : gather(mine)) {
+        if (!outcome.error.view().empty()) fail("{}", outcome.error.view());
+        results.push_back(outcome.result);
+      }
+      return results;
+    }
+  }
+
+ private:
+  template <class T>
+  std::vector<T> gather(const T& mine) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    std::vector<T> all(static_cast<std::size_t>(size_), mine);
+    gather_bytes(bytes_of(mine), std::as_writable_bytes(std::span{all}));
+    return all;
+  }
+  void gather_bytes(std::span<const std::byte> in, std::span<std::byte> out);
+
+  int rank_, size_;
+  decltype(Options::allgather) callers_allgather_;
+  std::optional<Rendezvous> rendezvous_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,34 @@
+#include "tutti/communicator.hpp"
+
+#include "lib/core.hpp"
+
+namespace tutti {
+
+Communicator::Communicator(const Options& options) : core_(std::make_unique<detail::Core>(options)) {}
+Communicator::~Communicator() = default;
+Communicator::Communicator(Communicator&& other) noexcept = default;
+Communicator& Communicator::operator=(Communicator&& other) noexcept = default;
+
+detail::Core& Communicator::core() const {
+  if (!core_) throw Error("this communicator has been moved from");
+  return *core_;
+}
+
+int Communicator::rank() const { return core().rank(); }
+int Communicator::size() const { return core().size(); }
+void Communicator::check() const { core().check(); }
+
+void Communicator::abort() noexcept {
+  if (core_) core_->abort();
+}
+
+void Communicator::allreduce(const void* in, void* out, std::size_t count, DType dtype, Op op, Stream stream) {
+  core().run({detail::Collective::allreduce, dtype, op, 1, count}, in, out, stream);
+}
+
+void Communicator::allgather_last_dim(const void* in, void* out, std::size_t rows, std::size_t width, DType dtype,
+                                      Stream stream) {
+  core().run({detail::Collective::allgather, dtype, Op::sum, rows, width}, in, out, stream);
+}
+
+}  // namespace tutti

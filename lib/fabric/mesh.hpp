@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "lib/bootstrap/bootstrap.hpp"
+#include "lib/system/socket.hpp"
+
+namespace tutti::detail {
+
+/// For a step of set-up that a live peer has already done its half of.
+inline constexpr Seconds kMeshLimit = 10s;
+
+/// Collective. Joins this rank to each of `peers` by a socket, and returns the sockets by rank. `local` gives the
+/// address to listen on, and is called only if there are peers.
+std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local);
+
+}  // namespace tutti::detail

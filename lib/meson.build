@@ -1,0 +1,49 @@
+sources = files(
+  'arguments.cpp',
+  'bootstrap/bootstrap.cpp',
+  'bootstrap/hello.cpp',
+  'bootstrap/rendezvous.cpp',
+  'communicator.cpp',
+  'core.cpp',
+  'fabric/fabric.cpp',
+  'fabric/mesh.cpp',
+  'fabric/pairing.cpp',
+  'fabric/rdma.cpp',
+  'options/environment.cpp',
+  'options/values.cpp',
+  'plan.cpp',
+  'proxy/proxy.cpp',
+  'proxy/watchdog.cpp',
+  'system/endpoint.cpp',
+  'system/mapping.cpp',
+  'system/socket.cpp',
+  'system/text.cpp',
+  'transport/nic.cpp',
+  'transport/tcp.cpp',
+)
+if verbs_dep.found()
+  sources += files('transport/verbs_connection.cpp', 'transport/verbs_nic.cpp')
+else
+  sources += files('transport/no_verbs.cpp')
+endif
+library_deps = [cudart_dep, fmt_dep, threads_dep, verbs_dep]
+
+# The command and the tests link this too, for what the shared library hides.
+internals_lib = static_library('tutti-internals', sources, runtime_sources,
+  cpp_args: runtime_args,
+  dependencies: library_deps,
+  link_whole: host_kernels,
+  include_directories: private_includes,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+internals_dep = declare_dependency(link_with: internals_lib, dependencies: library_deps,
+                                   include_directories: private_includes)
+
+tutti_lib = shared_library('tutti',
+  link_whole: internals_lib,
+  dependencies: library_deps,
+  version: meson.project_version(),
+  install: true,
+)
+tutti_dep = declare_dependency(link_with: tutti_lib, include_directories: public_includes)

@@ -1,0 +1,147 @@
+// The only code that reads the environment.
+
+#include <cstdlib>
+#include <initializer_list>
+#include <limits>
+#include <span>
+
+#include "lib/names.hpp"
+#include "lib/options/values.hpp"
+#include "lib/system/error.hpp"
+#include "lib/system/number.hpp"
+#include "lib/system/text.hpp"
+#include "tutti/options.hpp"
+
+namespace tutti {
+namespace detail {
+namespace {
+
+using Names = std::initializer_list<const char*>;
+
+/// One past torchrun's default, whose own store holds that port.
+constexpr int kDefaultPort = 29501;
+
+/// A variable that is set and not empty.
+struct Variable {
+  /// The first such among `names`.
+  static std::optional<Variable> find(Names names) {
+    for (const char* name : names) {
+      const char* raw = std::getenv(name);
+      std::string_view value = trimmed(raw ? raw : "");
+      value = trimmed(value.substr(0, value.find_last_not_of(",;") + 1));
+      if (!value.empty()) return Variable{name, value};
+    }
+    return std::nullopt;
+  }
+
+  template <class Parse>
+  auto parse(Parse parser) const {
+    try {
+      return parser(value);
+    } catch (const Error& error) {
+      fail("{} is {:?}; {}", name, value, error.what());
+    }
+  }
+
+  const char* name;
+  std::string_view value;
+};
+
+template <class T, class Parse>
+void read(T& member, Names names, Parse parser) {
+  if (const auto variable = Variable::find(names)) member = variable->parse(parser);
+}
+
+auto integer(int least, int most) {
+  return [=](std::string_view text) {
+    const auto value = parse_number<int>(text);
+    if (!value || *value < least || *value > most) fail("expected a whole number from {} to {}", least, most);
+    return *value;
+  };
+}
+
+template <class Enum>
+Enum word(std::string_view text) {
+  const auto value = parse_name<Enum>(text);
+  if (!value) fail("expected {}", one_of<Enum>());
+  return *value;
+}
+
+std::chrono::duration<double> seconds(std::string_view text) {
+  const double value = parse_number<double>(trimmed(text.substr(0, text.size() - text.ends_with('s')))).value_or(-1);
+  if (value >= 0) return std::chrono::duration<double>{value};
+  fail("expected seconds, such as 600 or 0.5, or 0 for no limit");
+}
+
+std::string list(std::string_view text) { return NameList{text}.empty() ? "" : std::string{text}; }
+
+/// The rank and size come from one launcher, so that an outer one's variables never mix with an inner one's.
+void read_place(Options& options) {
+  constexpr std::pair<const char*, const char*> kLaunchers[] = {{"TUTTI_RANK", "TUTTI_SIZE"},
+                                                                {"RANK", "WORLD_SIZE"},
+                                                                {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                                                {"PMI_RANK", "PMI_SIZE"},
+                                                                {"SLURM_PROCID", "SLURM_NTASKS"}};
+  for (const auto& [rank_name, size_name] : kLaunchers) {
+    const auto rank = Variable::find({rank_name});
+    const auto size = Variable::find({size_name});
+    if (rank && size) {
+      options.size = size->parse(integer(1, kMaxRanks));
+      options.rank = rank->parse(integer(0, options.size - 1));
+      return;
+    }
+  }
+  // Running alone would silently skip every reduction. Slurm sets half a pair outside of srun, so it is exempt.
+  for (const auto& [rank_name, size_name] : std::span{kLaunchers}.first(2))
+    if (const auto half = Variable::find({rank_name, size_name}))
+      fail("{} is {:?}, but {} is not set; expected both or neither", half->name, half->value,
+           half->name == rank_name ? size_name : rank_name);
+}
+
+std::string read_address(int size) {
+  if (const auto whole = Variable::find({"TUTTI_ADDRESS"})) return whole->parse(Address::parse).text();
+
+  constexpr int kLastPort = std::numeric_limits<std::uint16_t>::max();
+  int port = kDefaultPort;
+  if (const auto own = Variable::find({"TUTTI_PORT"})) {
+    port = own->parse(integer(1, kLastPort));
+  } else if (const auto torch = Variable::find({"MASTER_PORT"})) {
+    port = torch->parse(integer(1, kLastPort - 1)) + 1;
+  }
+
+  const auto at = [&](std::string_view host) {
+    if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+    if (std::ranges::count(host, ':') == 1) fail("expected a host alone; the port goes in MASTER_PORT or TUTTI_PORT");
+    return Address{std::string{host}, static_cast<std::uint16_t>(port)}.text();
+  };
+  if (const auto master = Variable::find({"MASTER_ADDR"})) return master->parse(at);
+  if (const auto local = Variable::find({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"});
+      local && parse_number<int>(local->value) == size)
+    return at("127.0.0.1");
+  if (const auto nodes = Variable::find({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"}))
+    return at(first_slurm_host(nodes->value));
+  return {};
+}
+
+Options read_options() {
+  Options options;
+  read_place(options);
+  options.address = read_address(options.size);
+  read(options.device, {"TUTTI_DEVICE"}, parse_device);
+  read(options.transport, {"TUTTI_TRANSPORT"}, word<Transport>);
+  read(options.hca, {"TUTTI_HCA"}, list);
+  read(options.socket_ifname, {"TUTTI_SOCKET_IFNAME"}, list);
+  read(options.timeout, {"TUTTI_TIMEOUT"}, seconds);
+  read(options.on_failure, {"TUTTI_ON_FAILURE"}, word<OnFailure>);
+  read(options.log, {"TUTTI_LOG"}, word<LogLevel>);
+  read(options.algorithm, {"TUTTI_ALGORITHM"}, word<Algorithm>);
+  read(options.blocks, {"TUTTI_BLOCKS"}, integer(0, kContexts));
+  return options;
+}
+
+}  // namespace
+}  // namespace detail
+
+Options Options::from_env() { return detail::read_options(); }
+
+}  // namespace tutti

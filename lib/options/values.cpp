@@ -1,0 +1,132 @@
+#include "lib/options/values.hpp"
+
+#include <algorithm>
+
+#include "lib/names.hpp"
+#include "lib/system/error.hpp"
+#include "lib/system/number.hpp"
+#include "lib/system/text.hpp"
+
+namespace tutti::detail {
+namespace {
+
+bool take_prefix(std::string_view& text, char prefix) {
+  const bool found = text.starts_with(prefix);
+  if (found) text = trimmed(text.substr(1));
+  return found;
+}
+
+template <class Enum>
+void require_named(std::string_view member, Enum value) {
+  if (!is_named(value)) fail("{} is {}; expected {}", member, name_of(value), one_of<Enum>());
+}
+
+void require_list(std::string_view member, std::string_view text) {
+  try {
+    NameList{text}.empty();
+  } catch (const Error& error) {
+    fail("{} is {:?}; {}", member, text, error.what());
+  }
+}
+
+}  // namespace
+
+Address Address::parse(std::string_view text) {
+  text = trimmed(text);
+  if (text.starts_with("tcp://")) text.remove_prefix(6);
+  const std::size_t colon = std::min(text.rfind(':'), text.size());
+  std::string_view host = trimmed(text.substr(0, colon));
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  const std::uint16_t port =
+      parse_number<std::uint16_t>(trimmed(text.substr(std::min(colon + 1, text.size())))).value_or(0);
+  if (host.empty() || port == 0 || (!bracketed && host.find(':') != std::string_view::npos))
+    fail("expected host:port or [IPv6]:port, with a port from 1 to 65535");
+  return {std::string{host}, port};
+}
+
+std::string Address::text() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
+}
+
+Device parse_device(std::string_view text) {
+  const std::vector parts = split(text, ":");
+  const auto platform = parts.empty() ? std::nullopt : parse_name<Device::Platform>(parts[0]);
+  const int index = parts.size() == 2 ? parse_number<int>(parts[1]).value_or(-1) : 0;
+  if (!platform || parts.size() > 2 || index < 0) fail("expected host, cuda, or a GPU by index such as cuda:1");
+  return {*platform, index};
+}
+
+std::string first_slurm_host(std::string_view list) {
+  std::string host;
+  bool in_range = false;
+  bool past_first = false;
+  for (const char letter : list) {
+    if (letter == '[' || letter == ']') {
+      in_range = letter == '[', past_first = false;
+    } else if (in_range && (letter == ',' || letter == '-')) {
+      past_first = true;
+    } else if (letter == ',') {
+      break;
+    } else if (!past_first) {
+      host += letter;
+    }
+  }
+  return host;
+}
+
+NameList::NameList(std::string_view text) {
+  text = trimmed(text);
+  excludes_ = take_prefix(text, '^');
+  const bool all_exact = take_prefix(text, '=');
+  for (std::string_view item : split(text, ",; \t\r\n")) {
+    if (excludes_) take_prefix(item, '^');
+    const bool exact = take_prefix(item, '=') || all_exact;
+    const std::vector parts = split(item, ":");
+    const auto port = parts.size() == 2 ? parse_number<int>(parts[1]) : std::nullopt;
+    if (parts.size() != (port ? 2 : 1) || parts[0].find_first_of("^=") != std::string_view::npos)
+      fail("expected names separated by commas, each with an optional :port, and ^ or = only at the start");
+    entries_.push_back({std::string{parts[0]}, exact, port});
+  }
+}
+
+bool NameList::may_select(std::string_view name) const {
+  const auto decides = [&](const Entry& entry) { return entry.matches(name) && !(excludes_ && entry.port); };
+  return is_explicit() == std::ranges::any_of(entries_, decides);
+}
+
+std::optional<std::size_t> NameList::place(std::string_view name, int port) const {
+  const auto match = std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return entry.matches(name) && entry.port.value_or(port) == port; });
+  if (is_explicit() != (match != entries_.end())) return std::nullopt;
+  return match - entries_.begin();
+}
+
+std::optional<std::string> NameList::stray(const std::vector<std::string>& names) const {
+  for (const Entry& entry : entries_)
+    if (!excludes_ && std::ranges::none_of(names, [&](const auto& name) { return entry.matches(name); }))
+      return entry.name;
+  return std::nullopt;
+}
+
+void require_joinable(const Options& options) {
+  if (options.size < 1 || options.size > kMaxRanks) fail("size is {}; expected 1 to {} ranks", options.size, kMaxRanks);
+  if (options.rank < 0 || options.rank >= options.size)
+    fail("rank is {}; expected 0 to {}, since size is {}", options.rank, options.size - 1, options.size);
+  if (!(options.timeout.count() >= 0))  // NOLINT(readability-simplify-boolean-expr): NaN is refused too
+    fail("timeout is {} s; expected a positive time, or 0 for no limit", options.timeout.count());
+}
+
+void require_valid(const Options& options) {
+  require_named("device.platform", options.device.platform);
+  require_named("transport", options.transport);
+  require_named("algorithm", options.algorithm);
+  require_named("on_failure", options.on_failure);
+  require_named("log", options.log);
+  require_list("hca", options.hca);
+  require_list("socket_ifname", options.socket_ifname);
+  if (options.blocks < 0 || options.blocks > kContexts)
+    fail("blocks is {}; expected 1 to {}, or 0 to let tutti choose", options.blocks, kContexts);
+}
+
+}  // namespace tutti::detail

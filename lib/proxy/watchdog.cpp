@@ -1,0 +1,109 @@
+#include "lib/proxy/watchdog.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "lib/names.hpp"
+#include "lib/system/text.hpp"
+
+namespace tutti::detail {
+namespace {
+
+std::uint64_t read(std::uint64_t& word) { return shared(word).load(std::memory_order_acquire); }
+
+}  // namespace
+
+std::optional<std::string> Watchdog::inspect(Time now) {
+  if (auto cause = kernel_fault()) return cause;
+  if (auto cause = peer_fault()) return cause;
+  return late_peer(now);
+}
+
+std::optional<std::string> Watchdog::kernel_fault() const {
+  for (int context = 0; context < kContexts; ++context) {
+    const auto fault = static_cast<Fault>(read(region_.outbound_head().reports[context].fault));
+    if (fault == Fault::disagreement) return disagreement(context);
+    if (fault == Fault::overlap)
+      return fmt::format(
+          "rank {} ran two collectives of one communicator at once. Order each graph replay, and each "
+          "host thread, against the communicator's other calls",
+          rank_);
+  }
+  return std::nullopt;
+}
+
+std::string Watchdog::disagreement(int context) const {
+  // The kernel never signals again, so the headers that it saw stay in their slots.
+  const std::uint64_t sequence = read(region_.outbound_head().reports[context].sequence);
+  const auto call_by = [&](int rank) {
+    Header header = header_of(context);
+    if (rank != rank_)
+      std::memcpy(&header, &region_.inbound()[slot_offset(context, sequence, rank, size())], sizeof header);
+    return describe(Signature::decode(header));
+  };
+  int odd = 1;
+  while (odd + 1 < size() && call_by(odd) == call_by(0)) ++odd;
+  return fmt::format("ranks disagree about {}: rank {} called {}, rank 0 {}", call_of(context), odd, call_by(odd),
+                     call_by(0));
+}
+
+std::optional<std::string> Watchdog::peer_fault() const {
+  // A peer's own account comes first: a broken connection may only be the echo of it.
+  for (int peer = 0; peer < size(); ++peer) {
+    if (farewell_of(region_, peer) != Farewell::failed) continue;
+    const Note& note = region_.inbound_head().notes[peer];
+    return std::string{note.text, strnlen(note.text, sizeof note.text)};
+  }
+  for (int peer = 0; peer < size(); ++peer)
+    for (const auto& path : peers_[peer].paths)
+      if (path->broken() && farewell_of(region_, peer) == Farewell::none)
+        return fmt::format("rank {} lost rank {}: {} ({})", rank_, peer, path->fault(), path->name());
+  return std::nullopt;
+}
+
+std::optional<std::string> Watchdog::late_peer(Time now) {
+  // Read before the signals: a peer says farewell only after all of its signals have arrived.
+  RankSet closed = 0;
+  for (int peer = 0; peer < size(); ++peer)
+    if (farewell_of(region_, peer) == Farewell::closed) closed |= 1U << peer;
+
+  // A stuck context soon becomes the lowest that waits, so one clock is enough.
+  for (int context = 0; context < kContexts; ++context) {
+    const std::uint64_t sequence = read(region_.outbound_head().reports[context].sequence);
+    const RankSet late = yet_to_signal(context, sequence);
+    if (!late) continue;
+    if (wait_.context != context || wait_.sequence != sequence) wait_ = {context, sequence, now, false};
+    const auto call = [&] {
+      return fmt::format("{}, {}", call_of(context), describe(Signature::decode(header_of(context))));
+    };
+    if (late & closed)
+      return fmt::format("{} closed the communicator, but rank {} went on to {}", name_ranks(late & closed), rank_,
+                         call());
+    if (now >= deadline_after(timeout_, wait_.since))
+      return fmt::format("rank {} timed out after {} s waiting for {} in {} ({}). TUTTI_TIMEOUT sets the limit", rank_,
+                         timeout_.count(), name_ranks(late), call(), peers_[std::countr_zero(late)].paths[0]->name());
+    if (now - wait_.since >= kLateAfter && !std::exchange(wait_.warned, true))
+      log_.warn("still waiting for {} after {} s in {}", name_ranks(late), kLateAfter.count(), call());
+    break;
+  }
+  return std::nullopt;
+}
+
+RankSet Watchdog::yet_to_signal(int context, std::uint64_t sequence) const {
+  RankSet late = 0;
+  for (int peer = 0; peer < size(); ++peer)
+    if (peer != rank_ && read(region_.inbound_head().stripes[context].from[peer]) < sequence) late |= 1U << peer;
+  return late;
+}
+
+Header Watchdog::header_of(int context) const {
+  Header& header = region_.outbound_head().reports[context].header;
+  return {read(header.count), read(header.shape)};
+}
+
+std::string Watchdog::call_of(int context) const {
+  // Only context 0 takes part in every call.
+  return context == 0 ? fmt::format("call {}", read(region_.outbound_head().reports[0].call)) : "a call";
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "lib/system/clock.hpp"
+#include "lib/system/log.hpp"
+#include "lib/transport/peer.hpp"
+#include "lib/transport/region.hpp"
+
+namespace tutti::detail {
+
+/// The signal in a peer's farewell cell.
+enum class Farewell : std::uint64_t { none, closed, failed };
+
+inline Farewell farewell_of(const Region& region, int peer) {
+  return static_cast<Farewell>(shared(region.inbound_head().farewells.from[peer]).load(std::memory_order_acquire));
+}
+
+/// Tells late from dead from wrong. It reads what kernels report, what peers signalled and how connections fare, and
+/// holds the only clocks.
+class Watchdog {
+ public:
+  Watchdog(const Region& region, std::span<const Peer> peers, int rank, Seconds timeout, const Log& log)
+      : region_(region), peers_(peers), rank_(rank), timeout_(timeout), log_(log) {}
+
+  /// The cause, if the communicator must fail.
+  std::optional<std::string> inspect(Time now);
+
+ private:
+  /// The exchange that has been seen waiting.
+  struct Wait {
+    int context = -1;
+    std::uint64_t sequence = 0;
+    Time since;
+    bool warned = false;
+  };
+
+  std::optional<std::string> kernel_fault() const;
+  std::optional<std::string> peer_fault() const;
+  std::optional<std::string> late_peer(Time now);
+  std::string disagreement(int context) const;
+  RankSet yet_to_signal(int context, std::uint64_t sequence) const;
+  Header header_of(int context) const;
+  std::string call_of(int context) const;
+  int size() const { return static_cast<int>(peers_.size()); }
+
+  const Region& region_;
+  std::span<const Peer> peers_;
+  int rank_;
+  Seconds timeout_;
+  Log log_;
+  Wait wait_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,99 @@
+// Stream sockets that never block past a deadline.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lib/system/clock.hpp"
+#include "lib/system/owner.hpp"
+
+namespace tutti::detail {
+
+/// An IPv4, IPv6 or Unix socket address, as plain bytes.
+class Endpoint {
+ public:
+  Endpoint() = default;
+  Endpoint(const sockaddr* address, socklen_t length);
+
+  /// Each address of a host. Throws Error if there is none.
+  static std::vector<Endpoint> resolve(const std::string& host, std::uint16_t port);
+  static Endpoint loopback() { return resolve("127.0.0.1", 0).front(); }
+  /// Binding to it gives a fresh name in the abstract namespace.
+  static Endpoint any_unix();
+  static Endpoint local_end(const Fd& socket);
+
+  const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  socklen_t length() const { return length_; }
+  int family() const { return storage_.ss_family; }
+  bool is_loopback() const;
+  std::uint16_t port() const;
+  Endpoint with_port(std::uint16_t port) const;
+  /// The same port on every interface.
+  Endpoint wildcard() const;
+  std::string host() const;
+  std::string text() const;
+
+ private:
+  sockaddr_storage storage_{};
+  socklen_t length_ = 0;
+};
+
+/// A running network interface's address.
+struct Interface {
+  std::string name;
+  Endpoint address;
+};
+/// IPv4 first. IPv6 link-local addresses are left out.
+std::vector<Interface> list_interfaces();
+
+/// These throw Error with the system's reason.
+Fd bind_to(const Endpoint& address);
+Fd listen_on(const Endpoint& address);
+Fd connect_to(const Endpoint& address, Time deadline);
+void write_all(const Fd& socket, std::span<const std::byte> bytes, Time deadline);
+void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline);
+void send_descriptor(const Fd& socket, const Fd& descriptor);
+Fd receive_descriptor(const Fd& socket, Time deadline);
+
+/// False if the deadline came before data or the end of the stream.
+bool wait_readable(const Fd& socket, Time deadline);
+
+template <class T>
+std::span<const std::byte> bytes_of(const T& value) {
+  return std::as_bytes(std::span{&value, 1});
+}
+template <class T>
+std::span<std::byte> writable_bytes_of(T& value) {
+  return std::as_writable_bytes(std::span{&value, 1});
+}
+
+/// A listening socket that hands over a client only once it has sent a greeting of fixed size, so that a silent one
+/// holds up nobody.
+class Lobby {
+ public:
+  Lobby(const Endpoint& address, std::size_t greeting_bytes)
+      : listener_(listen_on(address)), greeting_bytes_(greeting_bytes) {}
+
+  Endpoint address() const { return Endpoint::local_end(listener_); }
+  /// The next client, with its greeting written to `greeting`; none if the deadline comes first.
+  Fd admit(std::span<std::byte> greeting, Time deadline);
+
+ private:
+  struct Client {
+    Fd socket;
+    std::vector<std::byte> greeting;
+    std::size_t received = 0;
+  };
+
+  Fd listener_;
+  std::size_t greeting_bytes_;
+  std::vector<Client> clients_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "lib/system/mapping.hpp"
+#include "tutti/device/region.hpp"
+
+namespace tutti::detail {
+
+/// A word of a region, as the host shares it with kernels, NICs and peers.
+inline std::atomic_ref<std::uint64_t> shared(std::uint64_t& word) { return std::atomic_ref{word}; }
+
+/// Owns a rank's region. tutti/device/region.hpp has the layout.
+class Region {
+ public:
+  /// Every signal cell starts as if its writer had sent `first_sequence`.
+  Region(int size, std::uint64_t first_sequence)
+      : file_(make_memory_file(part_bytes(size))), outbound_(part_bytes(size)), inbound_(file_, part_bytes(size)) {
+    for (SignalStripe& stripe : inbound_head().stripes)
+      for (std::uint64_t& cell : stripe.from) cell = first_sequence;
+  }
+
+  std::span<std::byte> outbound() const { return outbound_.bytes(); }
+  std::span<std::byte> inbound() const { return inbound_.bytes(); }
+  OutboundHead& outbound_head() const { return *reinterpret_cast<OutboundHead*>(outbound_.data()); }
+  InboundHead& inbound_head() const { return *reinterpret_cast<InboundHead*>(inbound_.data()); }
+  /// What a peer on this machine maps to reach the inbound part.
+  const Fd& inbound_file() const { return file_; }
+
+ private:
+  Fd file_;
+  Mapping outbound_, inbound_;
+};
+
+// Where things lie in a peer's inbound part.
+
+constexpr std::uint32_t signal_cell(int context, int sender) {
+  return offsetof(InboundHead, stripes) + context * sizeof(SignalStripe) + sender * sizeof(std::uint64_t);
+}
+constexpr std::uint32_t farewell_cell(int sender) {
+  return offsetof(InboundHead, farewells) + sender * sizeof(std::uint64_t);
+}
+constexpr std::uint32_t heartbeat_cell(int sender) {
+  return offsetof(InboundHead, heartbeats) + sender * sizeof(std::uint64_t);
+}
+constexpr std::uint32_t note_place(int sender) { return offsetof(InboundHead, notes) + sender * sizeof(Note); }
+
+}  // namespace tutti::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "lib/transport/connection.hpp"
+#include "lib/transport/region.hpp"
+
+namespace tutti::detail {
+
+/// A peer on this machine, whose inbound part is mapped here. Kernels write it directly; the proxy only says farewell.
+class ShmConnection final : public Connection {
+ public:
+  /// Nothing travels on `socket`: the system closes it when the peer dies.
+  ShmConnection(Fd socket, Mapping inbound)
+      : Connection("shared memory"), socket_(std::move(socket)), inbound_(std::move(inbound)) {}
+
+  std::span<std::byte> peer_inbound() const { return inbound_.bytes(); }
+
+  void post(const Put& put) override {
+    std::ranges::copy(put.data, inbound_.data() + put.target);
+    shared(*reinterpret_cast<std::uint64_t*>(inbound_.data() + put.cell)).store(put.signal, std::memory_order_release);
+  }
+  bool progress() override { return false; }
+  bool delivered() override { return true; }
+  void check_liveness() override {
+    char byte = 0;
+    if (recv(socket_.get(), &byte, 1, 0) >= 0 || errno != EAGAIN) break_off("its process has ended");
+  }
+
+ private:
+  Fd socket_;
+  Mapping inbound_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,55 @@
+// What the two halves of the verbs transport share.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+
+#include "lib/system/error.hpp"
+#include "lib/system/owner.hpp"
+#include "lib/transport/nic.hpp"
+
+namespace tutti::detail {
+
+class VerbsNic final : public Nic {
+ public:
+  using Context = Owner<ibv_context, ibv_close_device>;
+
+  VerbsNic(Context context, std::uint8_t number, const Port& port)
+      : context_(std::move(context)), number_(number), port_(port) {}
+
+  const Port& port() const override { return port_; }
+  std::unique_ptr<RdmaConnection> open(const Region& region, int rank) override;
+
+  std::uint8_t port_number() const { return number_; }
+  ibv_pd* domain() const { return domain_.get(); }
+  const ibv_mr& outbound() const { return *outbound_; }
+  const ibv_mr& inbound() const { return *inbound_; }
+
+ private:
+  using Registration = Owner<ibv_mr, ibv_dereg_mr>;
+
+  Registration register_memory(std::span<std::byte> memory, unsigned access) const;
+
+  Context context_;
+  std::uint8_t number_;
+  Port port_;
+  Owner<ibv_pd, ibv_dealloc_pd> domain_;
+  Registration outbound_, inbound_;
+};
+
+std::unique_ptr<RdmaConnection> make_verbs_connection(const VerbsNic& nic, int rank);
+
+/// Passes on what a verbs call made, or throws its errno.
+template <class T>
+T* made(T* object, std::string_view call, std::string_view device) {
+  if (!object) fail("{} failed on {}: {}", call, device, errno_text());
+  return object;
+}
+
+/// For the verbs calls that return an errno.
+inline void require_done(int code, std::string_view call, std::string_view device) {
+  if (code != 0) fail("{} failed on {}: {}", call, device, errno_text(code));
+}
+
+}  // namespace tutti::detail

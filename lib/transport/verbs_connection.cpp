@@ -1,0 +1,160 @@
+// A reliable queue pair. A put is an RDMA write of the data, then an inline write of the signal.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <deque>
+#include <random>
+
+#include "lib/transport/verbs.hpp"
+
+namespace tutti::detail {
+namespace {
+
+constexpr int kMostPutsInFlight = 64;
+/// Seven tries of 134 ms find a dead path in about a second. (A retry count of 7 never gives up on Soft-RoCE.)
+constexpr std::uint8_t kAckTimeout = 15;
+constexpr std::uint8_t kRetries = 6;
+
+class VerbsConnection final : public RdmaConnection {
+ public:
+  VerbsConnection(const VerbsNic& nic, int rank) : RdmaConnection(nic.port().text()), nic_(nic), rank_(rank) {
+    completions_.reset(made(ibv_create_cq(nic.domain()->context, 2 * kMostPutsInFlight, nullptr, nullptr, 0),
+                            "ibv_create_cq", device()));
+    ibv_qp_init_attr shape{};
+    shape.send_cq = shape.recv_cq = completions_.get();
+    shape.qp_type = IBV_QPT_RC;
+    shape.cap = {.max_send_wr = 2 * kMostPutsInFlight,
+                 .max_recv_wr = 1,
+                 .max_send_sge = 1,
+                 .max_recv_sge = 1,
+                 .max_inline_data = sizeof(Put::signal)};
+    pair_.reset(made(ibv_create_qp(nic.domain(), &shape), "ibv_create_qp", device()));
+
+    ibv_qp_attr init{};
+    init.qp_state = IBV_QPS_INIT;
+    init.port_num = nic.port_number();
+    init.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+    modify(init, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  }
+
+  QueuePairAddress address() const override {
+    return {reinterpret_cast<std::uintptr_t>(nic_.inbound().addr), nic_.inbound().rkey, pair_->qp_num, first_packet_};
+  }
+
+  void connect(const Port& port, const QueuePairAddress& address) override {
+    peer_ = address;
+    const int mtu = std::min(nic_.port().mtu, port.mtu);
+    rename(fmt::format("verbs from {} to {}, MTU {}", nic_.port().text(), port.text(), mtu));
+
+    ibv_qp_attr receive{};
+    receive.qp_state = IBV_QPS_RTR;
+    receive.path_mtu = static_cast<ibv_mtu>(std::countr_zero(static_cast<unsigned>(mtu / 128)));
+    receive.dest_qp_num = address.number;
+    receive.rq_psn = address.first_packet;
+    receive.max_dest_rd_atomic = 1;
+    receive.min_rnr_timer = 12;
+    receive.ah_attr = route_to(port);
+    const int code = ibv_modify_qp(pair_.get(), &receive,
+                                   IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    // On RoCE this step looks the peer's address up.
+    if (code == ETIMEDOUT || code == ENETUNREACH || code == EHOSTUNREACH || code == ENODATA) {
+      break_off(fmt::format("nothing has that address on this link ({})", errno_text(code)));
+      return;
+    }
+    require_done(code, "ibv_modify_qp", device());
+
+    ibv_qp_attr send{};
+    send.qp_state = IBV_QPS_RTS;
+    send.sq_psn = first_packet_;
+    send.timeout = kAckTimeout;
+    send.retry_cnt = send.rnr_retry = kRetries;
+    send.max_rd_atomic = 1;
+    modify(send, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+  }
+
+  void post(const Put& put) override {
+    if (broken()) return;
+    in_flight_ < kMostPutsInFlight&& backlog_.empty() ? write(put) : backlog_.push_back(put);
+  }
+
+  bool progress() override {
+    if (in_flight_ == 0 || broken()) return false;
+    std::array<ibv_wc, 16> done;
+    const int count = ibv_poll_cq(completions_.get(), done.size(), done.data());
+    if (count < 0) break_off("its completion queue failed");
+    for (const ibv_wc& completion : std::span{done}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+      if (completion.status == IBV_WC_RETRY_EXC_ERR) break_off("writes get no answer");
+      if (completion.status != IBV_WC_SUCCESS) break_off(ibv_wc_status_str(completion.status));
+      --in_flight_;
+    }
+    for (; !broken() && !backlog_.empty() && in_flight_ < kMostPutsInFlight; backlog_.pop_front())
+      write(backlog_.front());
+    return false;  // acknowledgements are not work: a heartbeat's must not keep the proxy awake
+  }
+
+  bool delivered() override { return in_flight_ == 0 && !broken(); }
+
+  /// A dead process's queue pairs are gone, while a frozen one's NIC still acknowledges.
+  void check_liveness() override {
+    if (in_flight_ == 0) post({{}, 0, heartbeat_cell(rank_), 1});
+  }
+
+ private:
+  std::string_view device() const { return nic_.port().name.view(); }
+
+  void modify(ibv_qp_attr& attributes, int mask) {
+    require_done(ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp", device());
+  }
+
+  ibv_ah_attr route_to(const Port& port) const {
+    ibv_ah_attr route{};
+    route.port_num = nic_.port_number();
+    route.dlid = port.lid;
+    if (!port.ethernet) return route;
+    route.is_global = 1;
+    std::memcpy(&route.grh.dgid, port.gid.bytes.data(), sizeof route.grh.dgid);
+    route.grh.sgid_index = static_cast<std::uint8_t>(nic_.port().gid_index);
+    route.grh.hop_limit = 255;
+    return route;
+  }
+
+  void write(const Put& put) {
+    ibv_sge data{reinterpret_cast<std::uintptr_t>(put.data.data()), static_cast<std::uint32_t>(put.data.size()),
+                 nic_.outbound().lkey};
+    ibv_sge signal{reinterpret_cast<std::uintptr_t>(&put.signal), sizeof put.signal, 0};
+    const auto request = [&](ibv_sge& source, std::uint32_t target, unsigned flags, ibv_send_wr* next) {
+      ibv_send_wr made{};
+      made.next = next, made.sg_list = &source, made.num_sge = 1;
+      made.opcode = IBV_WR_RDMA_WRITE, made.send_flags = flags;
+      made.wr.rdma = {peer_.inbound + target, peer_.key};
+      return made;
+    };
+    ibv_send_wr second = request(signal, put.cell, IBV_SEND_INLINE | IBV_SEND_SIGNALED, nullptr);
+    ibv_send_wr first = request(data, put.target, 0, &second);
+    ibv_send_wr* refused = nullptr;
+    if (const int code = ibv_post_send(pair_.get(), put.data.empty() ? &second : &first, &refused))
+      break_off(fmt::format("ibv_post_send failed: {}", errno_text(code)));
+    ++in_flight_;
+  }
+
+  const VerbsNic& nic_;
+  int rank_;
+  /// Random, so that a stray packet of an earlier job is not taken for ours.
+  std::uint32_t first_packet_ = std::random_device{}() & 0xffffff;
+  Owner<ibv_cq, ibv_destroy_cq> completions_;
+  Owner<ibv_qp, ibv_destroy_qp> pair_;
+  QueuePairAddress peer_;
+  int in_flight_ = 0;
+  std::deque<Put> backlog_;
+};
+
+}  // namespace
+
+std::unique_ptr<RdmaConnection> make_verbs_connection(const VerbsNic& nic, int rank) {
+  return std::make_unique<VerbsConnection>(nic, rank);
+}
+
+}  // namespace tutti::detail

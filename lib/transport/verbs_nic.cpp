@@ -1,0 +1,114 @@
+// Finding RDMA ports, choosing their GIDs and registering the region.
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <optional>
+
+#include "lib/transport/verbs.hpp"
+
+namespace tutti::detail {
+namespace {
+
+/// Lower is better: IPv4 before IPv6, and a configured address before an automatic one.
+int preference(const Gid& gid) { return (gid.is_link_local() ? 2 : 0) + (gid.is_ipv4() ? 0 : 1); }
+
+/// Picks a GID by type and address. Its index differs between devices and moves when a link flaps.
+bool choose_gid(ibv_context* context, std::uint8_t number, int table_length, Port& port) {
+  bool found = false;
+  for (int index = 0; index < (port.ethernet ? table_length : 1); ++index) {
+    ibv_gid_entry entry{};
+    const int code = ibv_query_gid_ex(context, number, static_cast<std::uint32_t>(index), &entry, 0);
+    if (code == ENODATA) continue;
+    require_done(code, "ibv_query_gid_ex", port.name.view());
+    Gid gid;
+    std::memcpy(gid.bytes.data(), &entry.gid, sizeof entry.gid);
+    if (port.ethernet && entry.gid_type != IBV_GID_TYPE_ROCE_V2) continue;
+    if (!found || preference(gid) < preference(port.gid)) port.gid = gid, port.gid_index = index;
+    found = true;
+  }
+  return found;
+}
+
+VerbsNic::Context open_device(ibv_device* device) {
+  return VerbsNic::Context{made(ibv_open_device(device), "ibv_open_device", ibv_get_device_name(device))};
+}
+
+void survey_port(ibv_device* device, std::uint8_t number, NicSurvey& survey) {
+  const std::string name =
+      number == 1 ? ibv_get_device_name(device) : fmt::format("{}:{}", ibv_get_device_name(device), number);
+  VerbsNic::Context context = open_device(device);
+  ibv_port_attr attributes{};
+  require_done(ibv_query_port(context.get(), number, &attributes), "ibv_query_port", name);
+  Port port{.name = FixedText<64>{name},
+            .gid = {},
+            .mtu = 128 << attributes.active_mtu,
+            .lid = attributes.lid,
+            .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET};
+  if (attributes.state != IBV_PORT_ACTIVE) {
+    survey.problems.push_back(name + " is down");
+  } else if (!choose_gid(context.get(), number, attributes.gid_tbl_len, port)) {
+    survey.problems.push_back(name + " has no RoCE v2 address");
+  } else {
+    survey.usable.push_back(std::make_unique<VerbsNic>(std::move(context), number, port));
+  }
+}
+
+int count_ports(ibv_device* device) {
+  ibv_device_attr attributes{};
+  require_done(ibv_query_device(open_device(device).get(), &attributes), "ibv_query_device",
+               ibv_get_device_name(device));
+  return attributes.phys_port_cnt;
+}
+
+}  // namespace
+
+NicSurvey survey_nics(const NameList& list) {
+  int count = 0;  // stays 0 if the kernel has no RDMA support
+  const Owner<ibv_device*, ibv_free_device_list> owned{ibv_get_device_list(&count)};
+  const std::span devices{owned.get(), owned ? static_cast<std::size_t>(count) : 0};
+
+  std::vector<std::string> names;
+  for (ibv_device* device : devices) names.emplace_back(ibv_get_device_name(device));
+  if (const auto stray = list.stray(names))
+    fail("RDMA device {:?} is unknown; this machine has {}", *stray,
+         names.empty() ? "none" : fmt::to_string(fmt::join(names, ", ")));
+
+  std::multimap<std::size_t, std::pair<ibv_device*, std::uint8_t>> selected;
+  for (ibv_device* device : devices) {
+    const char* name = ibv_get_device_name(device);
+    if (!list.may_select(name)) continue;
+    for (int number = 1, ports = count_ports(device); number <= ports; ++number)
+      if (const auto place = list.place(name, number)) selected.emplace(*place, std::pair{device, number});
+  }
+  NicSurvey survey;
+  for (const auto& [place, port] : selected) survey_port(port.first, port.second, survey);
+  return survey;
+}
+
+std::unique_ptr<RdmaConnection> VerbsNic::open(const Region& region, int rank) {
+  if (!inbound_) {
+    domain_.reset(made(ibv_alloc_pd(context_.get()), "ibv_alloc_pd", port_.name.view()));
+    // No relaxed ordering: a signal must not land before its data.
+    outbound_ = register_memory(region.outbound(), IBV_ACCESS_LOCAL_WRITE);
+    inbound_ = register_memory(region.inbound(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+  }
+  return make_verbs_connection(*this, rank);
+}
+
+VerbsNic::Registration VerbsNic::register_memory(std::span<std::byte> memory, unsigned access) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  ibv_mr* registered = ibv_reg_mr_iova2(domain_.get(), memory.data(), memory.size(), address, access);
+  if (rlimit limit{}; !registered && errno == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0)
+    fail(
+        "{} cannot register memory: {}. Each device locks {} MiB and the limit is {}. Raise it with `ulimit -l "
+        "unlimited` (Docker: --ulimit memlock=-1); on Linux 7.0, boot with kho=off",
+        port_.name.view(), errno_text(ENOMEM), (2 * memory.size() >> 20) + 1,
+        limit.rlim_cur == RLIM_INFINITY ? "off" : fmt::format("{} KiB", limit.rlim_cur >> 10));
+  return Registration{made(registered, "ibv_reg_mr", port_.name.view())};
+}
+
+}  // namespace tutti::detail

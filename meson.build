@@ -1,0 +1,47 @@
+project('tutti', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments('-Wshadow', '-DTUTTI_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+
+public_includes = include_directories('include')
+private_includes = include_directories('.', 'include')
+
+threads_dep = dependency('threads')
+fmt_dep = dependency('fmt', version: '>=9', include_type: 'system')
+if cpp.get_id() == 'gcc'
+  # g++ 12 sees an overflow that is not there in fmt 9's small buffer.
+  fmt_dep = declare_dependency(dependencies: fmt_dep, compile_args: '-Wno-stringop-overflow')
+endif
+verbs_dep = dependency('libibverbs', version: '>=1.11', required: get_option('verbs'))
+if get_option('hip').enabled()
+  error('This version of tutti has no HIP platform. Leave out -Dhip=enabled.')
+endif
+
+subdir('kernels')
+subdir('lib')
+
+install_subdir('include/tutti', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  name: 'tutti',
+  description: 'Low-latency GPU collectives for a few small machines',
+  libraries: ['-L${libdir}', '-ltutti'],
+)
+meson.override_dependency('tutti', tutti_dep)
+
+subdir('tools')
+
+catch_dep = dependency('catch2', required: get_option('tests').disable_auto_if(meson.is_subproject()),
+                       include_type: 'system')
+if catch_dep.found()
+  subdir('examples')
+  subdir('test')
+  subdir('bench')
+endif
+
+summary({'CUDA': with_cuda, 'verbs': verbs_dep.found(), 'command': with_command, 'tests': catch_dep.found()},
+        bool_yn: true)
