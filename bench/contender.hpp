@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "tutti/options.hpp"
+
+namespace tutti::bench {
+
+/// A bf16 all-reduce among ranks that are all in this process, on GPU 0. Rank N uses the stand-in NIC's node N.
+class Contender {
+ public:
+  virtual ~Contender() = default;
+
+  virtual void allreduce(int rank, const std::byte* in, std::byte* out, std::size_t bytes, cudaStream_t stream) = 0;
+};
+
+inline constexpr int kDevicesANode = 2;
+inline constexpr std::size_t kLargestBytes = 16 << 20;
+
+std::unique_ptr<Contender> make_tutti(int ranks, Algorithm algorithm, int blocks);
+
+/// `protocol` is a value for NCCL_PROTO, or empty for NCCL's own choice.
+std::unique_ptr<Contender> make_nccl(int ranks, const std::string& library, const std::string& protocol);
+
+std::unique_ptr<Contender> make_reference(int ranks, int blocks);
+
+}  // namespace tutti::bench

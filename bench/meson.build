@@ -1,0 +1,7 @@
+if with_cuda and verbs_dep.found() and cli11_dep.found()
+  side_by_side = executable('side-by-side',
+    'main.cpp', 'nccl.cpp', 'reference.cpp', 'tutti.cpp', compile_cuda.process('reference_kernel.cu'),
+    dependencies: [softnic_dep, cli11_dep, harness_dep],
+    link_args: '-Wl,--export-dynamic-symbol=realpath',
+  )
+endif

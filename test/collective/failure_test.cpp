@@ -1,0 +1,192 @@
+// No silent hang and no silent wrong answer, with ranks as threads.
+
+#include <optional>
+
+#include "support/script.hpp"
+
+namespace tutti::test {
+namespace {
+
+constexpr std::size_t kRoom = 4 << 20;
+
+/// A rank with a communicator and some memory.
+struct Member {
+  explicit Member(Rank& place) : rank(place), memory(place.workbench.allocate(2 * kRoom).data()), comm(place.options) {}
+
+  void start(const Signature& call) {
+    call.collective == Collective::allreduce
+        ? comm.allreduce(memory, memory + kRoom, call.width, call.dtype, call.op, rank.workbench.stream())
+        : comm.allgather_last_dim(memory, memory + kRoom, call.rows, call.width, call.dtype, rank.workbench.stream());
+  }
+  void finish(const Signature& call = allreduce(DType::bf16, Op::sum, 24576)) {
+    start(call);
+    rank.workbench.synchronize();
+    comm.check();
+  }
+
+  Rank& rank;
+  std::byte* memory;
+  Communicator comm;
+};
+
+/// Runs `body` on each rank and returns what it threw. No communicator closes before all ranks have come back.
+std::vector<std::string> try_members(
+    int size, const std::function<void(Member&)>& body, const std::function<void(Options&)>& adjust = [](Options&) {}) {
+  return try_ranks(size, [&](Rank& rank) {
+    adjust(rank.options);
+    Member member{rank};
+    const std::string error = error_of([&] { body(member); });
+    rank.meet();
+    if (error.empty()) return;
+    expect(error_of([&] { member.comm.check(); }) == error, "the failure sticks");
+    expect(error_of([&] { member.finish(); }) == error, "later calls throw the same");
+    throw Error(error);
+  });
+}
+
+void await_failure(const Communicator& comm) {
+  for (const auto deadline = detail::deadline_after(30s); detail::Clock::now() < deadline;
+       std::this_thread::sleep_for(1ms))
+    comm.check();
+}
+
+TEST_CASE("ranks that disagree about a call all fail, naming both calls", "[failure]") {
+  const Signature usual = allreduce(DType::bf16, Op::sum, 28672);
+  const auto [odd, words] = GENERATE(table<Signature, std::string>({
+      {allreduce(DType::bf16, Op::sum, 24576), "allreduce of 24576 bf16"},
+      {allreduce(DType::bf16, Op::sum, 28671), "allreduce of 28671 bf16"},
+      {allreduce(DType::bf16, Op::sum, 0), "allreduce of 0 bf16"},
+      {allreduce(DType::bf16, Op::sum, 1 << 20), "allreduce of 1048576 bf16"},
+      {allreduce(DType::f16, Op::sum, 28672), "allreduce of 28672 f16"},
+      {allreduce(DType::bf16, Op::max, 28672), "allreduce (max) of 28672 bf16"},
+      {allgather(DType::bf16, 1, 28672), "allgather of 28672 bf16"},
+      {allgather(DType::bf16, 2, 28672), "allgather of [2, 28672] bf16"},
+  }));
+  const Signature second = odd;
+  const auto errors = try_members(3, [&](Member& member) {
+    member.finish(usual);
+    member.rank.meet();
+    member.finish(member.rank.index() == 2 ? second : usual);
+  });
+  for (const std::string& error : errors) {
+    CHECK_THAT(error, says("ranks disagree about "));
+    CHECK_THAT(error, says(": rank 2 called " + words + ", rank 0 allreduce of 28672 bf16"));
+  }
+}
+
+TEST_CASE("a peer that never calls is named at the timeout, on every rank", "[failure]") {
+  const auto errors = try_members(
+      3,
+      [](Member& member) {
+        member.finish();
+        member.rank.index() == 1 ? await_failure(member.comm) : member.finish();
+      },
+      [](Options& options) { options.timeout = options.rank == 0 ? 3s : 60s; });
+  CHECK_THAT(common_error(errors),
+             says("rank 0 timed out after 3 s waiting for rank 1 in call 2, allreduce of 24576 bf16"));
+}
+
+TEST_CASE("a late peer is named in a warning and waited for", "[failure]") {
+  const CapturedLog log;
+  run_ranks(2, [&](Rank& rank) {
+    rank.options.timeout = 0s;
+    Communicator comm{rank.options};
+    std::byte* memory = rank.workbench.allocate(64).data();
+    rank.meet();
+    if (rank.index() == 1)
+      log.await("tutti[0]: warning: still waiting for rank 1 after 5 s in call 1, allreduce of 16 f32");
+    comm.allreduce(memory, memory, 16, DType::f32, rank.workbench.stream());
+    rank.workbench.synchronize();
+    play(rank, random_script(1, rank.index(), 5, 1 << 16), comm);
+  });
+}
+
+TEST_CASE("abort from another thread frees every rank", "[failure]") {
+  const auto errors = try_members(3, [](Member& member) {
+    member.finish();
+    member.rank.meet();
+    const std::jthread aborter{[&] {
+      std::this_thread::sleep_for(50ms);
+      if (member.rank.index() == 2) member.comm.abort();
+    }};
+    member.rank.index() == 0 ? await_failure(member.comm) : member.finish();
+  });
+  CHECK(common_error(errors) == "rank 2 aborted the communicator");
+}
+
+TEST_CASE("closing right after the last call loses nobody's data", "[failure]") {
+  for (int round = 0; round < 5; ++round) {
+    run_ranks(3, [](Rank& rank) {
+      const std::span memory = rank.workbench.allocate(kRoom);
+      std::vector<std::byte> bytes(kRoom, std::byte{1});
+      rank.workbench.copy(memory.data(), bytes);
+      Communicator{rank.options}.allreduce(memory.data(), memory.data(), kRoom, DType::u8, rank.workbench.stream());
+      rank.workbench.copy(bytes.data(), memory);
+      expect(bytes == std::vector(kRoom, std::byte{3}), "the sum arrived");
+    });
+  }
+}
+
+TEST_CASE("a call to a peer that has closed fails at once", "[failure]") {
+  const auto errors = try_ranks(2, [](Rank& rank) {
+    std::optional<Member> member{rank};
+    member->finish();
+    if (rank.index() == 1) member.reset();
+    rank.meet();
+    if (!member) return;
+    std::this_thread::sleep_for(600ms);  // long enough for a heartbeat to go unanswered
+    member->comm.check();
+    member->finish();
+  });
+  CHECK(errors[0] == "rank 1 closed the communicator, but rank 0 went on to call 2, allreduce of 24576 bf16");
+  CHECK(errors[1].empty());
+}
+
+TEST_CASE("two calls at once are an error, not a wrong answer", "[failure]") {
+  const auto errors = try_members(2, [](Member& member) {
+    if (member.rank.index() == 1) await_failure(member.comm);
+    const auto other = harness::make_workbench(member.rank.options.device);
+    const auto replay =
+        other->capture([&] { member.comm.allreduce(member.memory, member.memory, 8, DType::f32, other->stream()); });
+    const std::jthread overlapping{[&] { error_of([&] { replay(), other->synchronize(); }); }};
+    member.finish();
+  });
+  CHECK_THAT(common_error(errors), says("rank 0 ran two collectives of one communicator at once"));
+}
+
+TEST_CASE("a refused call writes nothing and harms nothing", "[failure]") {
+  run_ranks(2, [](Rank& rank) {
+    Communicator comm{rank.options};
+    const std::span memory = rank.workbench.allocate(4096);
+    std::vector<std::byte> bytes(4096, std::byte{7});
+    rank.workbench.copy(memory.data(), bytes);
+    auto* const p = reinterpret_cast<float*>(memory.data());
+    const Stream stream = rank.workbench.stream();
+    const auto refused = [&](const std::string& words, const std::function<void()>& call) {
+      const std::string error = error_of(call);
+      expect(error.find(words) != std::string::npos, fmt::format("{:?} says {:?}", error, words));
+    };
+    if (rank.index() == 0) {
+      refused("allreduce of 8 f32 got a null `in`", [&] { comm.allreduce<float>(nullptr, p, 8, stream); });
+      refused("allgather of 8 f32 got a null `out`", [&] { comm.allgather<float>(p, nullptr, 8, stream); });
+      refused("overlap; expected separate buffers, or in == out", [&] { comm.allreduce(p, p + 7, 8, stream); });
+      refused("overlap", [&] { comm.allreduce(p + 7, p, 8, stream); });
+      refused("in == out + rank * count", [&] { comm.allgather(p + 8, p, 8, stream); });
+      refused("overlap", [&] { comm.allgather_last_dim(p, p, 2, 8, stream); });
+      refused("4611686018427387904 f32 overflows", [&] { comm.allreduce(p, p, std::size_t{1} << 62, stream); });
+      refused("18446744073709551615 f32 overflows", [&] { comm.allgather(p, p, ~std::size_t{0}, stream); });
+      refused("overflows", [&] { comm.allgather_last_dim(p, p + 99, 1ULL << 32, 1ULL << 32, stream); });
+      refused("dtype is 99; expected one of i8", [&] { comm.allreduce(p, p, 8, DType{99}, stream); });
+      refused("op is 5; expected one of sum", [&] { comm.allreduce(p, p, 8, Op{5}, stream); });
+    }
+    rank.workbench.copy(bytes.data(), memory);
+    expect(bytes == std::vector(4096, std::byte{7}), "nothing was written");
+    rank.meet();
+    comm.allreduce<float>(nullptr, nullptr, 0, stream);
+    rank.workbench.synchronize();
+    play(rank, random_script(2, rank.index(), 5, 4096), comm);
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test

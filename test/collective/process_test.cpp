@@ -1,0 +1,155 @@
+// Ranks that are real processes, and are killed, stopped or told to exit.
+
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "support/script.hpp"
+
+namespace tutti::test {
+namespace {
+
+/// This program again, as rank 1, running one of the hidden cases below.
+class Child {
+ public:
+  Child(std::string role, int size, const std::string& address) {
+    std::vector<std::string> variables{"TUTTI_RANK=1", fmt::format("TUTTI_SIZE={}", size), "TUTTI_ADDRESS=" + address};
+    std::vector<char*> all;
+    all.reserve(variables.size());
+    for (std::string& variable : variables) all.push_back(variable.data());
+    for (char** inherited = environ; *inherited; ++inherited) all.push_back(*inherited);
+    all.push_back(nullptr);
+    std::string self = "/proc/self/exe";
+    const std::array<char*, 3> arguments{self.data(), role.data(), nullptr};
+    REQUIRE(posix_spawn(&pid_, self.c_str(), nullptr, nullptr, arguments.data(), all.data()) == 0);
+  }
+  ~Child() {
+    if (pid_ != 0) signal(SIGKILL), wait();
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+
+  void signal(int number) const { kill(pid_, number); }
+  int wait() {
+    int status = 0;
+    waitpid(std::exchange(pid_, 0), &status, 0);
+    return status;
+  }
+
+ private:
+  pid_t pid_ = 0;
+};
+
+/// Runs ranks 0, 2, 3 and so on as threads here.
+std::vector<std::string> try_beside(const harness::ReservedPort& port, int size,
+                                    const std::function<void(Rank&)>& body) {
+  return try_ranks(size - 1, [&](Rank& rank) {
+    rank.options.rank += rank.index() != 0;
+    rank.options.size = size;
+    rank.options.address = port.address();
+    if (std::getenv("SOFTNIC_NODES")) rank.options.hca = fmt::format("node{}_", rank.index());
+    body(rank);
+  });
+}
+
+void play_some(Rank& rank, Communicator& comm, std::uint64_t seed) {
+  play(rank, random_script(seed, rank.index(), 4, 4096), comm);
+}
+
+/// Large enough to fill a stopped peer's socket buffers.
+void reduce_much(Rank& rank, Communicator& comm) { play(rank, {{allreduce(DType::f32, Op::sum, 1 << 20)}}, comm); }
+
+TEST_CASE("child that dies", "[.]") {
+  run_ranks(environment().size, [](Rank& rank) {
+    Communicator comm{rank.options};
+    play_some(rank, comm, 1);
+    std::this_thread::sleep_for(1s);  // so that its last put is out
+    raise(SIGKILL);
+  });
+}
+
+TEST_CASE("child that freezes", "[.]") {
+  run_ranks(environment().size, [](Rank& rank) {
+    Communicator comm{rank.options};
+    play_some(rank, comm, 1);
+    std::this_thread::sleep_for(1s);
+    raise(SIGSTOP);
+    reduce_much(rank, comm);
+  });
+}
+
+TEST_CASE("child that exits on failure", "[.]") {
+  run_ranks(environment().size, [](Rank& rank) {
+    rank.options.on_failure = OnFailure::exit;
+    Communicator comm{rank.options};
+    std::byte* memory = rank.workbench.allocate(64).data();
+    error_of([&] { comm.allreduce(memory, memory, 1, DType::f32, rank.workbench.stream()); });
+    rank.workbench.synchronize();
+    std::_Exit(0);  // where an engine would use the output
+  });
+}
+
+TEST_CASE("a killed rank fails every other, in a call or idle", "[process]") {
+  const bool idle = GENERATE(false, true);
+  environment();
+  const harness::ReservedPort port;
+  const Child child{"child that dies", 3, port.address()};
+  const auto errors = try_beside(port, 3, [&](Rank& rank) {
+    Communicator comm{rank.options};
+    play_some(rank, comm, 1);
+    // The promise is ten seconds from the death, which comes after one.
+    for (const auto deadline = detail::deadline_after(11s); idle && detail::Clock::now() < deadline;) {
+      comm.check();
+      std::this_thread::sleep_for(10ms);
+    }
+    if (!idle) reduce_much(rank, comm);
+  });
+  for (const std::string& error : errors) CHECK_THAT(error, says(" lost rank 1: "));
+}
+
+TEST_CASE("a frozen rank is late, not dead, and the result is exact when it thaws", "[process]") {
+  environment();
+  const CapturedLog log;
+  const harness::ReservedPort port;
+  Child child{"child that freezes", 2, port.address()};
+  const std::jthread thaw{[&] {
+    try {
+      log.await("still waiting for rank 1 after 5 s");
+      std::this_thread::sleep_for(5s);  // past the time in which a dead peer is given up
+      child.signal(SIGCONT);
+    } catch (const std::exception&) {
+      child.signal(SIGKILL);
+    }
+  }};
+  const auto errors = try_beside(port, 2, [&](Rank& rank) {
+    Communicator comm{rank.options};
+    play_some(rank, comm, 1);
+    reduce_much(rank, comm);
+  });
+  CHECK(errors == std::vector<std::string>{""});
+  CHECK(child.wait() == 0);
+}
+
+TEST_CASE("OnFailure::exit ends the process before the output can be used", "[process]") {
+  environment();
+  const CapturedLog log;
+  const harness::ReservedPort port;
+  Child child{"child that exits on failure", 2, port.address()};
+  const auto errors = try_beside(port, 2, [&](Rank& rank) {
+    Communicator comm{rank.options};
+    std::byte* memory = rank.workbench.allocate(64).data();
+    comm.allreduce(memory, memory, 2, DType::f32, rank.workbench.stream());
+    rank.workbench.synchronize();
+    comm.check();
+  });
+  const std::string cause = "ranks disagree about call 1: rank 1 called allreduce of 1 f32, rank 0 allreduce of 2 f32";
+  CHECK(errors[0] == cause);
+  const int status = child.wait();
+  CHECK((WIFEXITED(status) && WEXITSTATUS(status) == 1));
+  CHECK_THAT(log.text(), says(cause));
+}
+
+}  // namespace
+}  // namespace tutti::test

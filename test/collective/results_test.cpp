@@ -1,0 +1,161 @@
+// Results, bit for bit against the scalar reference.
+
+#include <fstream>
+
+#include "lib/core.hpp"
+#include "support/script.hpp"
+#include "tools/harness/payload.hpp"
+
+namespace tutti::test {
+namespace {
+
+using detail::kContexts;
+using detail::kPayloadBytes;
+
+void with_each_algorithm(int size, const Script& script) {
+  for (const Algorithm algorithm : {Algorithm::one_shot, Algorithm::two_shot}) {
+    CAPTURE(detail::name_of(algorithm));
+    run_ranks(size, [&](Rank& rank) {
+      rank.options.algorithm = algorithm;
+      play(rank, script);
+    });
+  }
+}
+
+TEST_CASE("allreduce is exact for every type and operator", "[results][quick]") {
+  Script script;
+  for (std::size_t dtype = 0; dtype < detail::names(DType{}).size(); ++dtype)
+    for (const Op op : {Op::sum, Op::prod, Op::min, Op::max, Op::avg})
+      script.push_back({allreduce(static_cast<DType>(dtype), op, 1003)});
+  for (const int size : sizes({1, 2, 3, 5})) with_each_algorithm(size, script);
+}
+
+TEST_CASE("allreduce is exact around every boundary of pack, line, slot and round", "[results]") {
+  for (const int size : sizes({2, 3})) {
+    Script script{{allreduce(DType::u8, Op::sum, 0)}};
+    for (const std::size_t edge : {2U, 16U, 128U, 128U * size, 16384U, kPayloadBytes, kContexts * kPayloadBytes,
+                                   size * kContexts * kPayloadBytes})
+      for (const std::size_t count : {edge - 1, edge, edge + 1})
+        script.push_back({allreduce(DType::u8, Op::sum, count), 0, 0, count % 2 == 0});
+    with_each_algorithm(size, script);
+  }
+}
+
+TEST_CASE("any alignment gives the same bits, in place or not", "[results]") {
+  Script script;
+  for (const DType dtype : {DType::f8e4m3, DType::bf16, DType::f64})
+    for (const std::size_t in : {0, 1, 2, 4, 8})
+      for (const std::size_t out : {0, 3, 6, 12}) script.push_back({allreduce(dtype, Op::sum, 777), in, out, in == 8});
+  for (const int size : sizes({3})) with_each_algorithm(size, script);
+}
+
+TEST_CASE("allgather writes the final layout for any rows and width", "[results][quick]") {
+  Script script;
+  for (const std::size_t rows : {0, 1, 2, 7, 301})
+    for (const std::size_t width : {0, 1, 3, 8, 65, 129})
+      for (const DType dtype : {DType::u8, DType::bf16})
+        script.push_back({allgather(dtype, rows, width), width % 2, rows % 3});
+  script.push_back({allgather(DType::f32, 1, 4099), 0, 0, true});
+  script.push_back({allgather(DType::bf16, 6, 38720)});
+  script.push_back({allgather(DType::bf16, 15, 38721)});
+  for (const int size : sizes({1, 2, 3, 5})) run_ranks(size, [&](Rank& rank) { play(rank, script); });
+}
+
+TEST_CASE("random calls of mixed kinds and sizes are exact", "[results][quick]") {
+  for (const int size : sizes({2, 3, 4, 7, 8, 16})) {
+    const std::uint64_t seed = 1000 * Catch::rngSeed() + static_cast<std::uint64_t>(size);
+    CAPTURE(seed);
+    run_ranks(size, [&](Rank& rank) { play(rank, random_script(seed, rank.index(), 80, (6 << 20) / size / size)); });
+  }
+}
+
+TEST_CASE("the number of blocks changes no bit", "[results]") {
+  for (const int size : sizes({3})) {
+    for (const int blocks : {1, 3, kContexts}) {
+      CAPTURE(blocks);
+      run_ranks(size, [&](Rank& rank) {
+        rank.options.blocks = blocks;
+        play(rank, random_script(7, rank.index(), 30, 1 << 20));
+      });
+    }
+  }
+}
+
+TEST_CASE("sequences pass 2^31 and 2^32", "[results][quick]") {
+  for (const int size : sizes({3})) {
+    for (const std::uint64_t edge : {std::uint64_t{1} << 31, std::uint64_t{1} << 32}) {
+      CAPTURE(edge);
+      run_ranks(size, [&](Rank& rank) {
+        rank.options.blocks = 2;
+        detail::Core core{rank.options, edge - 3};
+        play(rank, random_script(edge, rank.index(), 20, 1 << 16), std::bind_front(&detail::Core::run, &core),
+             [&] { core.check(); });
+      });
+    }
+  }
+}
+
+TEST_CASE("two communicators of one process keep apart", "[results]") {
+  for (const int size : sizes({2})) {
+    run_ranks(size, [&](Rank& rank) {
+      std::array comms{Communicator{rank.options}, Communicator{rank.options}};
+      const auto alternate = [&](const Signature& call, const std::byte* in, std::byte* out, Stream stream) {
+        comms[call.width % 2].allreduce(in, out, call.width, call.dtype, stream);
+      };
+      Script script;
+      for (std::size_t count = 5000; count < 5010; ++count) script.push_back({allreduce(DType::f32, Op::sum, count)});
+      play(rank, script, alternate, [&] { comms[0].check(), comms[1].check(); });
+    });
+  }
+}
+
+std::size_t available_memory() {
+  std::ifstream info{"/proc/meminfo"};
+  std::string word;
+  while (info >> word && word != "MemAvailable:") {
+  }
+  std::size_t kib = 0;
+  info >> kib;
+  return kib << 10;
+}
+
+TEST_CASE("messages go beyond 2^32 bytes", "[huge]") {
+  // Payloads repeat every 1021 elements, so one window of whole periods stands for the rest.
+  constexpr std::size_t kWindow = 1021 << 14;
+  constexpr std::size_t kBytes = 257 * kWindow;
+  static_assert(kBytes > std::size_t{1} << 32);
+  if (!on_gpu() && available_memory() < 3 * kBytes) skip("it needs 13 GiB of memory");
+  const auto call = GENERATE(allreduce(DType::u8, Op::sum, kBytes), allgather(DType::u8, 1, kBytes / 2 + kWindow / 2));
+  const Algorithm algorithm = GENERATE(Algorithm::one_shot, Algorithm::two_shot);
+  const bool gathers = call.collective == Collective::allgather;
+  if (gathers && algorithm == Algorithm::two_shot) return;
+
+  run_ranks(2, [&](Rank& rank) {
+    rank.options.algorithm = algorithm;
+    Communicator comm{rank.options};
+    const harness::Payload payload{call.dtype, 2, 1};
+    const std::span out = rank.workbench.allocate(call.width * (gathers ? 2 : 1));
+    const std::span in = out.subspan(gathers ? rank.index() * call.width : 0, call.width);
+    std::vector<std::byte> window(kWindow);
+    payload.write_input(rank.index(), window);
+    for (std::size_t at = 0; at < in.size(); at += kWindow) rank.workbench.copy(&in[at], window);
+
+    rank.meet();
+    gathers ? comm.allgather(in.data(), out.data(), call.width, call.dtype, rank.workbench.stream())
+            : comm.allreduce(in.data(), out.data(), call.width, call.dtype, rank.workbench.stream());
+    rank.workbench.synchronize();
+    comm.check();
+    rank.meet();
+
+    std::vector<std::byte> got(kWindow);
+    for (std::size_t at = 0; at < out.size(); at += kWindow) {
+      if (at % call.width == 0)
+        gathers ? payload.write_input(at == 0 ? 0 : 1, window) : payload.write_reduction(call.op, window);
+      rank.workbench.copy(got.data(), out.subspan(at, kWindow));
+      expect(harness::count_wrong(got, window, 1) == 0, fmt::format("the window at byte {} is right", at));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,124 @@
+// What only a GPU has: streams, graphs, and memory that a kernel cannot reach.
+
+#include "kernels/cuda/handles.hpp"
+#include "support/bed.hpp"
+
+namespace tutti::test {
+namespace {
+
+namespace cuda = detail::cuda;
+using cuda::check;
+
+constexpr std::size_t kCount = 40000;
+constexpr std::size_t kChain = 12;
+
+/// Each call sums the one before's output, so any change of order shows in the last.
+class Chain {
+ public:
+  explicit Chain(Rank& rank) : rank_(rank), memory_(rank.workbench.allocate((kChain + 1) * kCount * sizeof(int))) {
+    std::vector<int> values((kChain + 1) * kCount);
+    std::fill_n(values.begin(), kCount, 1);
+    rank.workbench.copy(memory_.data(), std::as_bytes(std::span{values}));
+  }
+
+  void call(Communicator& comm, std::size_t link, cudaStream_t stream) const {
+    auto* const in = reinterpret_cast<int*>(memory_.data()) + link * kCount;
+    comm.allreduce(in, in + kCount, kCount, stream);
+  }
+
+  void verify() const {
+    std::vector<int> last(kCount);
+    rank_.workbench.copy(reinterpret_cast<std::byte*>(last.data()), memory_.last(kCount * sizeof(int)));
+    expect(last == std::vector(kCount, 1 << kChain), "the calls ran in order");
+  }
+
+ private:
+  Rank& rank_;
+  std::span<std::byte> memory_;
+};
+
+TEST_CASE("eager calls on different streams run in the order they were made", "[gpu]") {
+  run_ranks(2, [](Rank& rank) {
+    const Chain chain{rank};
+    std::array streams{cuda::make_stream(), cuda::make_stream(), cuda::make_stream()};
+    Communicator comm{rank.options};
+    // Rank 0 queues everything while its first call still waits.
+    if (rank.index() == 1) rank.meet();
+    for (std::size_t link = 0; link < kChain; ++link) {
+      chain.call(comm, link, streams[link % streams.size()].get());
+      if (link == kChain - 2) streams[link % streams.size()].reset();
+    }
+    if (rank.index() == 0) rank.meet();
+    check(cudaStreamSynchronize(streams[(kChain - 1) % streams.size()].get()), "run");
+    comm.check();
+    rank.meet();
+    chain.verify();
+  });
+}
+
+TEST_CASE("calls on forked streams of one capture run in order, one kernel each", "[gpu]") {
+  run_ranks(2, [](Rank& rank) {
+    const Chain chain{rank};
+    const std::array streams{static_cast<cudaStream_t>(rank.workbench.stream().handle()),
+                             cuda::make_stream().release()};
+    const cuda::Queue side{streams[1]};
+    const cuda::Event event = cuda::make_event(cudaEventDisableTiming);
+    const auto link_streams = [&](int from, int to) {
+      check(cudaEventRecord(event.get(), streams[from]), "record");
+      check(cudaStreamWaitEvent(streams[to], event.get()), "wait");
+    };
+    Communicator comm{rank.options};
+    std::size_t nodes = 0;
+    const auto replay = rank.workbench.capture([&] {
+      link_streams(0, 1);
+      for (std::size_t link = 0; link < kChain; ++link) chain.call(comm, link, streams[link % 2]);
+      link_streams(1, 0);
+      cudaStreamCaptureStatus status{};
+      cudaGraph_t graph = nullptr;
+      check(cudaStreamGetCaptureInfo(streams[0], &status, nullptr, &graph), "query");
+      check(cudaGraphGetNodes(graph, nullptr, &nodes), "count");
+    });
+    rank.meet();
+    replay();
+    rank.workbench.synchronize();
+    comm.check();
+    rank.meet();
+    chain.verify();
+    expect(nodes == kChain, "each call is one node");
+  });
+}
+
+TEST_CASE("a graph can still be replayed after abort", "[gpu]") {
+  const auto errors = try_ranks(2, [](Rank& rank) {
+    const Chain chain{rank};
+    Communicator comm{rank.options};
+    auto* const stream = static_cast<cudaStream_t>(rank.workbench.stream().handle());
+    const auto replay = rank.workbench.capture([&] { chain.call(comm, 0, stream), chain.call(comm, 1, stream); });
+    rank.meet();
+    if (rank.index() == 0) {
+      replay();
+      comm.abort();
+      replay();
+      rank.workbench.synchronize();
+    }
+    rank.meet();
+    if (rank.index() == 0) comm.check();
+  });
+  CHECK(errors == std::vector<std::string>{"rank 0 aborted the communicator", ""});
+}
+
+TEST_CASE("an unknown GPU and unreachable memory are refused", "[gpu]") {
+  Options options = environment();
+  std::vector<float> pageable(8, 1);
+  int reads_pageable = 0;
+  check(cudaDeviceGetAttribute(&reads_pageable, cudaDevAttrPageableMemoryAccess, options.device.index), "query");
+  const std::string error = error_of([&] { Communicator{options}.allreduce(pageable.data(), pageable.data(), 8); });
+  CHECK_THAT(error, says(reads_pageable ? "" : "is not memory that cuda:0 can reach"));
+  CHECK(cudaDeviceSynchronize() == cudaSuccess);
+
+  options.device = Device::cuda(99);
+  CHECK_THROWS_WITH(Communicator{options}, says("device cuda:99 is unknown; expected an index from 0 to"));
+}
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,63 @@
+test_includes = include_directories('.')
+catch_main_lib = static_library('catch-main', 'support/main.cpp', dependencies: catch_dep,
+                                override_options: 'optimization=0')
+catch_main_dep = declare_dependency(link_with: catch_main_lib, dependencies: catch_dep,
+                                    include_directories: test_includes)
+bed_lib = static_library('bed', 'support/bed.cpp', 'support/script.cpp', dependencies: [catch_main_dep, harness_dep],
+                         override_options: 'optimization=1')
+bed_dep = declare_dependency(link_with: bed_lib, dependencies: [catch_main_dep, harness_dep])
+# Test code is large and cold: optimising it costs more time than it saves.
+quick_build = ['optimization=0']
+
+unit_test = executable('unit-test',
+  'unit/arithmetic_test.cpp',
+  'unit/options_test.cpp',
+  'unit/plan_test.cpp',
+  'unit/startup_test.cpp',
+  'unit/tcp_test.cpp',
+  'unit/width_test.cpp',
+  dependencies: bed_dep,
+  override_options: quick_build,
+)
+test('unit', unit_test, suite: 'unit', timeout: 300)
+
+# Where the collective tests run: each transport on each platform.
+transports = {'shm': {'TUTTI_TRANSPORT': 'shm'}, 'tcp': {'TUTTI_TRANSPORT': 'tcp'}}
+stand_in = []
+if verbs_dep.found()
+  subdir('softnic')
+  stand_in = [softnic_lib]
+  transports += {'stand-in': {'TUTTI_TRANSPORT': 'verbs', 'LD_LIBRARY_PATH': softnic_dir, 'SOFTNIC_NODES': '16'}}
+  verbs_test = executable('verbs-test', 'verbs/verbs_test.cpp', dependencies: [softnic_dep, bed_dep],
+                          override_options: quick_build)
+  test('verbs', verbs_test, suite: 'unit', env: {'LD_LIBRARY_PATH': softnic_dir}, timeout: 300)
+endif
+
+collective_test = executable('collective-test',
+  'collective/failure_test.cpp',
+  'collective/process_test.cpp',
+  'collective/results_test.cpp',
+  with_cuda ? ['gpu/stream_test.cpp'] : [],
+  dependencies: bed_dep,
+  override_options: quick_build,
+)
+
+# Tests that start other programs cannot run under an emulator.
+native = not meson.is_cross_build()
+foreach suite, device : {'host': 'host', 'gpu': 'cuda'}
+  foreach transport, variables : transports
+    env = variables + {'TUTTI_DEVICE': device}
+    common = {'suite': suite, 'depends': stand_in, 'timeout': 600, 'is_parallel': suite == 'host'}
+    test(transport + ' results', collective_test, args: '[results]', env: env, kwargs: common)
+    test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure],[gpu]' : '[failure]', env: env, kwargs: common)
+    if native and with_command
+      fabric = {'SOFTNIC_FABRIC': meson.current_build_dir() / suite + '.fabric'}
+      test(transport + ' processes', tutti_command, args: ['run', '-n', '3', '--', collective_test, '[quick]'],
+           env: env + fabric, kwargs: common)
+      test(transport + ' killed and frozen', collective_test, args: '[process]',
+           env: env + {'SOFTNIC_FABRIC': meson.current_build_dir() / suite + '-faults.fabric'}, kwargs: common)
+    endif
+  endforeach
+  test('beyond 4 GiB', collective_test, args: '[huge]', env: {'TUTTI_DEVICE': device}, suite: [suite, 'huge'],
+       timeout: 600, is_parallel: false)
+endforeach

@@ -1,0 +1,94 @@
+#include "support/bed.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+namespace tutti::test {
+
+const Options& environment() {
+  static const Options options = [] {
+    Options read = Options::from_env();
+    if (read.device != Device::host() && harness::count_gpus() == 0) skip("there is no GPU");
+    read.timeout = 60s;
+    return read;
+  }();
+  return options;
+}
+
+void skip(const std::string& reason) {
+  fmt::print("skipped: {}\n", reason);
+  std::fflush(stdout);
+  std::_Exit(77);
+}
+
+std::vector<int> sizes(std::vector<int> wanted) {
+  if (environment().size > 1) return {environment().size};
+  return wanted;
+}
+
+std::vector<std::string> try_ranks(int size, const std::function<void(Rank&)>& body) {
+  const bool launched = environment().size > 1;
+  REQUIRE((!launched || size == environment().size));
+  const harness::ReservedPort port;
+  return harness::run_threads(launched ? 1 : size, [&](int thread, const harness::Meet& meet) {
+    Options options = environment();
+    if (!launched) options.rank = thread, options.size = size, options.address = port.address();
+    if (std::getenv("SOFTNIC_NODES")) options.hca = fmt::format("node{}_", options.rank);
+    const auto workbench = harness::make_workbench(options.device);
+    Rank rank{options, *workbench, meet};
+    body(rank);
+  });
+}
+
+void run_ranks(int size, const std::function<void(Rank&)>& body) {
+  CAPTURE(size);
+  for (const std::string& error : try_ranks(size, body))
+    CHECK(error == "");  // NOLINT(readability-container-size-empty): it prints
+}
+
+std::string common_error(const std::vector<std::string>& errors) {
+  for (const std::string& error : errors) CHECK(error == errors.front());
+  return errors.front();
+}
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return {};
+}
+
+void expect(bool condition, const std::string& what) {
+  if (!condition) throw std::logic_error("not so: " + what);
+}
+
+CapturedLog::CapturedLog() : original_(dup(STDERR_FILENO)) {
+  // Appending, since threads that share a memory file's offset overwrite each other.
+  const detail::Fd memory{memfd_create("log", MFD_CLOEXEC)};
+  file_ = detail::Fd{open(fmt::format("/proc/self/fd/{}", memory.get()).c_str(), O_RDWR | O_APPEND | O_CLOEXEC)};
+  dup2(file_.get(), STDERR_FILENO);
+}
+
+CapturedLog::~CapturedLog() { dup2(original_.get(), STDERR_FILENO); }
+
+std::string CapturedLog::text() const {
+  std::ostringstream all;
+  all << std::ifstream{fmt::format("/proc/self/fd/{}", file_.get())}.rdbuf();
+  return all.str();
+}
+
+void CapturedLog::await(const std::string& part) const {
+  for (const auto deadline = detail::deadline_after(60s); text().find(part) == std::string::npos;) {
+    expect(detail::Clock::now() < deadline, "the log says " + part);
+    std::this_thread::sleep_for(20ms);
+  }
+}
+
+}  // namespace tutti::test

@@ -1,0 +1,146 @@
+#include "support/script.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "tools/harness/payload.hpp"
+#include "tutti/platform/pack.hpp"
+
+namespace tutti::test {
+namespace {
+
+constexpr std::size_t kGuardBytes = 256;
+constexpr std::byte kUntouched{0xa5};
+
+struct Placed {
+  Signature call;
+  std::size_t in, in_bytes, out, out_bytes;
+};
+
+/// A script laid out in one block of memory.
+class Stage {
+ public:
+  Stage(Rank& rank, const Script& script) : rank_(rank) {
+    std::size_t end = 0;
+    const auto reserve = [&](std::size_t offset, std::size_t bytes) {
+      const std::size_t begin = detail::round_up(end, kGuardBytes) + kGuardBytes + offset;
+      end = begin + bytes;
+      return begin;
+    };
+    for (const auto& [call, in_offset, out_offset, in_place] : script) {
+      const bool gathers = call.collective == Collective::allgather;
+      const std::size_t bytes = call.rows * call.width * detail::size_of(call.dtype);
+      const std::size_t out_bytes = bytes * (gathers ? rank.options.size : 1);
+      const std::size_t out = reserve(out_offset, out_bytes);
+      const std::size_t in = in_place ? out + (gathers ? rank.index() * bytes : 0) : reserve(in_offset, bytes);
+      placed_.push_back({call, in, bytes, out, out_bytes});
+    }
+    rank.meet();
+    memory_ = rank.workbench.allocate(end + kGuardBytes);
+  }
+
+  harness::Workbench::Work calls(const Caller& caller, std::size_t first, std::size_t last) {
+    return [=, this] {
+      for (const Placed& step : std::span{placed_}.subspan(first, last - first))
+        caller(step.call, &memory_[step.in], &memory_[step.out], rank_.workbench.stream());
+    };
+  }
+
+  void perform(const char* mode, const harness::Workbench::Work& work, const std::function<void()>& check) {
+    ++round_;
+    std::vector<std::byte> image(memory_.size(), kUntouched);
+    for (const Placed& step : placed_)
+      payload(step).write_input(rank_.index(), std::span{image}.subspan(step.in, step.in_bytes));
+    rank_.workbench.copy(memory_.data(), image);
+    rank_.meet();
+    work();
+    rank_.workbench.synchronize();
+    check();
+    rank_.meet();
+
+    std::vector<std::byte> got(memory_.size());
+    rank_.workbench.copy(got.data(), memory_);
+    for (const Placed& step : placed_) {
+      const std::span out = std::span{image}.subspan(step.out, step.out_bytes);
+      step.call.collective == Collective::allgather ? payload(step).write_gathered(step.call.rows, out)
+                                                    : payload(step).write_reduction(step.call.op, out);
+    }
+    if (harness::count_wrong(got, image, 1) == 0) return;
+    const auto at = static_cast<std::size_t>(std::ranges::mismatch(got, image).in1 - got.begin());
+    const Placed& step =
+        *std::ranges::find_if(placed_.rbegin(), placed_.rend() - 1, [&](const Placed& each) { return each.out <= at; });
+    throw std::logic_error(fmt::format("rank {}, {}, call {}, {}: {:#x} instead of {:#x} at byte {} of an output of {}",
+                                       rank_.index(), mode, &step - placed_.data(), detail::describe(step.call),
+                                       static_cast<int>(got[at]), static_cast<int>(image[at]),
+                                       static_cast<std::ptrdiff_t>(at - step.out), step.out_bytes));
+  }
+
+ private:
+  /// A different one for every call and round, so that a stale slot never passes for a fresh one.
+  harness::Payload payload(const Placed& step) const {
+    return {step.call.dtype, rank_.options.size, round_ << 32 | static_cast<std::uint64_t>(&step - placed_.data())};
+  }
+
+  Rank& rank_;
+  std::vector<Placed> placed_;
+  std::span<std::byte> memory_;
+  std::uint64_t round_ = 0;
+};
+
+}  // namespace
+
+Script random_script(std::uint64_t seed, int rank, std::size_t calls, std::size_t most_bytes) {
+  std::mt19937_64 shared{seed};
+  std::mt19937_64 own{seed * 31 + static_cast<std::uint64_t>(rank) + 1};
+  Script script;
+  while (script.size() < calls) {
+    const auto dtype = static_cast<DType>(shared() % detail::names(DType{}).size());
+    const auto op = static_cast<Op>(shared() % detail::names(Op{}).size());
+    const double bytes = std::pow(static_cast<double>(most_bytes), static_cast<double>(shared() % 1001) / 1000);
+    const std::size_t count = static_cast<std::size_t>(bytes) / detail::size_of(dtype);
+    const std::size_t rows = 2 + shared() % 9;
+    const std::array kinds{allreduce(dtype, op, count), allreduce(dtype, Op::sum, count), allgather(dtype, 1, count),
+                           allgather(dtype, rows, count / rows)};
+    const Signature call = kinds[shared() % kinds.size()];
+    const auto offset = [&] { return own() % 2 == 0 ? 0 : own() % 64; };
+    script.push_back({call, offset(), offset(), call.rows == 1 && own() % 3 == 0});
+  }
+  return script;
+}
+
+void play(Rank& rank, const Script& script, const Caller& caller, const std::function<void()>& check) {
+  Stage stage{rank, script};
+  const auto all = stage.calls(caller, 0, script.size());
+  if (!on_gpu()) {
+    stage.perform("on the host", all, check);
+    return;
+  }
+  const auto replay = rank.workbench.capture(all);
+  stage.perform("first replay", replay, check);
+  stage.perform("second replay", replay, check);
+  stage.perform("eager", all, check);
+  std::array halves{stage.calls(caller, 0, script.size() / 2), stage.calls(caller, script.size() / 2, script.size())};
+  halves[rank.index() % 2] = rank.workbench.capture(halves[rank.index() % 2]);
+  stage.perform("mixed", [&] { halves[0](), halves[1](); }, check);
+}
+
+void play(Rank& rank, const Script& script, Communicator& comm) {
+  const auto caller = [&](const Signature& call, const std::byte* in, std::byte* out, Stream stream) {
+    if (call.collective == Collective::allreduce) {
+      comm.allreduce(in, out, call.width, call.dtype, call.op, stream);
+    } else if (call.rows == 1) {
+      comm.allgather(in, out, call.width, call.dtype, stream);
+    } else {
+      comm.allgather_last_dim(in, out, call.rows, call.width, call.dtype, stream);
+    }
+  };
+  play(rank, script, caller, [&] { comm.check(); });
+}
+
+void play(Rank& rank, const Script& script) {
+  Communicator comm{rank.options};
+  play(rank, script, comm);
+}
+
+}  // namespace tutti::test

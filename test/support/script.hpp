@@ -1,0 +1,45 @@
+// Lists of calls that run back to back, with every byte around them checked.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "lib/names.hpp"
+#include "support/bed.hpp"
+
+namespace tutti::test {
+
+using detail::Collective;
+using detail::Signature;
+
+/// One call. Each rank picks its own alignments and placement, as real ranks may.
+struct Step {
+  Signature call;
+  std::size_t in_offset = 0, out_offset = 0;  // in bytes, from an aligned address
+  bool in_place = false;
+};
+using Script = std::vector<Step>;
+
+inline Signature allreduce(DType dtype, Op op, std::size_t count) {
+  return {Collective::allreduce, dtype, op, 1, count};
+}
+inline Signature allgather(DType dtype, std::size_t rows, std::size_t width) {
+  return {Collective::allgather, dtype, Op::sum, rows, width};
+}
+
+/// Calls of every kind, with inputs up to `most_bytes`. All ranks get the same calls, placed differently.
+Script random_script(std::uint64_t seed, int rank, std::size_t calls, std::size_t most_bytes);
+
+using Caller = std::function<void(const Signature&, const std::byte* in, std::byte* out, Stream)>;
+
+/// Throws unless each result equals the scalar reference's and no other byte changes. On a GPU the script runs four
+/// times with fresh payloads: twice from one graph, then eagerly, then with each rank capturing a different half.
+void play(Rank& rank, const Script& script, const Caller& caller, const std::function<void()>& check);
+void play(Rank& rank, const Script& script, Communicator& comm);
+
+/// Makes a communicator with the rank's options, and plays on that.
+void play(Rank& rank, const Script& script);
+
+}  // namespace tutti::test

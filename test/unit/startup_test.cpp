@@ -1,0 +1,199 @@
+// All ranks succeed, or all throw the same cause.
+
+#include <cstring>
+#include <filesystem>
+
+#include "lib/bootstrap/hello.hpp"
+#include "lib/options/values.hpp"
+#include "lib/transport/region.hpp"
+#include "support/script.hpp"
+
+namespace tutti::test {
+namespace {
+
+void play_some(Rank& rank) { play(rank, random_script(3, rank.index(), 5, 1 << 16)); }
+
+std::string error_when(int size, const std::function<void(Options&)>& adjust) {
+  return common_error(try_ranks(size, [&](Rank& rank) {
+    adjust(rank.options);
+    const Communicator comm{rank.options};
+  }));
+}
+
+/// An engine's all-gather, for ranks that are threads.
+auto allgather_through(std::vector<std::byte>& board, const Rank& rank) {
+  return [&board, place = rank.index(), size = rank.options.size, &meet = rank.meet](const void* in, void* out,
+                                                                                     std::size_t bytes) {
+    if (place == 0) board.resize(bytes * size);
+    meet();
+    std::memcpy(&board[bytes * place], in, bytes);
+    meet();
+    std::memcpy(out, board.data(), board.size());
+    meet();
+  };
+}
+
+detail::Fd connect_when_up(const std::string& address) {
+  const auto [host, port] = detail::Address::parse(address);
+  detail::Fd socket;
+  for (int tries = 0; !socket && tries < 5000; ++tries, std::this_thread::sleep_for(2ms))
+    error_of([&, host = host, port = port] {
+      socket = connect_to(detail::Endpoint::resolve(host, port)[0], detail::deadline_after(1s));
+    });
+  return socket;
+}
+
+TEST_CASE("ranks may start in any order") {
+  const int last = GENERATE(0, 1, 3);
+  run_ranks(4, [&](Rank& rank) {
+    if (rank.index() == last) std::this_thread::sleep_for(200ms);
+    play_some(rank);
+  });
+}
+
+TEST_CASE("the caller's all-gather takes the place of an address") {
+  const Transport transport = GENERATE(Transport::shm, Transport::tcp);
+  std::vector<std::byte> board;
+  run_ranks(3, [&](Rank& rank) {
+    rank.options.address.clear();
+    rank.options.allgather = allgather_through(board, rank);
+    rank.options.transport = transport;
+    play_some(rank);
+  });
+}
+
+TEST_CASE("a caller's all-gather that disagrees with the ranks is refused") {
+  const auto [ranks, words] = GENERATE(table<std::array<int, 3>, std::string>(
+      {{{0, 1, 1}, "rank 1 is used twice"}, {{0, 2, 1}, "put rank 2 in place 1; expected rank order"}}));
+  const std::array claimed = ranks;
+  std::vector<std::byte> board;
+  const auto errors = try_ranks(3, [&](Rank& rank) {
+    rank.options.allgather = allgather_through(board, rank);
+    rank.options.rank = claimed[rank.index()];
+    const Communicator comm{rank.options};
+  });
+  CHECK_THAT(common_error(errors), says(words));
+}
+
+TEST_CASE("one rank's bad option is every rank's error") {
+  const auto when_rank_2 = [](const std::function<void(Options&)>& adjust) {
+    return error_when(3, [&](Options& options) {
+      if (options.rank == 2) adjust(options);
+    });
+  };
+  CHECK(when_rank_2([](Options& o) { o.rank = 1; }) == "rank 1 is used twice; expected each of 0 to 2 once");
+  CHECK(when_rank_2([](Options& o) { o.rank = 0; }) == "rank 0 is used twice; expected each of 0 to 2 once");
+  CHECK(when_rank_2([](Options& o) { o.size = 4; }) ==
+        "rank 2 has size 4 and rank 0 has size 3; expected the same size");
+  CHECK_THAT(when_rank_2([](Options& o) { o.device = Device::hip(0); }), says("rank 2: device hip:0 is unknown"));
+  CHECK_THAT(when_rank_2([](Options& o) { o.device = Device::cuda(99); }), says("cuda:99"));
+  CHECK_THAT(when_rank_2([](Options& o) { o.hca = "nosuch"; }), says("rank 2: RDMA device \"nosuch\" is unknown"));
+  CHECK_THAT(when_rank_2([](Options& o) { o.hca = "a:b"; }), says("rank 2: hca is \"a:b\"; expected"));
+  CHECK_THAT(when_rank_2([](Options& o) { o.blocks = 9; }), says("rank 2: blocks is 9; expected 1 to 8"));
+  CHECK_THAT(when_rank_2([](Options& o) { o.blocks = 2; }), says("rank 2 has blocks 2 and rank 0 has 0"));
+  CHECK_THAT(when_rank_2([](Options& o) { o.transport = Transport::tcp; }),
+             says("rank 2 has transport tcp and rank 0 has auto"));
+  CHECK_THAT(when_rank_2([](Options& o) { o.algorithm = Algorithm::one_shot; }), says("rank 2 has algorithm one-shot"));
+}
+
+TEST_CASE("a named transport or interface is used, or set-up fails") {
+  CHECK_THAT(error_when(2, [](Options& o) { o.transport = Transport::tcp, o.socket_ifname = "nosuch"; }),
+             says("rank 0: socket_ifname \"nosuch\" selects no running interface; this machine has lo"));
+  const CapturedLog log;
+  run_ranks(2, [](Rank& rank) {
+    rank.options.log = LogLevel::info;
+    play_some(rank);
+    rank.options.transport = Transport::tcp, rank.options.socket_ifname = "=lo";
+    play_some(rank);
+  });
+  CHECK_THAT(log.text(), says("tutti[0]: rank 1: shared memory"));
+  CHECK_THAT(log.text(), says("tutti[1]: rank 0: TCP from 127.0.0.1"));
+}
+
+TEST_CASE("options that leave a rank no way to join are refused at once") {
+  CHECK_THROWS_WITH(Communicator({.rank = 2, .size = 2}), "rank is 2; expected 0 to 1, since size is 2");
+  CHECK_THROWS_WITH(Communicator({.rank = -1, .size = 2}), says("rank is -1"));
+  CHECK_THROWS_WITH(Communicator({.size = 17}), "size is 17; expected 1 to 16 ranks");
+  CHECK_THROWS_WITH(Communicator({.size = 0}), says("size is 0"));
+  CHECK_THROWS_WITH(Communicator({.timeout = -1s}), says("timeout is -1 s"));
+  CHECK_THROWS_WITH(Communicator({.size = 2}), says("rank 0 of 2 has no address"));
+  CHECK_THROWS_WITH(Communicator({.size = 2, .address = "localhost"}),
+                    says("address is \"localhost\"; expected host:port"));
+
+  const detail::Fd taken = detail::listen_on(detail::Endpoint::loopback());
+  const std::string address = detail::Endpoint::local_end(taken).text();
+  CHECK_THROWS_WITH(Communicator({.size = 2, .address = address}), says("cannot listen on " + address));
+}
+
+TEST_CASE("a rank that never comes is named") {
+  const auto errors = try_ranks(2, [](Rank& rank) {
+    rank.options.size = 4, rank.options.timeout = 2s;
+    const Communicator comm{rank.options};
+  });
+  CHECK_THAT(common_error(errors), says("ranks 2, 3 did not join at 127.0.0.1:"));
+
+  const harness::ReservedPort port;
+  CHECK_THROWS_WITH(Communicator({.rank = 1, .size = 2, .address = port.address(), .timeout = 50ms}),
+                    says("rank 1 did not find rank 0 at " + port.address()));
+}
+
+TEST_CASE("another wire version is refused, and a rank that vanishes is named") {
+  const auto [version, words] =
+      GENERATE(table<std::uint32_t, std::string>({{77, "rank 2 runs tutti 9.9 (wire version 77) and rank 0 runs"},
+                                                  {detail::kWireVersion, "lost rank 2 during set-up"}}));
+  const detail::Hello hello{.wire_version = version, .rank = 2, .size = 3, .release = detail::FixedText<20>{"9.9"}};
+  auto errors = try_ranks(3, [&](Rank& rank) {
+    if (rank.index() != 2) Communicator{rank.options}.check();
+    write_all(connect_when_up(rank.options.address), detail::bytes_of(hello), detail::deadline_after(1s));
+  });
+  errors.pop_back();
+  CHECK_THAT(common_error(errors), says(words));
+}
+
+TEST_CASE("a silent client and a stray one do not hold up the rendezvous") {
+  run_ranks(2, [](Rank& rank) {
+    std::array<detail::Fd, 2> strangers;
+    if (rank.index() == 1) {
+      strangers = {connect_when_up(rank.options.address), connect_when_up(rank.options.address)};
+      write_all(strangers[1], std::vector(100, std::byte{'x'}), detail::deadline_after(1s));
+    }
+    play_some(rank);
+  });
+}
+
+TEST_CASE("closing, moving and failing leave no thread or descriptor") {
+  const auto count = [](const char* folder) { return std::distance(std::filesystem::directory_iterator{folder}, {}); };
+  const auto exercise = [] {
+    run_ranks(3, [](Rank& rank) {
+      Communicator first{rank.options};
+      rank.options.transport = Transport::tcp;
+      Communicator second{rank.options};
+      second = std::move(first);
+      play(rank, random_script(4, rank.index(), 3, 99), second);
+    });
+    CHECK_THAT(error_when(2, [](Options& o) { o.transport = Transport::tcp, o.socket_ifname = "nosuch"; }),
+               says("nosuch"));
+  };
+  exercise();  // libraries and sanitizers set themselves up once
+  const auto descriptors = count("/proc/self/fd");
+  const auto threads = count("/proc/self/task");
+  exercise();
+  CHECK(count("/proc/self/fd") == descriptors);
+  // A joined thread may stay listed for a moment.
+  for (int tries = 0; count("/proc/self/task") > threads && tries < 1000; ++tries) std::this_thread::sleep_for(5ms);
+  CHECK(count("/proc/self/task") <= threads);
+}
+
+TEST_CASE("eight ranks pin at most 64 MiB each") {
+  const detail::Region region{8, 0};
+  CHECK(region.outbound().size() + region.inbound().size() <= 64 << 20);
+}
+
+TEST_CASE("the host platform refuses a stream") {
+  float value = 1;
+  auto* const stream = reinterpret_cast<CUstream_st*>(&value);
+  CHECK_THROWS_WITH(Communicator{Options{}}.allreduce(&value, &value, 1, stream), says("on the host platform"));
+}
+
+}  // namespace
+}  // namespace tutti::test

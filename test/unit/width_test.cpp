@@ -1,0 +1,67 @@
+// The installed templates at vector widths other than the library's, on hand-made regions with no proxy.
+
+#include <deque>
+
+#include "lib/transport/region.hpp"
+#include "support/script.hpp"
+#include "tutti/collective/allgather.hpp"
+#include "tutti/collective/allreduce.hpp"
+#include "tutti/platform/host.hpp"
+
+namespace tutti::test {
+namespace {
+
+using detail::AnyOp;
+using detail::Host;
+
+constexpr int kRanks = 3;
+
+template <class T, int Bytes>
+struct Packs {
+  static constexpr DType kType = dtype_of<T>;
+
+  static void run(const detail::View& view, const detail::Call& call, const Signature& signature) {
+    if (signature.collective == Collective::allgather) {
+      detail::allgather<Host, Bytes>(view, call);
+    } else if (signature.width % 2 == 0) {
+      detail::allreduce_one_shot<Host, T, Bytes / sizeof(T), AnyOp>(view, call);
+    } else {
+      detail::allreduce_two_shot<Host, T, Bytes / sizeof(T), AnyOp>(view, call);
+    }
+  }
+};
+
+using Floats1 = Packs<float, 4>;
+using Bytes4 = Packs<f8e5m2, 4>;
+using Halves4 = Packs<f16, 8>;
+using Brains8 = Packs<bf16, 16>;
+using Longs4 = Packs<std::int64_t, 32>;
+
+TEMPLATE_TEST_CASE("the vector width changes no bit", "", Floats1, Bytes4, Halves4, Brains8, Longs4) {
+  Script script;
+  for (const std::size_t count : {0, 1, 2, 7, 64, 1000, 1001}) {
+    for (const Op op : {Op::sum, Op::prod, Op::min, Op::max, Op::avg})
+      script.push_back({allreduce(TestType::kType, op, count), count % 5, count % 3});
+    script.push_back({allgather(TestType::kType, 3, count)});
+  }
+  std::deque<detail::Region> regions;
+  while (regions.size() < kRanks) regions.emplace_back(kRanks, 0);
+
+  run_ranks(kRanks, [&](Rank& rank) {
+    std::array<detail::ContextState, detail::kContexts> states{};
+    detail::View view{};
+    view.outbound = regions[rank.index()].outbound().data(), view.states = states.data();
+    view.rank = rank.index(), view.size = kRanks, view.mapped = ((1U << kRanks) - 1) & ~(1U << rank.index());
+    for (int peer = 0; peer < kRanks; ++peer) view.inbound[peer] = regions[peer].inbound().data();
+    const auto caller = [&](const Signature& signature, const std::byte* in, std::byte* out, Stream) {
+      const std::size_t row_bytes = signature.width * detail::size_of(signature.dtype);
+      const detail::Cut cut{row_bytes > 512 ? 2 : 1, 512};
+      TestType::run(view, {in, out, signature.rows * row_bytes, row_bytes, signature.encode(), cut, signature.op},
+                    signature);
+    };
+    play(rank, script, caller, [] {});
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,40 @@
+#include "tools/harness/workbench.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "lib/system/clock.hpp"
+#include "lib/system/mapping.hpp"
+
+namespace tutti::harness {
+namespace {
+
+class HostWorkbench final : public Workbench {
+ public:
+  explicit HostWorkbench(std::size_t marks) : marks_(marks) {}
+
+  std::span<std::byte> allocate(std::size_t bytes) override {
+    return memory_.emplace(std::max<std::size_t>(bytes, 1)).bytes().first(bytes);
+  }
+  void copy(std::byte* to, std::span<const std::byte> from) override { std::ranges::copy(from, to); }
+  Stream stream() override { return {}; }
+  void synchronize() override {}
+  Work capture(const Work& calls) override { return calls; }
+  void mark(std::size_t index) override { marks_.at(index) = detail::Clock::now(); }
+  double between(std::size_t first, std::size_t second) override {
+    return std::chrono::duration<double, std::micro>{marks_.at(second) - marks_.at(first)}.count();
+  }
+
+ private:
+  std::optional<detail::Mapping> memory_;
+  std::vector<detail::Time> marks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Workbench> make_workbench(Device device, std::size_t marks) {
+  if (device.platform == Device::Platform::host) return std::make_unique<HostWorkbench>(marks);
+  return make_cuda_workbench(device.index, marks);
+}
+
+}  // namespace tutti::harness

@@ -1,0 +1,16 @@
+harness_lib = static_library('harness',
+  'harness/payload.cpp',
+  'harness/workbench.cpp',
+  with_cuda ? 'harness/workbench_cuda.cpp' : 'harness/workbench_no_cuda.cpp',
+  dependencies: internals_dep,
+  build_by_default: false,
+)
+harness_dep = declare_dependency(link_with: harness_lib, dependencies: internals_dep)
+
+wanted = get_option('tools').disable_auto_if(meson.is_subproject())
+cli11_dep = dependency('CLI11', required: wanted, include_type: 'system')
+json_dep = dependency('nlohmann_json', required: wanted, include_type: 'system')
+with_command = cli11_dep.found() and json_dep.found()
+if with_command
+  subdir('tutti')
+endif

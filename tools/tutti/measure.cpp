@@ -1,0 +1,133 @@
+#include "tools/tutti/measure.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "lib/names.hpp"
+#include "tools/harness/payload.hpp"
+#include "tools/harness/workbench.hpp"
+#include "tutti/communicator.hpp"
+#include "tutti/platform/pack.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using Work = harness::Workbench::Work;
+
+class Bench {
+ public:
+  Bench(const Options& options, const Sweep& sweep, const harness::Meet& meet)
+      : sweep_(sweep),
+        meet_(meet),
+        comm_(options),
+        workbench_(harness::make_workbench(options.device, sweep.calls + 1)),
+        gathers_(sweep.collective == detail::Collective::allgather),
+        capacity_(detail::round_up<std::size_t>(sweep.sizes.back(), 256)),
+        memory_(workbench_->allocate(2 * capacity_ + 256).data()) {}
+
+  Row measure(std::size_t bytes, DType dtype, Op op) {
+    const std::size_t shares = gathers_ ? comm_.size() : 1;
+    const std::size_t count = bytes / detail::size_of(dtype) / shares;
+    Row row{count * detail::size_of(dtype) * shares, count, dtype, op, {}, {}, 0, 0};
+    std::byte* const out = memory_;
+    std::byte* const separate = memory_ + capacity_;
+    std::byte* const inside = out + (gathers_ ? comm_.rank() * (row.bytes / shares) : 0);
+
+    for (const auto& [placement, in] : {std::pair{&row.out_of_place, separate}, std::pair{&row.in_place, inside}}) {
+      const Work call = [&, in = in] {
+        gathers_ ? comm_.allgather(in, out, count, dtype, workbench_->stream())
+                 : comm_.allreduce(in, out, count, dtype, op, workbench_->stream());
+      };
+      placement->wrong = static_cast<std::size_t>(agree(static_cast<double>(check(row, in, call)), Op::sum));
+      placement->mean = agree(mean(call), Op::max);
+      if (in != separate) continue;
+      const std::vector times = each_time(call);
+      row.median = agree(times[times.size() / 2], Op::max);
+      row.p99 = agree(times[(times.size() * 99 + 99) / 100 - 1], Op::max);
+    }
+    return row;
+  }
+
+ private:
+  /// Runs `work` to its end. Ranks that are threads enter and leave together: see Workbench.
+  void run(const Work& work) {
+    meet_();
+    work();
+    workbench_->synchronize();
+    comm_.check();
+    meet_();
+  }
+
+  Work prepare(const Work& calls) { return sweep_.replays != 0 ? workbench_->capture(calls) : calls; }
+  std::size_t repeats() const { return std::max<std::size_t>(sweep_.replays, 1); }
+
+  std::size_t check(const Row& row, std::byte* in, const Work& call) {
+    const harness::Payload payload{row.dtype, comm_.size(), ++seed_, false};
+    std::vector<std::byte> got(row.bytes, std::byte{0xa5});
+    std::vector<std::byte> expected(row.bytes);
+    workbench_->copy(memory_, got);
+    const std::span input = std::span{got}.first(row.count * detail::size_of(row.dtype));
+    payload.write_input(comm_.rank(), input);
+    workbench_->copy(in, input);
+    run(prepare(call));
+    workbench_->copy(got.data(), {memory_, row.bytes});
+    gathers_ ? payload.write_gathered(1, expected) : payload.write_reduction(row.op, expected);
+    return harness::count_wrong(got, expected, detail::size_of(row.dtype));
+  }
+
+  double mean(const Work& call) {
+    const Work batch = prepare([&] {
+      for (std::size_t i = 0; i < sweep_.calls; ++i) call();
+    });
+    run([&] {
+      for (std::size_t i = 0; i < sweep_.warm_up; ++i) call();
+      workbench_->mark(0);
+      for (std::size_t i = 0; i < repeats(); ++i) batch();
+      workbench_->mark(1);
+    });
+    return workbench_->between(0, 1) / static_cast<double>(sweep_.calls * repeats());
+  }
+
+  /// Sorted. It is a pass of its own, because a mark between calls takes time too.
+  std::vector<double> each_time(const Work& call) {
+    const Work batch = prepare([&] {
+      for (std::size_t i = 0; i <= sweep_.calls; ++i) call(), workbench_->mark(i);
+    });
+    std::vector<double> times;
+    for (std::size_t repeat = 0; repeat < repeats(); ++repeat) {
+      run(batch);
+      for (std::size_t i = 0; i < sweep_.calls; ++i) times.push_back(workbench_->between(i, i + 1));
+    }
+    std::ranges::sort(times);
+    return times;
+  }
+
+  double agree(double value, Op op) {
+    std::byte* const scratch = memory_ + 2 * capacity_;
+    workbench_->copy(scratch, detail::bytes_of(value));
+    run([&] { comm_.allreduce(scratch, scratch, 1, DType::f64, op, workbench_->stream()); });
+    workbench_->copy(detail::writable_bytes_of(value).data(), {scratch, sizeof value});
+    return value;
+  }
+
+  const Sweep& sweep_;
+  const harness::Meet& meet_;
+  Communicator comm_;
+  std::unique_ptr<harness::Workbench> workbench_;
+  bool gathers_;
+  std::size_t capacity_;
+  std::byte* memory_;
+  std::uint64_t seed_ = 0;
+};
+
+}  // namespace
+
+void measure(const Options& options, const Sweep& sweep, const harness::Meet& meet,
+             const std::function<void(const Row&)>& report) {
+  Bench bench{options, sweep, meet};
+  for (const DType dtype : sweep.dtypes)
+    for (const Op op : sweep.ops)
+      for (const std::size_t bytes : sweep.sizes) report(bench.measure(bytes, dtype, op));
+}
+
+}  // namespace tutti::cli
