@@ -17,7 +17,7 @@ TUTTI_DEVICE void run_kernel(const View& view, const Call& call) {
     allgather<P, P::kPackBytes>(view, call);
   } else {
     using T = std::tuple_element_t<Index / 4, ElementTypes>;
-    using Operator = std::conditional_t<Index % 2 == 0, Sum, AnyOp>;
+    using Operator = std::conditional_t<Index % 2 == 0, Sum<T>, AnyOp<T>>;
     static_assert(static_cast<std::size_t>(dtype_of<T>) == Index / 4);
     if constexpr (Index % 4 < 2) {
       allreduce_one_shot<P, T, P::kPackBytes / sizeof(T), Operator>(view, call);

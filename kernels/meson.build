@@ -1,8 +1,8 @@
-# Results must not depend on the build's flags, and lane loops are vectorised only at -O3.
-host_kernel_args = ['-O3', '-fno-fast-math', '-fno-trapping-math', '-ffp-contract=off']
+# Neither results nor speed may depend on the build's flags.
+host_kernel_args = ['-O3', '-fno-fast-math', '-ffp-contract=off']
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
-  instruction_sets += {'avx2': ['-mavx2', '-mf16c']}
+  instruction_sets += {'avx2': ['-mavx2', '-mf16c', '-mtune=haswell']}
 endif
 
 host_kernels = []

@@ -1,7 +1,7 @@
 // The words for enumerators, the same in settings, flags, logs and errors.
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

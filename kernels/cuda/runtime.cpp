@@ -39,12 +39,13 @@ class LaunchOrder {
 class CudaRuntime final : public Runtime {
  public:
   CudaRuntime(int index, std::uint64_t first_sequence) : index_(index) {
-    load_kernels();
     check(cudaDeviceGetAttribute(&reads_pageable_, cudaDevAttrPageableMemoryAccess, index), "query the device");
     std::array<ContextState, kContexts> states{};
     states.fill({first_sequence, 0});
     states_ = cuda::allocate(sizeof states);
     const cuda::Queue stream = cuda::make_stream();
+    check(cudaMemsetAsync(states_.get(), 0, sizeof states, stream.get()), "clear memory");
+    warm_up(stream.get());
     check(cudaMemcpyAsync(states_.get(), states.data(), sizeof states, cudaMemcpyHostToDevice, stream.get()), "copy");
     check(cudaStreamSynchronize(stream.get()), "copy");
   }
@@ -71,14 +72,7 @@ class CudaRuntime final : public Runtime {
     const cuda::OnDevice current{index_};
     if (call.bytes != 0 && !reads_pageable_) require_reachable("in", call.in), require_reachable("out", call.out);
     auto* stream = static_cast<cudaStream_t>(where.handle());
-    const auto start = [&] {
-      const unsigned threads = std::min(round_up(call.cut.chunk_bytes / kCudaPackBytes, kWarp), most_threads_[kernel]);
-      const void* arguments[] = {&view, &call};
-      check(cudaLaunchKernel(handle(kernel), static_cast<unsigned>(call.cut.contexts), threads,
-                             const_cast<void**>(arguments), 0, stream),
-            "launch a collective");
-    };
-
+    const auto start = [&] { enqueue(kernel, view, call, stream); };
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     unsigned long long id = 0;
     check(cudaStreamGetCaptureInfo(stream, &capture, &id), "query the stream");
@@ -102,8 +96,21 @@ class CudaRuntime final : public Runtime {
 
   static const void* handle(std::size_t kernel) { return reinterpret_cast<const void*>(cuda_kernels()[kernel]); }
 
-  /// A lazy load at the first launch would wait for the whole device.
-  void load_kernels() {
+  void enqueue(std::size_t kernel, const View& view, const Call& call, cudaStream_t stream) const {
+    const unsigned threads = std::min(round_up(call.cut.chunk_bytes / kCudaPackBytes, kWarp), most_threads_[kernel]);
+    const void* arguments[] = {&view, &call};
+    check(cudaLaunchKernel(handle(kernel), static_cast<unsigned>(call.cut.contexts), threads,
+                           const_cast<void**>(arguments), 0, stream),
+          "launch a collective");
+  }
+
+  /// CUDA loads a kernel and backs an event only at first use, and may then wait for the whole device. So each is used
+  /// once here, on an empty call of a lone rank.
+  void warm_up(cudaStream_t stream) {
+    View lone{};
+    lone.states = states(), lone.size = 1;
+    Call empty{};
+    empty.cut = {1, kLineBytes};
     for (std::size_t kernel = 0; kernel < most_threads_.size(); ++kernel) {
       cudaFuncAttributes attributes{};
       if (const cudaError_t code = cudaFuncGetAttributes(&attributes, handle(kernel))) {
@@ -113,6 +120,7 @@ class CudaRuntime final : public Runtime {
                                 device.major, device.minor));
       }
       most_threads_[kernel] = static_cast<unsigned>(attributes.maxThreadsPerBlock);
+      (kernel == 0 ? captured_ : eager_).append(0, 0, stream, [&] { enqueue(kernel, lone, empty, stream); });
     }
   }
 

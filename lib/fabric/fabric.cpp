@@ -1,6 +1,6 @@
 #include "lib/fabric/fabric.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 

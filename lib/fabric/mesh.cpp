@@ -33,10 +33,12 @@ std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::fun
   // The listener's backlog completes these, so no rank waits here for another.
   bootstrap.together([&] {
     const Time deadline = deadline_after(kMeshLimit);
+    std::optional<Endpoint> own_end;
+    if (peers && lobby->address().family() != AF_UNIX) own_end = lobby->address().with_port(0);
     for (int peer = 0; peer < rank; ++peer) {
       if (!contains(peers, peer)) continue;
       try {
-        sockets[peer] = connect_to(invitations[peer].address, deadline);
+        sockets[peer] = connect_to(invitations[peer].address, deadline, own_end);
         write_all(sockets[peer], bytes_of(Greeting{invitations[peer].password, static_cast<std::uint64_t>(rank)}),
                   deadline);
       } catch (const Error& error) {

@@ -91,8 +91,8 @@ Fd listen_on(const Endpoint& address) {
   return socket;
 }
 
-Fd connect_to(const Endpoint& address, Time deadline) {
-  Fd socket = make_socket(address.family());
+Fd connect_to(const Endpoint& address, Time deadline, const std::optional<Endpoint>& from) {
+  Fd socket = from ? bind_to(*from) : make_socket(address.family());
   int error = connect(socket.get(), address.address(), address.length()) == 0 ? 0 : errno;
   if (error == EINPROGRESS) {
     socklen_t length = sizeof error;

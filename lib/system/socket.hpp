@@ -55,7 +55,7 @@ std::vector<Interface> list_interfaces();
 /// These throw Error with the system's reason.
 Fd bind_to(const Endpoint& address);
 Fd listen_on(const Endpoint& address);
-Fd connect_to(const Endpoint& address, Time deadline);
+Fd connect_to(const Endpoint& address, Time deadline, const std::optional<Endpoint>& from = {});
 void write_all(const Fd& socket, std::span<const std::byte> bytes, Time deadline);
 void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline);
 void send_descriptor(const Fd& socket, const Fd& descriptor);

@@ -1,6 +1,6 @@
 #include "lib/system/text.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace tutti::detail {
 

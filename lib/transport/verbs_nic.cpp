@@ -1,6 +1,6 @@
 // Finding RDMA ports, choosing their GIDs and registering the region.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/resource.h>
 
 #include <algorithm>

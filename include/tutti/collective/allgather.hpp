@@ -32,40 +32,45 @@ class RowCursor {
 };
 
 /// Stores `valid` bytes of a pack that starts at `column` of a rank's row and runs on into its next ones.
-template <int Width>
-TUTTI_DEVICE void store_across_rows(std::byte* to, const Words<Width>& pack, std::uint32_t valid, std::uint64_t column,
+template <class Value>
+TUTTI_DEVICE void store_across_rows(std::byte* to, const Value& pack, std::uint32_t valid, std::uint64_t column,
                                     std::uint64_t row_bytes, int ranks) {
+  using Plain = Pack<std::uint32_t, sizeof(Value) / 4>;
+  const auto words = __builtin_bit_cast(Plain, pack);
   TUTTI_UNROLL
-  for (std::uint32_t i = 0; i < Width; ++i) {
+  for (std::uint32_t i = 0; i < sizeof(Value); ++i) {
     if (i >= valid) break;
     if (column++ == row_bytes) column = 1, to += (ranks - 1) * row_bytes;
-    *to++ = static_cast<std::byte>(pack.lane[i / 4] >> i % 4 * 8);
+    *to++ = static_cast<std::byte>(words.part[i / 4] >> i % 4 * 8);
   }
 }
 
 /// Every rank sends its chunk to every peer, which writes it straight into the final layout.
 template <class P, int Width>
 TUTTI_DEVICE void allgather(const View& view, const Call& call) {
-  using Value = Words<Width>;
-  pipeline<P>(
-      view, call, [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); },
-      [&](Exchange<P>& exchange, Range chunk) {
-        if (chunk.bytes == 0) return;
-        RowCursor cursor(chunk.begin + P::thread() * Width, P::threads() * Width, call.row_bytes);
-        for_each_pack<P, Value>(chunk.bytes, [&](std::uint32_t at, std::uint32_t valid) {
-          const auto own = P::template load_buffer<Value>(call.in + chunk.begin + at, valid);
-          const bool in_one_row = cursor.column() + least<std::uint32_t>(valid, Width) <= call.row_bytes;
-          exchange.for_each_rank(at, own, [&](int rank, const Value& pack) {
-            std::byte* to = call.out + (cursor.row() * view.size + rank) * call.row_bytes + cursor.column();
-            if (in_one_row) {
-              P::store_buffer(to, pack, valid);
-            } else {
-              store_across_rows<Width>(to, pack, valid, cursor.column(), call.row_bytes, view.size);
-            }
-          });
-          cursor.advance();
-        });
+  using Value = Words<P, std::byte, Width>;
+  const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
+  const auto place = [&](Exchange<P>& exchange, Range chunk) {
+    if (chunk.bytes == 0) return;
+    const std::byte* const in = call.in + chunk.begin;
+    std::byte* const out = call.out;
+    const std::uint64_t row_bytes = call.row_bytes;
+    const Inboxes<P> inboxes = exchange.inboxes();
+    RowCursor cursor(chunk.begin + P::thread() * Width, P::threads() * Width, row_bytes);
+    for_each_pack<P, Value>(chunk.bytes, [=](std::uint32_t at, std::uint32_t valid) mutable {
+      const bool in_one_row = cursor.column() + least<std::uint32_t>(valid, Width) <= row_bytes;
+      inboxes.for_each_rank(at, P::template load_buffer<Value>(in + at, valid), [&](int rank, const Value& pack) {
+        std::byte* const to = out + (cursor.row() * inboxes.size + rank) * row_bytes + cursor.column();
+        if (in_one_row) {
+          P::store_buffer(to, pack, valid);
+        } else {
+          store_across_rows(to, pack, valid, cursor.column(), row_bytes, inboxes.size);
+        }
       });
+      cursor.advance();
+    });
+  };
+  pipeline<P>(view, call, send, place);
 }
 
 }  // namespace tutti::detail

@@ -11,37 +11,51 @@
 namespace tutti::detail {
 
 /// Combines this rank's pack with those that the peers sent `at` bytes into their payloads, and rounds once.
-template <class T, int Width, class P, class Value, class Operator>
-TUTTI_DEVICE Value reduce_in_rank_order(const Exchange<P>& exchange, std::uint32_t at, const Value& own, Operator op) {
-  using Elements = Pack<T, Width>;
-  Pack<Accumulator<T>, Width> total{};
-  exchange.for_each_rank(at, own, [&](int rank, const Value& words) {
-    const auto wide = P::template convert<Accumulator<T>>(__builtin_bit_cast(Elements, words));
+template <class T, class P, class Value, class Operator>
+TUTTI_DEVICE Value reduce_in_rank_order(const Inboxes<P>& inboxes, std::uint32_t at, const Value& own, Operator op) {
+  using Totals = Pack<typename P::template Lanes<Accumulator<T>>, Value::kCount * kPerWord<T>>;
+  Totals total{};
+  inboxes.for_each_rank(at, own, [&](int rank, const Value& words) {
+    Totals next;
+    TUTTI_UNROLL
+    for (int i = 0; i < Value::kCount; ++i) Codec<P, T>::unpack(words.part[i], &next.part[i * kPerWord<T>]);
     if (rank == 0) {
-      total = wide;
+      fold_parts<T>(total, next, [](auto, auto first) { return first; });
     } else {
-      op.fold(total, wide);
+      op.fold(total, next);
     }
   });
-  op.finish(total, exchange.size());
-  TUTTI_LANES
-  for (int i = 0; i < Width; ++i) total.lane[i] = with_one_nan(total.lane[i]);
-  return __builtin_bit_cast(Value, P::template convert<T>(total));
+  op.finish(total, inboxes.size);
+  Value result;
+  TUTTI_UNROLL
+  for (int i = 0; i < Value::kCount; ++i) result.part[i] = Codec<P, T>::pack(&total.part[i * kPerWord<T>]);
+  return result;
+}
+
+/// Reduces a `range` of the call's input with the peers' payloads, into the output and into `also(at, result)`.
+template <class T, int Width, class Operator, class P, class Also>
+TUTTI_DEVICE void reduce_range(const Exchange<P>& exchange, const Call& call, Range range, Also also) {
+  using Value = Words<P, T, Width>;
+  const std::byte* const in = call.in + range.begin;
+  std::byte* const out = call.out + range.begin;
+  const Inboxes<P> inboxes = exchange.inboxes();
+  const Operator op{call.op};
+  for_each_pack<P, Value>(range.bytes, [=](std::uint32_t at, std::uint32_t valid) {
+    const Value result = reduce_in_rank_order<T>(inboxes, at, P::template load_buffer<Value>(in + at, valid), op);
+    also(at, result);
+    P::store_buffer(out + at, result, valid);
+  });
 }
 
 /// Every rank sends its whole chunk to every peer and reduces locally: one hop, (n - 1) × the bytes.
 template <class P, class T, int Width, class Operator>
 TUTTI_DEVICE void allreduce_one_shot(const View& view, const Call& call) {
-  using Value = Words<Width * sizeof(T)>;
-  pipeline<P>(
-      view, call, [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); },
-      [&](Exchange<P>& exchange, Range chunk) {
-        for_each_pack<P, Value>(chunk.bytes, [&](std::uint32_t at, std::uint32_t valid) {
-          const auto own = P::template load_buffer<Value>(call.in + chunk.begin + at, valid);
-          P::store_buffer(call.out + chunk.begin + at,
-                          reduce_in_rank_order<T, Width>(exchange, at, own, Operator{call.op}), valid);
-        });
-      });
+  using Value = Words<P, T, Width>;
+  const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
+  const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
+    reduce_range<T, Width, Operator>(exchange, call, chunk, [](std::uint32_t, const Value&) {});
+  };
+  pipeline<P>(view, call, send, reduce);
 }
 
 /// A chunk cut into one piece a rank. The last pieces may be short or empty.
@@ -64,35 +78,34 @@ class Pieces {
 /// Rank r reduces piece r of the chunk and sends the result to every peer: two hops, 2 (n - 1) / n × the bytes.
 template <class P, class T, int Width, class Operator>
 TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call) {
-  using Value = Words<Width * sizeof(T)>;
+  using Value = Words<P, T, Width>;
   const auto scatter = [&](Exchange<P>& exchange, Range chunk) {
     const Pieces pieces{chunk, view.size};
     for (int peer = 0; peer < view.size; ++peer) {
       if (peer == view.rank) continue;
-      const Range piece = pieces.of(peer);
-      for_each_pack<P, Value>(piece.bytes, [&](std::uint32_t at, std::uint32_t valid) {
-        exchange.stage(peer, at, P::template load_buffer<Value>(call.in + piece.begin + at, valid));
+      const std::byte* const in = call.in + pieces.of(peer).begin;
+      std::byte* const outbox = exchange.outbox(peer);
+      for_each_pack<P, Value>(pieces.of(peer).bytes, [=](std::uint32_t at, std::uint32_t valid) {
+        P::store_slot(outbox + at, P::template load_buffer<Value>(in + at, valid));
       });
     }
     exchange.send_to_each(pieces.longest());
   };
   const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
     const Range mine = Pieces{chunk, view.size}.of(view.rank);
-    for_each_pack<P, Value>(mine.bytes, [&](std::uint32_t at, std::uint32_t valid) {
-      const auto own = P::template load_buffer<Value>(call.in + mine.begin + at, valid);
-      const Value result = reduce_in_rank_order<T, Width>(exchange, at, own, Operator{call.op});
-      exchange.stage_for_all(at, result);
-      P::store_buffer(call.out + mine.begin + at, result, valid);
-    });
+    const Outboxes<P> outboxes = exchange.outboxes();
+    reduce_range<T, Width, Operator>(exchange, call, mine,
+                                     [=](std::uint32_t at, const Value& result) { outboxes.stage(at, result); });
     exchange.send_to_all(mine.bytes);
   };
   const auto gather = [&](Exchange<P>& exchange, Range chunk) {
     const Pieces pieces{chunk, view.size};
-    for_each_pack<P, Value>(pieces.longest(), [&](std::uint32_t at, std::uint32_t) {
-      exchange.for_each_rank(at, Value{}, [&](int peer, const Value& result) {
+    const Inboxes<P> inboxes = exchange.inboxes();
+    std::byte* const out = call.out;
+    for_each_pack<P, Value>(pieces.longest(), [=](std::uint32_t at, std::uint32_t) {
+      inboxes.for_each_rank(at, Value{}, [&](int peer, const Value& result) {
         const Range piece = pieces.of(peer);
-        if (peer != view.rank && at < piece.bytes)
-          P::store_buffer(call.out + piece.begin + at, result, piece.bytes - at);
+        if (peer != inboxes.rank && at < piece.bytes) P::store_buffer(out + piece.begin + at, result, piece.bytes - at);
       });
     });
   };

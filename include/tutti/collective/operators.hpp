@@ -1,91 +1,77 @@
-// Reduction operators. An operator folds packs of accumulators, and finishes the result.
+// Reduction operators. An operator folds packs of T's accumulators, and finishes the result.
 #pragma once
 
-#include <concepts>
-#include <cstdint>
 #include <type_traits>
 
 #include "tutti/dtype.hpp"
-#include "tutti/platform/pack.hpp"
+#include "tutti/platform/codec.hpp"
 
 namespace tutti::detail {
 
-/// What elements of type T are combined in: narrow floats widen to fp32.
+/// The type in which T's arithmetic wraps rather than overflows.
 template <class T>
-using Accumulator = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-
-template <std::floating_point T>
-using FloatBits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
-
-/// A type in which T's arithmetic wraps rather than overflows.
-template <class T>
-using Wrapping =
-    std::conditional_t<std::is_integral_v<T>, std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>, T>;
-
-/// Processors differ in which NaN they produce, so results hold only one: every bit set but the sign.
-template <class T>
-TUTTI_DEVICE T with_one_nan(T value) {
-  if constexpr (std::floating_point<T>) {
-    return value == value ? value : __builtin_bit_cast(T, ~FloatBits<T>{0} >> 1);
-  } else {
-    return value;
-  }
-}
+using Wrapping = std::conditional_t<std::is_integral_v<T>, WordOf<T>, Accumulator<T>>;
 
 /// The smaller or the larger, as IEEE 754-2019's minimum and maximum: a NaN wins, and -0 is below +0.
-template <bool Smaller, class T>
-TUTTI_DEVICE T extreme(T a, T b) {
-  const T ordinary = (Smaller ? b < a : b > a) ? b : a;
-  if constexpr (std::floating_point<T>) {
-    const auto x = __builtin_bit_cast(FloatBits<T>, a);
-    const auto y = __builtin_bit_cast(FloatBits<T>, b);
-    const T tie = __builtin_bit_cast(T, Smaller ? x | y : x & y);
-    const T ordered = a == b ? tie : ordinary;
-    return b == b ? ordered : b;
-  } else {
+template <class T, bool Smaller, class Lanes>
+TUTTI_DEVICE Lanes extreme(Lanes a, Lanes b) {
+  const Lanes ordinary = (Smaller ? b < a : b > a) ? b : a;
+  if constexpr (std::is_integral_v<T>) {
     return ordinary;
+  } else {
+    const auto x = as<WordOf<T>>(a);
+    const auto y = as<WordOf<T>>(b);
+    const Lanes ordered = a == b ? as<Accumulator<T>>(Smaller ? x | y : x & y) : ordinary;
+    return b == b ? ordered : b;
   }
 }
 
-template <class T, int Width, class Combine>
-TUTTI_DEVICE void fold_lanes(Pack<T, Width>& total, const Pack<T, Width>& next, Combine combine) {
-  TUTTI_LANES
-  for (int i = 0; i < Width; ++i) total.lane[i] = static_cast<T>(combine(total.lane[i], next.lane[i]));
+template <class T, class Totals, class Combine>
+TUTTI_DEVICE void fold_parts(Totals& total, const Totals& next, Combine combine) {
+  TUTTI_UNROLL
+  for (int i = 0; i < Totals::kCount; ++i) total.part[i] = as<Accumulator<T>>(combine(total.part[i], next.part[i]));
 }
 
+template <class T>
 struct Sum {
   TUTTI_DEVICE explicit Sum(Op) {}
 
-  template <class T, int Width>
-  TUTTI_DEVICE void fold(Pack<T, Width>& total, const Pack<T, Width>& next) const {
-    fold_lanes(total, next, [](T a, T b) { return static_cast<Wrapping<T>>(a) + static_cast<Wrapping<T>>(b); });
+  template <class Totals>
+  TUTTI_DEVICE void fold(Totals& total, const Totals& next) const {
+    fold_parts<T>(total, next, [](auto a, auto b) { return as<Wrapping<T>>(a) + as<Wrapping<T>>(b); });
   }
-  template <class T, int Width>
-  TUTTI_DEVICE void finish(Pack<T, Width>&, int) const {}
+  template <class Totals>
+  TUTTI_DEVICE void finish(Totals&, int) const {}
 };
 
 /// Any operator, chosen once a pack. The rarer ones share this instantiation, which keeps builds short.
+template <class T>
 class AnyOp {
  public:
   TUTTI_DEVICE explicit AnyOp(Op op) : op_(op) {}
 
-  template <class T, int Width>
-  TUTTI_DEVICE void fold(Pack<T, Width>& total, const Pack<T, Width>& next) const {
+  template <class Totals>
+  TUTTI_DEVICE void fold(Totals& total, const Totals& next) const {
     if (op_ == Op::prod) {
-      fold_lanes(total, next, [](T a, T b) { return static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b); });
+      fold_parts<T>(total, next, [](auto a, auto b) { return as<Wrapping<T>>(a) * as<Wrapping<T>>(b); });
     } else if (op_ == Op::min) {
-      fold_lanes(total, next, [](T a, T b) { return extreme<true>(a, b); });
+      fold_parts<T>(total, next, [](auto a, auto b) { return extreme<T, true>(a, b); });
     } else if (op_ == Op::max) {
-      fold_lanes(total, next, [](T a, T b) { return extreme<false>(a, b); });
+      fold_parts<T>(total, next, [](auto a, auto b) { return extreme<T, false>(a, b); });
     } else {
-      Sum{op_}.fold(total, next);
+      Sum<T>{op_}.fold(total, next);
     }
   }
-  template <class T, int Width>
-  TUTTI_DEVICE void finish(Pack<T, Width>& total, int ranks) const {
+
+  template <class Totals>
+  TUTTI_DEVICE void finish(Totals& total, int ranks) const {
     if (op_ != Op::avg) return;
-    TUTTI_LANES
-    for (int i = 0; i < Width; ++i) total.lane[i] = static_cast<T>(total.lane[i] / static_cast<T>(ranks));
+    fold_parts<T>(total, total, [=](auto sum, auto) {
+      // As in NCCL, an integer mean divides the sum as T holds it.
+      if constexpr (std::is_integral_v<T>)
+        sum = as<Accumulator<T>>(as<WordOf<T>>(sum) << kSpareBits<T>) >> kSpareBits<T>;
+      return sum / static_cast<Accumulator<T>>(ranks);
+    });
   }
 
  private:

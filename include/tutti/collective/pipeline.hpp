@@ -43,4 +43,15 @@ TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest
   for (int i = 0; i < contexts; ++i) exchanges[i].close();
 }
 
+/// The step that opens a one-hop algorithm: sends a chunk of the call's input to every peer.
+template <class Value, class P>
+TUTTI_DEVICE void broadcast_input(Exchange<P>& exchange, const Call& call, Range chunk) {
+  const std::byte* const in = call.in + chunk.begin;
+  const Outboxes<P> outboxes = exchange.outboxes();
+  for_each_pack<P, Value>(chunk.bytes, [=](std::uint32_t at, std::uint32_t valid) {
+    outboxes.stage(at, P::template load_buffer<Value>(in + at, valid));
+  });
+  exchange.send_to_all(chunk.bytes);
+}
+
 }  // namespace tutti::detail

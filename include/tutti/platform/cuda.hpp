@@ -6,14 +6,16 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "tutti/dtype.hpp"
-#include "tutti/platform/pack.hpp"
+#include "tutti/platform/codec.hpp"
 
 namespace tutti::detail {
 
 struct Cuda {
+  template <class Scalar>
+  using Lanes = Scalar;
+
   static constexpr int kPackBytes = 16;
   /// A load of host memory takes over a microsecond, so a thread asks for several peers' packs at once.
   static constexpr int kLoadsInFlight = 4;
@@ -60,6 +62,8 @@ struct Cuda {
   static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { exchange(at, value); }
   // NOLINTEND(readability-non-const-parameter)
 
+  static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
+
   /// The latency of each load paces a wait well enough.
   static TUTTI_DEVICE void relax(std::uint64_t) {}
 
@@ -87,19 +91,7 @@ struct Cuda {
     whole(to, valid) ? store_slot(to, words) : store_pieces(to, words, valid);
   }
 
-  template <class To, class From, int Width>
-  static TUTTI_DEVICE Pack<To, Width> convert(const Pack<From, Width>& from) {
-    using Native = Pack<native<From>, Width>;
-    using Result = Pack<To, Width>;
-    return __builtin_bit_cast(Result, convert_lanes<native<To>>(__builtin_bit_cast(Native, from)));
-  }
-
  private:
-  /// The hardware's 16-bit conversions round as Minifloat does and give the same NaN. Its 8-bit ones lose infinities.
-  template <class T>
-  using native =
-      std::conditional_t<std::is_same_v<T, bf16>, __nv_bfloat16, std::conditional_t<std::is_same_v<T, f16>, __half, T>>;
-
   static TUTTI_DEVICE bool divides(std::uint32_t unit, const std::byte* at, std::uint32_t valid) {
     return ((reinterpret_cast<std::uintptr_t>(at) | valid) & (unit - 1)) == 0;
   }
@@ -138,6 +130,31 @@ struct Cuda {
     } else {
       store_units<std::uint8_t>(to, value, valid);
     }
+  }
+};
+
+// The hardware's 16-bit conversions round as Minifloat does and give the same NaN. Its 8-bit ones lose infinities.
+
+template <>
+struct Codec<Cuda, bf16> {
+  static TUTTI_DEVICE void unpack(std::uint32_t word, float* to) {
+    to[0] = as<float>(word << 16), to[1] = as<float>(word & 0xffff0000);
+  }
+  static TUTTI_DEVICE std::uint32_t pack(const float* from) {
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(from[0], from[1]);
+    return __builtin_bit_cast(std::uint32_t, pair);
+  }
+};
+
+template <>
+struct Codec<Cuda, f16> {
+  static TUTTI_DEVICE void unpack(std::uint32_t word, float* to) {
+    const __half2 pair{__builtin_bit_cast(__half2_raw, word)};
+    to[0] = __low2float(pair), to[1] = __high2float(pair);
+  }
+  static TUTTI_DEVICE std::uint32_t pack(const float* from) {
+    const __half2_raw pair = __floats2half2_rn(from[0], from[1]);
+    return __builtin_bit_cast(std::uint32_t, pair);
   }
 };
 

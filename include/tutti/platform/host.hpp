@@ -9,9 +9,9 @@
 #include <type_traits>
 
 #include "tutti/dtype.hpp"
-#include "tutti/platform/pack.hpp"
+#include "tutti/platform/codec.hpp"
 
-#ifdef __F16C__
+#if defined(__AVX2__) && defined(__F16C__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -22,12 +22,17 @@ namespace tutti::detail {
 // Each instruction set gets names of its own, so that code compiled for one never stands in for another's.
 #ifdef __AVX2__
 inline namespace avx2 {
+inline constexpr int kRegisterBytes = 32;
 #else
 inline namespace baseline {
+inline constexpr int kRegisterBytes = 16;
 #endif
 
 struct Host {
-  static constexpr int kPackBytes = 128;
+  template <class Scalar>
+  using Lanes = Vector<Scalar, kRegisterBytes>::Type;
+
+  static constexpr int kPackBytes = 4 * kRegisterBytes;
   static constexpr int kLoadsInFlight = 1;
   static constexpr int kFewestThreads = 1;
   static constexpr bool kOneGroup = true;
@@ -67,6 +72,8 @@ struct Host {
   static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { store_release(at, value); }
   // NOLINTEND(readability-non-const-parameter)
 
+  static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
+
   /// One step of a wait that has lasted `polls` steps: spin, then share the core, then leave it.
   static TUTTI_DEVICE void relax(std::uint64_t polls) {
     if (polls > (1 << 19)) {
@@ -86,73 +93,77 @@ struct Host {
 
   template <class Value>
   static TUTTI_DEVICE Value load_slot(const std::byte* from) {
-    return load_buffer<Value>(from, sizeof(Value));
-  }
-  template <class Value>
-  static TUTTI_DEVICE void store_slot(std::byte* to, const Value& value) {
-    store_buffer(to, value, sizeof(Value));
-  }
-  template <class Value>
-  static TUTTI_DEVICE Value load_buffer(const std::byte* from, std::uint32_t valid) {
     Value value;
-    if (valid >= sizeof value) {
-      __builtin_memcpy(&value, from, sizeof value);
-    } else {
-      value = Value{};
-      __builtin_memcpy(static_cast<void*>(&value), from, valid);
+    TUTTI_UNROLL
+    for (int i = 0; i < Value::kCount; ++i) {
+      auto part = std::remove_cvref_t<decltype(value.part[0])>{};
+      __builtin_memcpy(&part, from + i * sizeof part, sizeof part);
+      value.part[i] = part;
     }
     return value;
   }
   template <class Value>
+  static TUTTI_DEVICE void store_slot(std::byte* to, const Value& value) {
+    TUTTI_UNROLL
+    for (int i = 0; i < Value::kCount; ++i) {
+      const auto part = value.part[i];
+      __builtin_memcpy(to + i * sizeof part, &part, sizeof part);
+    }
+  }
+  // The last pack goes through a copy, so that the others can stay in registers.
+  template <class Value>
+  static TUTTI_DEVICE Value load_buffer(const std::byte* from, std::uint32_t valid) {
+    std::byte padded[sizeof(Value)];
+    if (valid < sizeof padded) [[unlikely]] {
+      store_slot(padded, Value{});
+      from = static_cast<const std::byte*>(__builtin_memcpy(padded, from, valid));
+    }
+    return load_slot<Value>(from);
+  }
+  template <class Value>
   static TUTTI_DEVICE void store_buffer(std::byte* to, const Value& value, std::uint32_t valid) {
-    if (valid >= sizeof value) {
-      __builtin_memcpy(to, &value, sizeof value);
-    } else {
-      __builtin_memcpy(to, &value, valid);
-    }
+    std::byte padded[sizeof(Value)];
+    store_slot(valid < sizeof padded ? padded : to, value);
+    if (valid < sizeof padded) [[unlikely]]
+      __builtin_memcpy(to, padded, valid);
   }
-
-  /// Converts every lane, rounding to nearest even. A NaN to be narrowed must already be the one NaN.
-  template <class To, class From, int Width>
-  static TUTTI_DEVICE Pack<To, Width> convert(const Pack<From, Width>& from) {
-    return convert_lanes<To>(from);
-  }
-
-#if defined(__F16C__) || defined(__aarch64__)
-  template <std::same_as<float> To, int Width>
-    requires(Width % 8 == 0)
-  static TUTTI_DEVICE Pack<float, Width> convert(const Pack<f16, Width>& from) {
-    Pack<float, Width> to;
-    for (int i = 0; i < Width; i += 8) {
-#ifdef __F16C__
-      _mm256_storeu_ps(to.lane + i,
-                       _mm256_cvtph_ps(load_slot<__m128i>(reinterpret_cast<const std::byte*>(from.lane + i))));
-#else
-      const auto halves = load_slot<float16x8_t>(reinterpret_cast<const std::byte*>(from.lane + i));
-      vst1q_f32(to.lane + i, vcvt_f32_f16(vget_low_f16(halves)));
-      vst1q_f32(to.lane + i + 4, vcvt_high_f32_f16(halves));
-#endif
-    }
-    return to;
-  }
-
-  template <std::same_as<f16> To, int Width>
-    requires(Width % 8 == 0)
-  static TUTTI_DEVICE Pack<f16, Width> convert(const Pack<float, Width>& from) {
-    Pack<f16, Width> to;
-    for (int i = 0; i < Width; i += 8) {
-#ifdef __F16C__
-      const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from.lane + i), _MM_FROUND_TO_NEAREST_INT);
-#else
-      const float16x8_t halves =
-          vcvt_high_f16_f32(vcvt_f16_f32(vld1q_f32(from.lane + i)), vld1q_f32(from.lane + i + 4));
-#endif
-      store_slot(reinterpret_cast<std::byte*>(to.lane + i), halves);
-    }
-    return to;
-  }
-#endif
 };
 
 }  // inline namespace
+
+// These instructions keep a NaN's payload, so it is made the one NaN first.
+#if defined(__AVX2__) && defined(__F16C__)
+template <>
+struct Codec<Host, f16> {
+  using Word = Host::Lanes<std::uint32_t>;
+  using Wide = Host::Lanes<float>;
+
+  static TUTTI_DEVICE void unpack(Word word, Wide* to) {
+    to[0] = _mm256_cvtph_ps(_mm256_extracti128_si256(as<long long>(word), 0));
+    to[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(as<long long>(word), 1));
+  }
+  static TUTTI_DEVICE Word pack(const Wide* from) {
+    const auto narrow = [](Wide wide) {
+      return _mm256_cvtps_ph(as<float>(bits_with_one_nan<std::uint32_t>(wide)), _MM_FROUND_TO_NEAREST_INT);
+    };
+    return as<std::uint32_t>(_mm256_set_m128i(narrow(from[1]), narrow(from[0])));
+  }
+};
+#elif defined(__aarch64__)
+template <>
+struct Codec<Host, f16> {
+  using Word = Host::Lanes<std::uint32_t>;
+  using Wide = Host::Lanes<float>;
+
+  static TUTTI_DEVICE void unpack(Word word, Wide* to) {
+    to[0] = vcvt_f32_f16(vget_low_f16(vreinterpretq_f16_u32(word)));
+    to[1] = vcvt_high_f32_f16(vreinterpretq_f16_u32(word));
+  }
+  static TUTTI_DEVICE Word pack(const Wide* from) {
+    const auto clean = [](Wide wide) { return as<float>(bits_with_one_nan<std::uint32_t>(wide)); };
+    return vreinterpretq_u32_f16(vcvt_high_f16_f32(vcvt_f16_f32(clean(from[0])), clean(from[1])));
+  }
+};
+#endif
+
 }  // namespace tutti::detail

@@ -1,25 +1,24 @@
-// Floating-point formats narrower than fp32. The conversions have no branches, so loops over them vectorise.
 #pragma once
 
 #include <cstdint>
 
-#include "tutti/platform/qualifiers.hpp"
+#include "tutti/platform/pack.hpp"
 
 namespace tutti::detail {
 
-TUTTI_HOST_DEVICE std::uint32_t bits_of(float value) { return __builtin_bit_cast(std::uint32_t, value); }
-TUTTI_HOST_DEVICE float float_of(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }
-
-/// A float with the given fields, stored in `Bits`. Narrowing rounds to nearest even and gives one NaN: every bit set
-/// but the sign. In 8 bits, finite values beyond the range saturate; so do infinities in e4m3, which has none.
+/// A float narrower than fp32, stored in `Bits`. Narrowing rounds to nearest even and gives one NaN: every bit set but
+/// the sign. In 8 bits, finite values beyond the range saturate; so do infinities in e4m3, which has none.
 template <class Bits, int Exponent, int Mantissa>
 class Minifloat {
  public:
   Minifloat() = default;
   TUTTI_HOST_DEVICE explicit Minifloat(float value) : bits_(static_cast<Bits>(narrow(value))) {}
-  TUTTI_HOST_DEVICE explicit operator float() const { return widen(bits_); }
+  TUTTI_HOST_DEVICE explicit operator float() const { return widen(std::uint32_t{bits_}); }
 
  private:
+  template <class, class>
+  friend struct Codec;
+
   static constexpr std::uint32_t kFloatInfinity = 0x7f800000;
   static constexpr bool kHasInfinity = Exponent > 4;
   static constexpr int kDropped = 23 - Mantissa;
@@ -32,30 +31,32 @@ class Minifloat {
   /// The fp32 number whose last place is worth this format's smallest subnormal.
   static constexpr std::uint32_t kSubnormalBase = kSmallestNormal + (kDropped << 23);
 
-  /// A select that g++ cannot turn back into a branch.
-  static TUTTI_HOST_DEVICE std::uint32_t pick(bool first, std::uint32_t a, std::uint32_t b) {
-    return b ^ ((a ^ b) & -static_cast<std::uint32_t>(first));
-  }
-
-  static TUTTI_HOST_DEVICE float widen(std::uint32_t bits) {
-    if constexpr (Exponent == 8) return float_of(bits << kDropped);
-    const std::uint32_t magnitude = bits & kNan;
-    const std::uint32_t subnormal = bits_of(float_of(kSubnormalBase + magnitude) - float_of(kSubnormalBase));
-    std::uint32_t wide = pick(magnitude < (1U << Mantissa), subnormal, (magnitude << kDropped) + kRebias);
-    wide = pick(magnitude >= kFirstSpecial, magnitude << kDropped | kFloatInfinity, wide);
-    return float_of(wide | (bits ^ magnitude) << kSignShift);
-  }
-
-  static TUTTI_HOST_DEVICE std::uint32_t narrow(float value) {
-    const std::uint32_t magnitude = bits_of(value) & 0x7fffffff;
-    const std::uint32_t half = (1U << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1);
-    std::uint32_t bits = (magnitude - kRebias + half) >> kDropped;
-    if constexpr (Exponent < 8) {
-      const std::uint32_t subnormal = bits_of(float_of(magnitude) + float_of(kSubnormalBase)) - kSubnormalBase;
-      bits = pick(magnitude < kSmallestNormal, subnormal, bits < kOverflow ? bits : kOverflow);
-      if constexpr (kHasInfinity) bits = pick(magnitude == kFloatInfinity, kFirstSpecial, bits);
+  /// From lanes of 32 bits that each hold an encoding, to lanes of floats.
+  template <class Lanes>
+  static TUTTI_HOST_DEVICE auto widen(Lanes bits) {
+    if constexpr (Exponent == 8) {
+      return as<float>(bits << kDropped);
+    } else {
+      const Lanes magnitude = bits & kNan;
+      const Lanes subnormal = as<std::uint32_t>(as<float>(magnitude + kSubnormalBase) - as<float>(kSubnormalBase));
+      Lanes wide = magnitude < (1U << Mantissa) ? subnormal : (magnitude << kDropped) + kRebias;
+      wide = magnitude >= kFirstSpecial ? magnitude << kDropped | kFloatInfinity : wide;
+      return as<float>(wide | (bits ^ magnitude) << kSignShift);
     }
-    return pick(magnitude > kFloatInfinity, kNan, bits | (bits_of(value) ^ magnitude) >> kSignShift);
+  }
+
+  template <class Floats>
+  static TUTTI_HOST_DEVICE auto narrow(Floats value) {
+    const auto magnitude = as<std::uint32_t>(value) & 0x7fffffff;
+    const auto half = (magnitude >> kDropped & 1) + ((1U << (kDropped - 1)) - 1);
+    auto bits = (magnitude - kRebias + half) >> kDropped;
+    if constexpr (Exponent < 8) {
+      const auto subnormal = as<std::uint32_t>(as<float>(magnitude) + as<float>(kSubnormalBase)) - kSubnormalBase;
+      bits = bits < kOverflow ? bits : +kOverflow;
+      bits = magnitude < kSmallestNormal ? subnormal : bits;
+      if constexpr (kHasInfinity) bits = magnitude == kFloatInfinity ? +kFirstSpecial : bits;
+    }
+    return value == value ? bits | (as<std::uint32_t>(value) ^ magnitude) >> kSignShift : +kNan;
   }
 
   Bits bits_;

@@ -9,11 +9,8 @@
 #define TUTTI_DEVICE __device__ inline __attribute__((always_inline))
 #define TUTTI_HOST_DEVICE __host__ TUTTI_DEVICE
 #define TUTTI_UNROLL _Pragma("unroll")
-#define TUTTI_LANES _Pragma("unroll")
 #else
 #define TUTTI_DEVICE inline __attribute__((always_inline))
 #define TUTTI_HOST_DEVICE TUTTI_DEVICE
-#define TUTTI_UNROLL
-// A loop over a pack's lanes becomes vector instructions only if it is still a loop when the vectoriser sees it.
-#define TUTTI_LANES _Pragma("GCC unroll 1")
+#define TUTTI_UNROLL _Pragma("GCC unroll 16")
 #endif
