@@ -1,6 +1,8 @@
 // Times tutti, NCCL and the reference protocol side by side: real kernels and real proxies, over the stand-in NIC.
 // Ranks are threads, because kernels of separate processes take turns on one GPU instead of running together.
 
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <map>

@@ -61,3 +61,11 @@ foreach suite, device : {'host': 'host', 'gpu': 'cuda'}
   test('beyond 4 GiB', collective_test, args: '[huge]', env: {'TUTTI_DEVICE': device}, suite: [suite, 'huge'],
        timeout: 600, is_parallel: false)
 endforeach
+
+if native and with_command
+  test('run', find_program('command/run'), args: [tutti_command, hello_example], suite: 'command', timeout: 120)
+  test('bench', find_program('command/bench'), args: tutti_command, suite: 'command', timeout: 120)
+  test('mpirun', find_program('command/mpirun'), args: hello_example, suite: 'install', timeout: 120)
+  test('install', find_program('command/install'), args: meson.project_build_root(),
+       depends: [tutti_command, tutti_lib], suite: 'install', timeout: 120)
+endif

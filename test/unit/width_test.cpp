@@ -16,28 +16,26 @@ using detail::Host;
 
 constexpr int kRanks = 3;
 
-template <class T, int Bytes>
+template <class T, int Registers>
 struct Packs {
+  static constexpr int kBytes = Registers * detail::kRegisterBytes;
   static constexpr DType kType = dtype_of<T>;
 
   static void run(const detail::View& view, const detail::Call& call, const Signature& signature) {
     if (signature.collective == Collective::allgather) {
-      detail::allgather<Host, Bytes>(view, call);
+      detail::allgather<Host, kBytes>(view, call);
     } else if (signature.width % 2 == 0) {
-      detail::allreduce_one_shot<Host, T, Bytes / sizeof(T), AnyOp>(view, call);
+      detail::allreduce_one_shot<Host, T, kBytes / sizeof(T), AnyOp<T>>(view, call);
     } else {
-      detail::allreduce_two_shot<Host, T, Bytes / sizeof(T), AnyOp>(view, call);
+      detail::allreduce_two_shot<Host, T, kBytes / sizeof(T), AnyOp<T>>(view, call);
     }
   }
 };
 
-using Floats1 = Packs<float, 4>;
-using Bytes4 = Packs<f8e5m2, 4>;
-using Halves4 = Packs<f16, 8>;
-using Brains8 = Packs<bf16, 16>;
-using Longs4 = Packs<std::int64_t, 32>;
+using Widths = std::tuple<Packs<float, 1>, Packs<f8e5m2, 1>, Packs<f16, 2>, Packs<bf16, 1>, Packs<std::int16_t, 2>,
+                          Packs<std::int64_t, 8>>;
 
-TEMPLATE_TEST_CASE("the vector width changes no bit", "", Floats1, Bytes4, Halves4, Brains8, Longs4) {
+TEMPLATE_LIST_TEST_CASE("the vector width changes no bit", "", Widths) {
   Script script;
   for (const std::size_t count : {0, 1, 2, 7, 64, 1000, 1001}) {
     for (const Op op : {Op::sum, Op::prod, Op::min, Op::max, Op::avg})

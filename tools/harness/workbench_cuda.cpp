@@ -14,6 +14,9 @@ class CudaWorkbench final : public Workbench {
  public:
   explicit CudaWorkbench(std::size_t marks) {
     while (marks_.size() < marks) marks_.push_back(cuda::make_event(cudaEventDefault));
+    // The first use of a stream or an event may allocate.
+    for (std::size_t index = 0; index < marks; ++index) mark(index);
+    synchronize();
   }
 
   std::span<std::byte> allocate(std::size_t bytes) override {

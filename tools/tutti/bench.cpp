@@ -1,5 +1,7 @@
 // `tutti bench`: nccl-tests' flags and columns, with the median and p99 beside them.
 
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
