@@ -1,3 +1,5 @@
+executable('idle', 'idle.cpp', dependencies: harness_dep)
+
 if with_cuda and verbs_dep.found() and cli11_dep.found()
   side_by_side = executable('side-by-side',
     'main.cpp', 'nccl.cpp', 'reference.cpp', 'tutti.cpp', compile_cuda.process('reference_kernel.cu'),

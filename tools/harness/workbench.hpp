@@ -31,7 +31,7 @@ class Workbench {
   /// Records what `calls` puts on the stream, and returns what replays it. The host just calls it again.
   virtual Work capture(const Work& calls) = 0;
 
-  /// Notes the time at this point of the stream or graph.
+  /// Notes the time at this point of the stream.
   virtual void mark(std::size_t index) = 0;
   /// Microseconds between two marks, once the stream has passed them.
   virtual double between(std::size_t first, std::size_t second) = 0;

@@ -41,9 +41,7 @@ class CudaWorkbench final : public Workbench {
   Work capture(const Work& calls) override {
     cudaGraph_t raw = nullptr;
     check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), "begin a capture");
-    capturing_ = true;
     calls();
-    capturing_ = false;
     check(cudaStreamEndCapture(stream_.get(), &raw), "end a capture");
     const detail::Owner<CUgraph_st, cudaGraphDestroy> graph{raw};
     cudaGraphExec_t executable = nullptr;
@@ -55,8 +53,7 @@ class CudaWorkbench final : public Workbench {
   }
 
   void mark(std::size_t index) override {
-    check(cudaEventRecordWithFlags(marks_.at(index).get(), stream_.get(), capturing_ ? cudaEventRecordExternal : 0),
-          "record an event");
+    check(cudaEventRecord(marks_.at(index).get(), stream_.get()), "record an event");
   }
 
   double between(std::size_t first, std::size_t second) override {
@@ -70,7 +67,6 @@ class CudaWorkbench final : public Workbench {
   cuda::Event done_ = cuda::make_event(cudaEventBlockingSync | cudaEventDisableTiming);
   std::vector<cuda::Event> marks_;
   cuda::Memory memory_;
-  bool capturing_ = false;
 };
 
 }  // namespace

@@ -111,7 +111,7 @@ class Report {
   void print_head() const {
     constexpr std::string_view kLine =
         "#{:>11} {:>12} {:>9} {:>6} {:>5}  {:>9} {:>7} {:>7} {:>6}  {:>9} {:>7} {:>7} {:>6}  {:>9} {:>9}\n";
-    fmt::print("# {}\n#{:47}  {:^32}  {:^32}  {:>19}\n", title_, "", "out-of-place", "in-place", "single calls");
+    fmt::print("# {}\n#{:47}  {:^32}  {:^32}  {:>19}\n", title_, "", "out-of-place", "in-place", "out-of-place");
     fmt::print(kLine, "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong", "time", "algbw",
                "busbw", "#wrong", "median", "p99");
     fmt::print(kLine, "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(GB/s)", "(GB/s)", "",

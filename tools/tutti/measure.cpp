@@ -20,7 +20,7 @@ class Bench {
       : sweep_(sweep),
         meet_(meet),
         comm_(options),
-        workbench_(harness::make_workbench(options.device, sweep.calls + 1)),
+        workbench_(harness::make_workbench(options.device, std::max(sweep.calls, sweep.replays) + 1)),
         gathers_(sweep.collective == detail::Collective::allgather),
         capacity_(detail::round_up<std::size_t>(sweep.sizes.back(), 256)),
         memory_(workbench_->allocate(2 * capacity_ + 256).data()) {}
@@ -39,9 +39,12 @@ class Bench {
                  : comm_.allreduce(in, out, count, dtype, op, workbench_->stream());
       };
       placement->wrong = static_cast<std::size_t>(agree(static_cast<double>(check(row, in, call)), Op::sum));
-      placement->mean = agree(mean(call), Op::max);
+      const Work batch = prepare([&] {
+        for (std::size_t i = 0; i < sweep_.calls; ++i) call();
+      });
+      placement->mean = agree(mean(call, batch), Op::max);
       if (in != separate) continue;
-      const std::vector times = each_time(call);
+      const std::vector times = samples(call, batch);
       row.median = agree(times[times.size() / 2], Op::max);
       row.p99 = agree(times[(times.size() * 99 + 99) / 100 - 1], Op::max);
     }
@@ -75,10 +78,7 @@ class Bench {
     return harness::count_wrong(got, expected, detail::size_of(row.dtype));
   }
 
-  double mean(const Work& call) {
-    const Work batch = prepare([&] {
-      for (std::size_t i = 0; i < sweep_.calls; ++i) call();
-    });
+  double mean(const Work& call, const Work& batch) {
     run([&] {
       for (std::size_t i = 0; i < sweep_.warm_up; ++i) call();
       workbench_->mark(0);
@@ -88,16 +88,16 @@ class Bench {
     return workbench_->between(0, 1) / static_cast<double>(sweep_.calls * repeats());
   }
 
-  /// Sorted. It is a pass of its own, because a mark between calls takes time too.
-  std::vector<double> each_time(const Work& call) {
-    const Work batch = prepare([&] {
-      for (std::size_t i = 0; i <= sweep_.calls; ++i) call(), workbench_->mark(i);
+  /// Sorted times of each eager call, or of a call in each replay: a mark inside a graph would cost more than a call.
+  /// It is a pass of its own, because marks between eager calls take time too.
+  std::vector<double> samples(const Work& call, const Work& batch) {
+    const bool eager = sweep_.replays == 0;
+    std::vector<double> times(eager ? sweep_.calls : sweep_.replays);
+    run([&] {
+      for (std::size_t i = 0; i <= times.size(); ++i) (eager ? call : batch)(), workbench_->mark(i);
     });
-    std::vector<double> times;
-    for (std::size_t repeat = 0; repeat < repeats(); ++repeat) {
-      run(batch);
-      for (std::size_t i = 0; i < sweep_.calls; ++i) times.push_back(workbench_->between(i, i + 1));
-    }
+    for (std::size_t i = 0; i < times.size(); ++i)
+      times[i] = workbench_->between(i, i + 1) / static_cast<double>(eager ? 1 : sweep_.calls);
     std::ranges::sort(times);
     return times;
   }

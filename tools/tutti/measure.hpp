@@ -31,7 +31,7 @@ struct Row {
   DType dtype;
   Op op;
   Placement out_of_place, in_place;
-  double median, p99;  // of single out-of-place calls
+  double median, p99;  // out of place
 };
 
 /// Collective. Measures and checks each point of the sweep on this rank, and hands every row to `report`.
