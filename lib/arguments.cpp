@@ -22,7 +22,8 @@ std::uint64_t checked_bytes(const Signature& call, const void* in, const void* o
   const bool overlap = first_in < first_out + bytes * (gathers ? size : 1) && first_out < first_in + bytes;
   // With several rows, this rank's part of the output is not one stretch.
   const bool can_be_in_place = call.rows == 1 || size == 1;
-  if (overlap && !(can_be_in_place && first_in == first_out + (gathers ? rank * bytes : 0))) {
+  const bool is_in_place = can_be_in_place && first_in == first_out + (gathers ? rank * bytes : 0);
+  if (overlap && !is_in_place) {
     const char* in_place = gathers ? ", or in == out + rank * count" : ", or in == out";
     fail("{} got `in` at {} and `out` at {}, which overlap; expected separate buffers{}", describe(call), in, out,
          can_be_in_place ? in_place : "");

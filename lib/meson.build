@@ -15,6 +15,7 @@ sources = files(
   'proxy/proxy.cpp',
   'proxy/watchdog.cpp',
   'system/endpoint.cpp',
+  'system/fork.cpp',
   'system/mapping.cpp',
   'system/socket.cpp',
   'system/text.cpp',

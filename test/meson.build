@@ -54,6 +54,10 @@ foreach suite, device : {'host': 'host', 'gpu': 'cuda'}
       fabric = {'SOFTNIC_FABRIC': meson.current_build_dir() / suite + '.fabric'}
       test(transport + ' processes', tutti_command, args: ['run', '-n', '3', '--', collective_test, '[quick]'],
            env: env + fabric, kwargs: common)
+      if suite == 'gpu'
+        test(transport + ' memcheck', find_program('command/memcheck'), args: [tutti_command, collective_test],
+             env: env + fabric, kwargs: common)
+      endif
       test(transport + ' killed and frozen', collective_test, args: '[process]',
            env: env + {'SOFTNIC_FABRIC': meson.current_build_dir() / suite + '-faults.fabric'}, kwargs: common)
     endif

@@ -48,12 +48,25 @@ class OnDevice {
     if (before_ != index_) cudaSetDevice(index_);
   }
   ~OnDevice() {
-    if (before_ != index_) cudaSetDevice(before_);
+    if (before_ != index_ && in_use(before_)) cudaSetDevice(before_);
   }
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
 
  private:
+  /// A thread that never chose a device is on device 0, and going back there would start a context on it.
+  static bool in_use(int device) noexcept {
+    static const auto query = [] {
+      void* function = nullptr;
+      cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &function, 12000, cudaEnableDefault);
+      return reinterpret_cast<int (*)(int device, unsigned* flags, int* active)>(function);
+    }();
+    unsigned flags = 0;
+    int active = 1;
+    if (query) query(device, &flags, &active);
+    return active != 0;
+  }
+
   int index_, before_;
 };
 

@@ -28,6 +28,8 @@ class LaunchOrder {
     last_ = {scope, stream_id};
   }
 
+  void wait() const noexcept { cudaEventSynchronize(done_.get()); }
+
  private:
   struct Last {
     unsigned long long scope, stream_id;
@@ -78,6 +80,7 @@ class CudaRuntime final : public Runtime {
     check(cudaStreamGetCaptureInfo(stream, &capture, &id), "query the stream");
     const std::scoped_lock lock{mutex_};
     if (capture != cudaStreamCaptureStatusNone) {
+      has_graphs_ = true;
       captured_.append(id, reinterpret_cast<std::uintptr_t>(stream), stream, start);
     } else {
       // Unlike its handle, a stream's id is never reused.
@@ -88,7 +91,8 @@ class CudaRuntime final : public Runtime {
 
   void quiesce() noexcept override {
     const cuda::OnDevice current{index_};
-    cudaDeviceSynchronize();  // replays leave no event to wait for
+    eager_.wait();
+    if (has_graphs_) cudaDeviceSynchronize();  // replays leave no event to wait for
   }
 
  private:
@@ -128,7 +132,7 @@ class CudaRuntime final : public Runtime {
   void require_reachable(std::string_view name, const void* buffer) const {
     cudaPointerAttributes attributes{};
     check(cudaPointerGetAttributes(&attributes, buffer), "look up a buffer");
-    if (attributes.type == cudaMemoryTypeUnregistered)
+    if (!attributes.devicePointer)
       fail("`{}` ({}) is not memory that cuda:{} can reach; expected device, managed or pinned memory", name, buffer,
            index_);
   }
@@ -138,6 +142,7 @@ class CudaRuntime final : public Runtime {
   std::array<unsigned, std::tuple_size_v<KernelTable>> most_threads_{};
   cuda::Memory states_;
   std::vector<cuda::Pinned> pinned_;
+  bool has_graphs_ = false;
   std::mutex mutex_;
   LaunchOrder eager_, captured_;
 };

@@ -16,25 +16,38 @@ Address rendezvous_address(const Options& options) {
   }
 }
 
+void greet_through(const decltype(Options::allgather)& allgather, const Hello& hello) {
+  // The caller's group may be larger than `size` says, and must not overrun the buffer before that can be seen.
+  constexpr std::size_t kRoom = 1 << 14;
+  std::vector<Hello> all(kRoom, Hello{.magic = 0});
+  allgather(&hello, all.data(), sizeof hello);
+  all.erase(std::ranges::find(all, 0, &Hello::magic), all.end());
+  for (std::size_t place = 0; place < all.size(); ++place) require_compatible(std::span{all}.first(place), all[place]);
+  if (std::cmp_not_equal(all.size(), hello.size))
+    fail("Options::allgather joins {} ranks, but size is {}; expected the same", all.size(), hello.size);
+  for (std::size_t place = 0; place < all.size(); ++place)
+    if (std::cmp_not_equal(all[place].rank, place))
+      fail("Options::allgather put rank {} in place {}; expected rank order", all[place].rank, place);
+}
+
 }  // namespace
 
 Bootstrap::Bootstrap(const Options& options, const Log& log)
     : rank_(options.rank), size_(options.size), callers_allgather_(options.allgather) {
   require_joinable(options);
-  if (size_ == 1) return;
   const Hello hello{.rank = rank_, .size = size_};
-  if (!callers_allgather_) {
+  if (callers_allgather_) {
+    greet_through(callers_allgather_, hello);
+  } else if (rank_ < 0 || rank_ >= size_) {
+    // If rank 0 is there to hear it, the others need not wait for their timeout.
+    try {
+      Rendezvous{rendezvous_address(options), hello, 1s, log}.local_address();
+    } catch (const Error&) {
+      require_compatible({}, hello);
+    }
+  } else if (size_ > 1) {
     rendezvous_.emplace(rendezvous_address(options), hello, options.timeout, log);
-    return;
   }
-  const std::vector<Hello> all = gather(hello);
-  for (std::size_t place = 0; place < all.size(); ++place) {
-    if (all[place].magic != Hello::kMagic) fail("Options::allgather did not deliver the bytes of rank {}", place);
-    require_compatible(std::span{all}.first(place), all[place]);
-  }
-  for (std::size_t place = 0; place < all.size(); ++place)
-    if (std::cmp_not_equal(all[place].rank, place))
-      fail("Options::allgather put rank {} in place {}; expected rank order", all[place].rank, place);
 }
 
 std::optional<Endpoint> Bootstrap::local_address() const {
@@ -45,7 +58,6 @@ void Bootstrap::gather_bytes(std::span<const std::byte> in, std::span<std::byte>
   if (rendezvous_) {
     rendezvous_->allgather(in, out);
   } else if (size_ > 1) {
-    std::ranges::fill(out, std::byte{});
     callers_allgather_(in.data(), out.data(), in.size());
   }
 }

@@ -19,7 +19,7 @@ void require_compatible(std::span<const Hello> before, const Hello& newcomer) {
       fail("rank {} is used twice; expected each of 0 to {} once", newcomer.rank, newcomer.size - 1);
   }
   if (newcomer.rank < 0 || newcomer.rank >= newcomer.size)
-    fail("a peer claims rank {}; expected 0 to {}", newcomer.rank, newcomer.size - 1);
+    fail("rank is {}; expected 0 to {}, since size is {}", newcomer.rank, newcomer.size - 1, newcomer.size);
 }
 
 }  // namespace tutti::detail

@@ -37,8 +37,8 @@ struct Verdict : Error {
 
 }  // namespace
 
-Rendezvous::Rendezvous(const Address& address, const Hello& hello, Seconds timeout, const Log& log)
-    : address_(address), hello_(hello), timeout_(timeout), log_(log) {
+Rendezvous::Rendezvous(Address address, const Hello& hello, Seconds timeout, const Log& log)
+    : address_(std::move(address)), hello_(hello), timeout_(timeout), log_(log) {
   hello.rank == 0 ? host() : join(deadline_after(timeout));
 }
 
@@ -77,13 +77,18 @@ void Rendezvous::collect(Lobby& lobby) {
   try {
     const Time deadline = deadline_after(timeout_);
     for (Time warn_at = deadline_after(kLateAfter); missing;) {
-      if (!(newcomer = admit(hello, std::min(warn_at, deadline)))) {
+      newcomer = admit(hello, std::min(warn_at, deadline));
+      if (!newcomer) {
         if (Clock::now() >= deadline)
           fail("{} did not join at {} within {} s", name_ranks(missing), address_.text(), timeout_.count());
         log_.warn("still waiting for {} to join at {}", name_ranks(missing), address_.text());
         warn_at = Time::max();
         continue;
       }
+      // A rank that has joined sends nothing more, so this one has died, and is starting again.
+      std::erase_if(present, [&](const Hello& other) {
+        return other.rank == hello.rank && hello.rank != 0 && wait_readable(sockets_[hello.rank], Clock::now());
+      });
       require_compatible(present, hello);
       present.push_back(hello);
       sockets_[static_cast<std::size_t>(hello.rank)] = std::move(newcomer);
@@ -135,7 +140,7 @@ void Rendezvous::await_answer(std::span<std::byte> out, Time deadline) const {
   const Fd& root = sockets_[0];
   std::string text = "rank 0";
   try {
-    for (Time warn_at = deadline_after(kLateAfter);;) {
+    for (Time warn_at = deadline_after(kLateAfter + kHeadStart);;) {
       if (!wait_readable(root, std::min(warn_at, deadline))) {
         if (Clock::now() >= deadline)
           throw Verdict(fmt::format("{} did not join or answer within {} s", text, timeout_.count()));
@@ -176,8 +181,10 @@ void Rendezvous::allgather(std::span<const std::byte> in, std::span<std::byte> o
   std::ranges::copy(in, out.begin());
   for (std::size_t rank = 1; rank < sockets_.size(); ++rank) {
     try {
-      if (!wait_readable(sockets_[rank], std::min(deadline, deadline_after(kLateAfter))) && Clock::now() < deadline)
+      if (!wait_readable(sockets_[rank], std::min(deadline, deadline_after(kLateAfter))) && Clock::now() < deadline) {
         log_.warn("still waiting for rank {} to set up", rank);
+        tell_all(Kind::waiting, text_bytes(name_ranks(1U << rank)));
+      }
       read_all(sockets_[rank], out.subspan(rank * in.size(), in.size()), deadline);
     } catch (const Error& error) {
       const std::string cause = fmt::format("lost rank {} during set-up: {}", rank, error.what());

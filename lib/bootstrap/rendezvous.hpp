@@ -18,7 +18,7 @@ namespace tutti::detail {
 class Rendezvous {
  public:
   /// Returns when all ranks have joined, in whatever order they start.
-  Rendezvous(const Address& address, const Hello& hello, Seconds timeout, const Log& log);
+  Rendezvous(Address address, const Hello& hello, Seconds timeout, const Log& log);
 
   void allgather(std::span<const std::byte> in, std::span<std::byte> out);
 

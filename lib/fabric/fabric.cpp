@@ -92,6 +92,9 @@ class Builder {
       log_.info("using the first {} of {} RDMA ports; TUTTI_HCA selects others", kMaxPorts, found.usable.size());
       found.usable.resize(kMaxPorts);
     }
+    // Most machines have ports with no cable, so only one that was asked for is worth a warning.
+    for (const std::string& problem : found.problems)
+      list.is_explicit() ? log_.warn("{}, and is unused", problem) : log_.info("{}, and is unused", problem);
     fabric_.nics = std::move(found.usable);
     for (const auto& nic : fabric_.nics) card.ports.ports[card.ports.count++] = nic->port();
     card.port_problems = FixedText<256>{fmt::to_string(fmt::join(found.problems, ", "))};
@@ -121,6 +124,7 @@ class Builder {
   void connect_verbs() {
     const RankSet far = unconnected();
     std::vector<PortList> ports;
+    ports.reserve(cards_.size());
     for (const Card& card : cards_) ports.push_back(card.ports);
     std::vector<RdmaPaths> found = find_rdma_paths(bootstrap_, region_, fabric_.nics, ports, far);
     bootstrap_.together([&] {

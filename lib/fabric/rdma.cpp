@@ -4,6 +4,8 @@
 #include <future>
 #include <thread>
 
+#include "lib/system/fork.hpp"
+
 namespace tutti::detail {
 namespace {
 
@@ -104,6 +106,7 @@ std::vector<RdmaPaths> find_rdma_paths(Bootstrap& bootstrap, const Region& regio
       }
     }
   }
+  if (!nics.empty()) keep_mappings_from_children("/dev/infiniband/");
   return paths;
 }
 

@@ -81,17 +81,21 @@ void read_place(Options& options) {
                                                                 {"RANK", "WORLD_SIZE"},
                                                                 {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
                                                                 {"PMI_RANK", "PMI_SIZE"},
+                                                                {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
                                                                 {"SLURM_PROCID", "SLURM_NTASKS"}};
-  for (const auto& [rank_name, size_name] : kLaunchers) {
+  // Outside srun, a batch script is one process, though it has the last pair.
+  const auto kind = Variable::find({"ENVIRONMENT"});
+  const std::size_t known = std::size(kLaunchers) - (kind && kind->value == "BATCH" ? 1 : 0);
+  for (const auto& [rank_name, size_name] : std::span{kLaunchers}.first(known)) {
     const auto rank = Variable::find({rank_name});
     const auto size = Variable::find({size_name});
     if (rank && size) {
       options.size = size->parse(integer(1, kMaxRanks));
-      options.rank = rank->parse(integer(0, options.size - 1));
+      options.rank = rank->parse(integer(0, std::numeric_limits<int>::max()));
       return;
     }
   }
-  // Running alone would silently skip every reduction. Slurm sets half a pair outside of srun, so it is exempt.
+  // Running alone would silently skip every reduction.
   for (const auto& [rank_name, size_name] : std::span{kLaunchers}.first(2))
     if (const auto half = Variable::find({rank_name, size_name}))
       fail("{} is {:?}, but {} is not set; expected both or neither", half->name, half->value,

@@ -111,8 +111,6 @@ std::optional<std::string> NameList::stray(const std::vector<std::string>& names
 
 void require_joinable(const Options& options) {
   if (options.size < 1 || options.size > kMaxRanks) fail("size is {}; expected 1 to {} ranks", options.size, kMaxRanks);
-  if (options.rank < 0 || options.rank >= options.size)
-    fail("rank is {}; expected 0 to {}, since size is {}", options.rank, options.size - 1, options.size);
   if (!(options.timeout.count() >= 0))  // NOLINT(readability-simplify-boolean-expr): NaN is refused too
     fail("timeout is {} s; expected a positive time, or 0 for no limit", options.timeout.count());
 }

@@ -55,7 +55,7 @@ class NameList {
   bool excludes_ = false;
 };
 
-/// Throws Error unless the rank, size and timeout let this rank meet the others.
+/// Throws Error unless the size and timeout let this rank meet the others.
 void require_joinable(const Options& options);
 
 /// Throws Error if any other member is out of range or malformed.

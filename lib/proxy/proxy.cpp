@@ -57,7 +57,8 @@ void Proxy::run(const std::stop_token& closing) {
     // A rank can finish an exchange before its own half has been sent.
     while (!health_.failed() && dispatch()) {
     }
-    if (!health_.failed()) drain(deadline_after(timeout_));
+    if (const RankSet owed = health_.failed() ? 0 : drain(deadline_after(timeout_), true))
+      fail_with(fmt::format("rank {} closed before {} had taken its last data", rank_, name_ranks(owed)));
   } catch (const std::exception& error) {
     fail_with(fmt::format("the proxy of rank {} failed: {}", rank_, error.what()));
   }
@@ -69,18 +70,18 @@ void Proxy::run(const std::stop_token& closing) {
 
 void Proxy::serve(const std::stop_token& closing) {
   Time hot_until = Time::min();
-  for (Time now = Clock::now(); !closing.stop_requested() && !health_.failed();) {
+  for (Time now = Clock::now(); !closing.stop_requested() && !health_.failed(); now = Clock::now()) {
     const bool hot = now < hot_until;
     bool busy = false;
     for (int turn = 0; turn < (hot ? kTurnsInARow : 1); ++turn) {
       busy |= dispatch();
-      busy |= progress();
+      // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
+      if (hot || watchdog_.waiting() || now >= next_watch_) busy |= progress();
     }
-    if (!busy && hot) std::this_thread::yield();
-    if (!busy && !hot) std::this_thread::sleep_for(proxied_ ? kNap : kWatchEvery);
-    now = Clock::now();
     if (busy) hot_until = now + kStayHot;
     if (now >= next_watch_) watch(now);
+    if (!busy && hot) std::this_thread::yield();
+    if (!busy && !hot) std::this_thread::sleep_for(proxied_ ? kNap : kWatchEvery);
   }
 }
 
@@ -132,10 +133,10 @@ void Proxy::watch(Time now) {
 
 void Proxy::fail_with(std::string_view cause) {
   if (!health_.record(cause)) return;
-  log_.error(cause);
   // Kernels that stay put hold back their streams, so nobody can use their output before the exit.
   must_exit_ = on_failure_ == OnFailure::exit;
   if (!must_exit_) health_.release_kernels();
+  log_.error(cause);
 }
 
 void Proxy::say_farewell(Farewell farewell) {
@@ -148,20 +149,27 @@ void Proxy::say_farewell(Farewell farewell) {
   // On every path, since some may be dead.
   for (Connection* connection : connections_)
     connection->post({note, note_place(rank_), farewell_cell(rank_), static_cast<std::uint64_t>(farewell)});
-  drain(deadline_after(farewell == Farewell::failed ? kLastWords : timeout_));
+  drain(deadline_after(farewell == Farewell::failed ? kLastWords : kLateAfter), false);
 }
 
-void Proxy::drain(Time deadline) {
-  const auto is_owed = [&](int peer) {
-    return farewell_of(region_, peer) == Farewell::none &&
-           std::ranges::any_of(peers_[peer].paths,
-                               [](const auto& path) { return !path->broken() && !path->delivered(); });
-  };
-  for (int peer = 0; std::cmp_less(peer, peers_.size()); ++peer) {
-    for (Time now; progress(), is_owed(peer) && (now = Clock::now()) < deadline;) {
-      check_liveness(now);
-      std::this_thread::sleep_for(100us);
-    }
+RankSet Proxy::undelivered() const {
+  RankSet owed = 0;
+  for (int peer = 0; std::cmp_less(peer, peers_.size()); ++peer)
+    for (const auto& path : peers_[peer].paths)
+      if (farewell_of(region_, peer) == Farewell::none && !path->broken() && !path->delivered()) owed |= 1U << peer;
+  return owed;
+}
+
+RankSet Proxy::drain(Time deadline, bool warn) {
+  Time warn_at = warn ? deadline_after(kLateAfter) : Time::max();
+  for (;; std::this_thread::sleep_for(100us)) {
+    progress();
+    const RankSet owed = undelivered();
+    const Time now = Clock::now();
+    if (!owed || now >= deadline) return owed;
+    if (now >= warn_at)
+      log_.warn("closing, and still waiting for {} to take its data", name_ranks(owed)), warn_at = Time::max();
+    check_liveness(now);
   }
 }
 

@@ -30,7 +30,9 @@ class Proxy {
   void check_liveness(Time now);
   void fail_with(std::string_view cause);
   void say_farewell(Farewell farewell);
-  void drain(Time deadline);
+  RankSet undelivered() const;
+  /// Returns the peers that are still owed something at the deadline.
+  RankSet drain(Time deadline, bool warn);
 
   const Region& region_;
   std::span<const Peer> peers_;

@@ -84,8 +84,9 @@ std::optional<std::string> Watchdog::late_peer(Time now) {
                          timeout_.count(), name_ranks(late), call(), peers_[std::countr_zero(late)].paths[0]->name());
     if (now - wait_.since >= kLateAfter && !std::exchange(wait_.warned, true))
       log_.warn("still waiting for {} after {} s in {}", name_ranks(late), kLateAfter.count(), call());
-    break;
+    return std::nullopt;
   }
+  wait_ = {};
   return std::nullopt;
 }
 

@@ -28,6 +28,8 @@ class Watchdog {
 
   /// The cause, if the communicator must fail.
   std::optional<std::string> inspect(Time now);
+  /// Whether the last inspection found a kernel waiting for a peer.
+  bool waiting() const { return wait_.context >= 0; }
 
  private:
   /// The exchange that has been seen waiting.

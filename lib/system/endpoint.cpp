@@ -81,7 +81,7 @@ std::vector<Interface> list_interfaces() {
   or_fail(getifaddrs(&first), "list network interfaces");
   const Owner<ifaddrs, freeifaddrs> list{first};
   std::vector<Interface> found;
-  for (const int family : {AF_INET, AF_INET6}) {
+  for (const sa_family_t family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = first; entry; entry = entry->ifa_next) {
       if (!entry->ifa_addr || entry->ifa_addr->sa_family != family || !(entry->ifa_flags & IFF_RUNNING)) continue;
       const socklen_t length = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);

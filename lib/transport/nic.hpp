@@ -33,7 +33,9 @@ struct Port {
   int gid_index = 0;
   int mtu = 0;
   std::uint16_t lid = 0;
+  std::uint8_t number = 1;
   bool ethernet = false;
+  bool needs_gid = false;  // as an InfiniBand virtual function does
 };
 
 /// What one end of an RDMA connection tells the other.

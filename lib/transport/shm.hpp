@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "lib/system/fork.hpp"
 #include "lib/transport/connection.hpp"
 #include "lib/transport/region.hpp"
 
@@ -32,6 +33,7 @@ class ShmConnection final : public Connection {
 
  private:
   Fd socket_;
+  KeptFromChildren kept_{socket_.get()};
   Mapping inbound_;
 };
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <span>
 
+#include "lib/system/fork.hpp"
 #include "lib/system/owner.hpp"
 #include "lib/transport/connection.hpp"
 
@@ -34,6 +35,7 @@ class TcpConnection final : public Connection {
   bool fits(const Frame& frame) const;
 
   Fd socket_;
+  KeptFromChildren kept_{socket_.get()};
   std::span<std::byte> inbound_;
   std::deque<Put> outgoing_;
   std::size_t sent_ = 0;  // of the first outgoing put, frame included

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "lib/system/error.hpp"
+#include "lib/system/fork.hpp"
 #include "lib/system/owner.hpp"
 #include "lib/transport/nic.hpp"
 
@@ -15,13 +16,11 @@ class VerbsNic final : public Nic {
  public:
   using Context = Owner<ibv_context, ibv_close_device>;
 
-  VerbsNic(Context context, std::uint8_t number, const Port& port)
-      : context_(std::move(context)), number_(number), port_(port) {}
+  VerbsNic(Context context, const Port& port) : context_(std::move(context)), port_(port) {}
 
   const Port& port() const override { return port_; }
   std::unique_ptr<RdmaConnection> open(const Region& region, int rank) override;
 
-  std::uint8_t port_number() const { return number_; }
   ibv_pd* domain() const { return domain_.get(); }
   const ibv_mr& outbound() const { return *outbound_; }
   const ibv_mr& inbound() const { return *inbound_; }
@@ -32,7 +31,7 @@ class VerbsNic final : public Nic {
   Registration register_memory(std::span<std::byte> memory, unsigned access) const;
 
   Context context_;
-  std::uint8_t number_;
+  KeptFromChildren kept_{context_->cmd_fd};
   Port port_;
   Owner<ibv_pd, ibv_dealloc_pd> domain_;
   Registration outbound_, inbound_;

@@ -13,8 +13,8 @@ namespace tutti::detail {
 namespace {
 
 constexpr int kMostPutsInFlight = 64;
-/// Seven tries of 134 ms find a dead path in about a second. (A retry count of 7 never gives up on Soft-RoCE.)
-constexpr std::uint8_t kAckTimeout = 15;
+/// Seven tries of 268 ms find a dead path in about two seconds. (A retry count of 7 never gives up on Soft-RoCE.)
+constexpr std::uint8_t kAckTimeout = 16;
 constexpr std::uint8_t kRetries = 6;
 
 class VerbsConnection final : public RdmaConnection {
@@ -34,7 +34,7 @@ class VerbsConnection final : public RdmaConnection {
 
     ibv_qp_attr init{};
     init.qp_state = IBV_QPS_INIT;
-    init.port_num = nic.port_number();
+    init.port_num = nic.port().number;
     init.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
     modify(init, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   }
@@ -111,9 +111,9 @@ class VerbsConnection final : public RdmaConnection {
 
   ibv_ah_attr route_to(const Port& port) const {
     ibv_ah_attr route{};
-    route.port_num = nic_.port_number();
+    route.port_num = nic_.port().number;
     route.dlid = port.lid;
-    if (!port.ethernet) return route;
+    if (!port.ethernet && !port.needs_gid && !nic_.port().needs_gid) return route;
     route.is_global = 1;
     std::memcpy(&route.grh.dgid, port.gid.bytes.data(), sizeof route.grh.dgid);
     route.grh.sgid_index = static_cast<std::uint8_t>(nic_.port().gid_index);

@@ -5,8 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <optional>
+#include <utility>
 
 #include "lib/transport/verbs.hpp"
 
@@ -47,21 +46,27 @@ void survey_port(ibv_device* device, std::uint8_t number, NicSurvey& survey) {
             .gid = {},
             .mtu = 128 << attributes.active_mtu,
             .lid = attributes.lid,
-            .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET};
+            .number = number,
+            .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
+            .needs_gid = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0};
   if (attributes.state != IBV_PORT_ACTIVE) {
     survey.problems.push_back(name + " is down");
   } else if (!choose_gid(context.get(), number, attributes.gid_tbl_len, port)) {
     survey.problems.push_back(name + " has no RoCE v2 address");
   } else {
-    survey.usable.push_back(std::make_unique<VerbsNic>(std::move(context), number, port));
+    survey.usable.push_back(std::make_unique<VerbsNic>(std::move(context), port));
   }
 }
 
-int count_ports(ibv_device* device) {
+void survey_device(ibv_device* device, const NameList& list, NicSurvey& survey) {
+  const std::string_view name = ibv_get_device_name(device);
+  if (device->transport_type != IBV_TRANSPORT_IB) fail("{} is neither RoCE nor InfiniBand", name);
   ibv_device_attr attributes{};
-  require_done(ibv_query_device(open_device(device).get(), &attributes), "ibv_query_device",
-               ibv_get_device_name(device));
-  return attributes.phys_port_cnt;
+  require_done(ibv_query_device(open_device(device).get(), &attributes), "ibv_query_device", name);
+  bool selected = false;
+  for (int number = 1; std::cmp_less_equal(number, attributes.phys_port_cnt); ++number)
+    if (list.place(name, number)) survey_port(device, static_cast<std::uint8_t>(number), survey), selected = true;
+  if (!selected && list.is_explicit()) fail("{} has no such port; expected 1 to {}", name, attributes.phys_port_cnt);
 }
 
 }  // namespace
@@ -77,15 +82,21 @@ NicSurvey survey_nics(const NameList& list) {
     fail("RDMA device {:?} is unknown; this machine has {}", *stray,
          names.empty() ? "none" : fmt::to_string(fmt::join(names, ", ")));
 
-  std::multimap<std::size_t, std::pair<ibv_device*, std::uint8_t>> selected;
-  for (ibv_device* device : devices) {
-    const char* name = ibv_get_device_name(device);
-    if (!list.may_select(name)) continue;
-    for (int number = 1, ports = count_ports(device); number <= ports; ++number)
-      if (const auto place = list.place(name, number)) selected.emplace(*place, std::pair{device, number});
-  }
   NicSurvey survey;
-  for (const auto& [place, port] : selected) survey_port(port.first, port.second, survey);
+  for (ibv_device* device : devices) {
+    if (!list.may_select(ibv_get_device_name(device))) continue;
+    try {
+      survey_device(device, list, survey);
+    } catch (const Error& error) {
+      // A device that nobody asked for must not stop a job that can do without it.
+      if (list.is_explicit()) throw;
+      survey.problems.emplace_back(error.what());
+    }
+  }
+  std::ranges::stable_sort(survey.usable, {}, [&](const auto& nic) {
+    const std::string_view name = nic->port().name.view();
+    return list.place(name.substr(0, name.find(':')), nic->port().number);
+  });
   return survey;
 }
 

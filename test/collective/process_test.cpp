@@ -66,8 +66,29 @@ TEST_CASE("child that dies", "[.]") {
     Communicator comm{rank.options};
     play_some(rank, comm, 1);
     std::this_thread::sleep_for(1s);  // so that its last put is out
+    if (fork() == 0) {                // as a data loader would, this outlives the rank with all that it inherited
+      close(STDOUT_FILENO), close(STDERR_FILENO);
+      std::this_thread::sleep_for(13s);
+      std::_Exit(0);
+    }
     raise(SIGKILL);
   });
+}
+
+/// Runs beside the child that dies, and throws why it has to stop.
+void witness(Rank& rank, bool idle) {
+  rank.options.timeout = 11s;  // the promise is ten seconds from the death, which comes after one
+  Communicator comm{rank.options};
+  play_some(rank, comm, 1);
+  for (const auto deadline = detail::deadline_after(11s); idle && detail::Clock::now() < deadline;) {
+    comm.check();
+    std::this_thread::sleep_for(10ms);
+  }
+  if (!idle) reduce_much(rank, comm);
+}
+
+TEST_CASE("witness of a death", "[.]") {
+  CHECK_THAT(try_ranks(environment().size, [](Rank& rank) { witness(rank, true); })[0], says(" lost rank 1: "));
 }
 
 TEST_CASE("child that freezes", "[.]") {
@@ -96,16 +117,7 @@ TEST_CASE("a killed rank fails every other, in a call or idle", "[process]") {
   environment();
   const harness::ReservedPort port;
   const Child child{"child that dies", 3, port.address()};
-  const auto errors = try_beside(port, 3, [&](Rank& rank) {
-    Communicator comm{rank.options};
-    play_some(rank, comm, 1);
-    // The promise is ten seconds from the death, which comes after one.
-    for (const auto deadline = detail::deadline_after(11s); idle && detail::Clock::now() < deadline;) {
-      comm.check();
-      std::this_thread::sleep_for(10ms);
-    }
-    if (!idle) reduce_much(rank, comm);
-  });
+  const auto errors = try_beside(port, 3, [&](Rank& rank) { witness(rank, idle); });
   for (const std::string& error : errors) CHECK_THAT(error, says(" lost rank 1: "));
 }
 

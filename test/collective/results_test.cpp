@@ -41,7 +41,7 @@ TEST_CASE("allreduce is exact around every boundary of pack, line, slot and roun
   }
 }
 
-TEST_CASE("any alignment gives the same bits, in place or not", "[results]") {
+TEST_CASE("any alignment gives the same bits, in place or not", "[results][alignment]") {
   Script script;
   for (const DType dtype : {DType::f8e4m3, DType::bf16, DType::f64})
     for (const std::size_t in : {0, 1, 2, 4, 8})

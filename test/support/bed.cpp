@@ -47,8 +47,7 @@ std::vector<std::string> try_ranks(int size, const std::function<void(Rank&)>& b
 
 void run_ranks(int size, const std::function<void(Rank&)>& body) {
   CAPTURE(size);
-  for (const std::string& error : try_ranks(size, body))
-    CHECK(error == "");  // NOLINT(readability-container-size-empty): it prints
+  for (const std::string& error : try_ranks(size, body)) CHECK(error == "");
 }
 
 std::string common_error(const std::vector<std::string>& errors) {
@@ -73,6 +72,7 @@ CapturedLog::CapturedLog() : original_(dup(STDERR_FILENO)) {
   // Appending, since threads that share a memory file's offset overwrite each other.
   const detail::Fd memory{memfd_create("log", MFD_CLOEXEC)};
   file_ = detail::Fd{open(fmt::format("/proc/self/fd/{}", memory.get()).c_str(), O_RDWR | O_APPEND | O_CLOEXEC)};
+  if (file_.get() < 0) throw std::runtime_error("cannot capture the log");
   dup2(file_.get(), STDERR_FILENO);
 }
 

@@ -29,6 +29,8 @@ std::string place(const Variables& variables) {
 }
 
 TEST_CASE("each launcher's variables give the rank, size and address") {
+  CHECK(place({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}, {"ENVIRONMENT", "BATCH"}}) == "0 of 1 at ");
+  CHECK(place({{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"ENVIRONMENT", "BATCH"}}) == "1 of 2 at ");
   CHECK(place({}) == "0 of 1 at ");
   CHECK(place({{"RANK", "2"}, {"WORLD_SIZE", "4"}, {"MASTER_ADDR", "a"}, {"MASTER_PORT", "700"}}) == "2 of 4 at a:701");
   CHECK(place({{"MASTER_ADDR", "::1"}, {"MASTER_PORT", "700"}, {"TUTTI_PORT", "9"}}) == "0 of 1 at [::1]:9");
@@ -91,7 +93,7 @@ TEST_CASE("a malformed value is named, with what was expected") {
       {"TUTTI_HCA", "a:b", "names separated by commas"},
       {"TUTTI_HCA", "a,^b", "names separated by commas"},
       {"TUTTI_BLOCKS", "9", "a whole number from 0 to 8"},
-      {"RANK", "4", "a whole number from 0 to 3"},
+      {"RANK", "-1", "a whole number from 0"},
       {"WORLD_SIZE", "17", "a whole number from 1 to 16"},
   };
   for (const auto& [name, value, expected] : cases) {

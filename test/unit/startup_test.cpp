@@ -75,6 +75,28 @@ TEST_CASE("a caller's all-gather that disagrees with the ranks is refused") {
   CHECK_THAT(common_error(errors), says(words));
 }
 
+TEST_CASE("a caller's all-gather over another number of ranks is refused") {
+  std::vector<std::byte> board;
+  const auto errors =
+      try_ranks(8, [&](Rank& rank) { Communicator{{.allgather = allgather_through(board, rank)}}.check(); });
+  CHECK_THAT(common_error(errors), says("rank 0 is used twice"));
+
+  const auto alone = [](const void* in, void* out, std::size_t bytes) { std::memcpy(out, in, bytes); };
+  CHECK_THROWS_WITH(Communicator({.size = 2, .allgather = alone}), says("joins 1 ranks, but size is 2"));
+}
+
+TEST_CASE("a rank that died while others were still to join may start again") {
+  run_ranks(3, [](Rank& rank) {
+    if (rank.index() == 1) {
+      const detail::Fd first_life = connect_when_up(rank.options.address);
+      write_all(first_life, detail::bytes_of(detail::Hello{.rank = 1, .size = 3}), detail::deadline_after(1s));
+      expect(wait_readable(first_life, detail::deadline_after(30s)), "rank 0 has answered");
+    }
+    if (rank.index() == 2) std::this_thread::sleep_for(1s);
+    play_some(rank);
+  });
+}
+
 TEST_CASE("one rank's bad option is every rank's error") {
   const auto when_rank_2 = [](const std::function<void(Options&)>& adjust) {
     return error_when(3, [&](Options& options) {
@@ -85,6 +107,7 @@ TEST_CASE("one rank's bad option is every rank's error") {
   CHECK(when_rank_2([](Options& o) { o.rank = 0; }) == "rank 0 is used twice; expected each of 0 to 2 once");
   CHECK(when_rank_2([](Options& o) { o.size = 4; }) ==
         "rank 2 has size 4 and rank 0 has size 3; expected the same size");
+  CHECK(when_rank_2([](Options& o) { o.rank = 3; }) == "rank is 3; expected 0 to 2, since size is 3");
   CHECK_THAT(when_rank_2([](Options& o) { o.device = Device::hip(0); }), says("rank 2: device hip:0 is unknown"));
   CHECK_THAT(when_rank_2([](Options& o) { o.device = Device::cuda(99); }), says("cuda:99"));
   CHECK_THAT(when_rank_2([](Options& o) { o.hca = "nosuch"; }), says("rank 2: RDMA device \"nosuch\" is unknown"));

@@ -89,6 +89,7 @@ TEST_CASE("a port that is down, or drops full-size packets, is left out") {
   hardware[1].wire_mtu = 1024;
   const CapturedLog log;
   CHECK(paths_on(hardware, 2) == std::set<std::string>{"node0_hca2>node1_hca2 3 4096", "node1_hca2>node0_hca2 3 4096"});
+  CHECK_THAT(log.text(), says("tutti[0]: warning: node0_hca0 is down"));
   CHECK_THAT(log.text(), says("tutti[0]: warning: node0_hca1 (10.1.0.1, GID 3) reaches no peer"));
 }
 
@@ -126,6 +127,17 @@ TEST_CASE("a verbs call that fails on one rank is the same error on all, and lea
     const Communicator comm{rank.options};
   });
   CHECK_THAT(common_error(errors), says(call == "ibv_reg_mr" ? "ulimit -l" : call + " failed on node"));
+}
+
+TEST_CASE("a device that cannot be opened stops only a job that names it") {
+  const auto error_with = [](const char* hca) {
+    softnic::install(softnic::roce_rails(1, 2));
+    softnic::fail_call("ibv_open_device", 1, EPERM);
+    return error_of([&] { Communicator{{.hca = hca}}.check(); });
+  };
+  CHECK(error_with("") == "");
+  CHECK_THAT(error_with("node0_hca0"), says("ibv_open_device failed on node0_hca0"));
+  CHECK_THAT(error_of([] { Communicator{{.hca = "node0_hca1:2"}}.check(); }), says("node0_hca1 has no such port"));
 }
 
 TEST_CASE("peers can write the inbound part and nothing else, in order") {

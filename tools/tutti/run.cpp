@@ -55,6 +55,7 @@ class Job {
 
  private:
   [[noreturn]] void become(int rank) {
+    setsid();  // so that signals reach what a wrapper script starts
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
     const auto set = [](const char* name, int value) { setenv(name, std::to_string(value).c_str(), 1); };
@@ -85,7 +86,8 @@ class Job {
   }
 
   void signal_all(int signal) const {
-    for (const auto& [pid, rank] : running_) kill(pid, signal);
+    for (const auto& [pid, rank] : running_)
+      if (kill(-pid, signal) != 0) kill(pid, signal);
   }
 
   int size_;

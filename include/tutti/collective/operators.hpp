@@ -15,13 +15,15 @@ using Wrapping = std::conditional_t<std::is_integral_v<T>, WordOf<T>, Accumulato
 /// The smaller or the larger, as IEEE 754-2019's minimum and maximum: a NaN wins, and -0 is below +0.
 template <class T, bool Smaller, class Lanes>
 TUTTI_DEVICE Lanes extreme(Lanes a, Lanes b) {
-  const Lanes ordinary = (Smaller ? b < a : b > a) ? b : a;
+  const auto b_wins = Smaller ? b < a : b > a;
+  const Lanes ordinary = b_wins ? b : a;
   if constexpr (std::is_integral_v<T>) {
     return ordinary;
   } else {
     const auto x = as<WordOf<T>>(a);
     const auto y = as<WordOf<T>>(b);
-    const Lanes ordered = a == b ? as<Accumulator<T>>(Smaller ? x | y : x & y) : ordinary;
+    const Lanes tie = as<Accumulator<T>>(Smaller ? x | y : x & y);
+    const Lanes ordered = a == b ? tie : ordinary;
     return b == b ? ordered : b;
   }
 }

@@ -59,7 +59,8 @@ class Context {
     for (int peer = P::thread(); peer < view_->size; peer += P::threads()) {
       // This rank's own thread speaks to the proxy, so that a warp pays for one fence.
       const bool direct = contains(view_->mapped, peer);
-      if (!direct && !(peer == view_->rank && view_->proxied)) continue;
+      const bool to_proxy = peer == view_->rank && view_->proxied;
+      if (!direct && !to_proxy) continue;
       P::store_release(direct ? &stripe(peer).from[view_->rank] : &head().queues[index_][sequence_ & 1].sequence,
                        sequence_);
     }

@@ -17,7 +17,7 @@
 #include <arm_neon.h>
 #endif
 
-namespace tutti::detail {
+namespace tutti::detail {  // NOLINT(modernize-concat-nested-namespaces)
 
 // Each instruction set gets names of its own, so that code compiled for one never stands in for another's.
 #ifdef __AVX2__

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+namespace tutti::detail {
+
+/// While it lives, a forked child does not get the descriptor. Peers learn of this process's death when its sockets and
+/// queue pairs close, which a child that never execs, such as a data loader, would otherwise put off.
+class KeptFromChildren {
+ public:
+  explicit KeptFromChildren(int fd);
+  ~KeptFromChildren();
+  KeptFromChildren(const KeptFromChildren&) = delete;
+  KeptFromChildren& operator=(const KeptFromChildren&) = delete;
+
+ private:
+  int fd_;
+};
+
+/// A mapping holds its file open too. This keeps from children the present mappings of files under `prefix`.
+void keep_mappings_from_children(std::string_view prefix);
+
+}  // namespace tutti::detail
