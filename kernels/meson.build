@@ -1,5 +1,5 @@
 # Neither results nor speed may depend on the build's flags.
-host_kernel_args = ['-O3', '-fno-fast-math', '-ffp-contract=off']
+host_kernel_args = [get_option('b_sanitize') == 'none' ? '-O3' : '-O1', '-fno-fast-math', '-ffp-contract=off']
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {'avx2': ['-mavx2', '-mf16c', '-mtune=haswell']}

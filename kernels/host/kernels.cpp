@@ -9,8 +9,7 @@ namespace tutti::detail {
 namespace {
 
 template <std::size_t Index>
-[[gnu::flatten]] void kernel(
-    const View view, const Call call) {  // NOLINT(performance-unnecessary-value-param): copies cannot alias the buffers
+void kernel(const View view, const Call call) {
   run_kernel<Host, Index>(view, call);
 }
 

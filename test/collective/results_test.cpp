@@ -63,7 +63,7 @@ TEST_CASE("allgather writes the final layout for any rows and width", "[results]
 
 TEST_CASE("random calls of mixed kinds and sizes are exact", "[results][quick]") {
   for (const int size : sizes({2, 3, 4, 7, 8, 16})) {
-    const std::uint64_t seed = 1000 * Catch::rngSeed() + static_cast<std::uint64_t>(size);
+    const std::uint64_t seed = 1000 * test_seed() + static_cast<std::uint64_t>(size);
     CAPTURE(seed);
     run_ranks(size, [&](Rank& rank) { play(rank, random_script(seed, rank.index(), 80, (6 << 20) / size / size)); });
   }

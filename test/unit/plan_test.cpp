@@ -8,7 +8,7 @@ namespace tutti::detail {
 namespace {
 
 TEST_CASE("every plan fits the slots and gives each context work") {
-  std::mt19937_64 random{Catch::rngSeed()};
+  std::mt19937_64 random{test_seed()};
   for (int trial = 0; trial < 20000; ++trial) {
     const Options options{.size = static_cast<int>(1 + random() % kMaxRanks),
                           .algorithm = static_cast<Algorithm>(random() % 3),

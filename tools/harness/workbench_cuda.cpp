@@ -14,7 +14,9 @@ class CudaWorkbench final : public Workbench {
  public:
   explicit CudaWorkbench(std::size_t marks) {
     while (marks_.size() < marks) marks_.push_back(cuda::make_event(cudaEventDefault));
-    // The first use of a stream or an event may allocate.
+    // Fresh streams whose first kernels are launched at the same moment can get one hardware queue, where one rank's
+    // would wait for another's. So the stream does some work now. The first use of an event may allocate, too.
+    check(cudaMemsetAsync(allocate(4096).data(), 0, 4096, stream_.get()), "clear memory");
     for (std::size_t index = 0; index < marks; ++index) mark(index);
     synchronize();
   }

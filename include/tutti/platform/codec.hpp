@@ -16,7 +16,7 @@ using Accumulator =
                        std::conditional_t<sizeof(T) == 8, double, float>>;
 
 template <class T>
-inline constexpr int kPerWord = sizeof(WordOf<T>) / sizeof(T);
+inline constexpr int kPerWord = sizeof(WordOf<T>) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
 
 /// How many bits of a word one element leaves over.
 template <class T>
