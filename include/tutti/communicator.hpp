@@ -23,7 +23,7 @@ class TUTTI_API Communicator {
  public:
   /// Collective: all ranks succeed, or all throw the same cause.
   explicit Communicator(const Options& options);
-  /// Waits for the GPU and delivers what peers are still owed. Graphs that hold its calls must not run afterwards.
+  /// Waits for its kernels and delivers what peers are still owed. Graphs that hold its calls must not run afterwards.
   ~Communicator();
   Communicator(Communicator&& other) noexcept;
   Communicator& operator=(Communicator&& other) noexcept;

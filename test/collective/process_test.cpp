@@ -26,7 +26,7 @@ class Child {
     REQUIRE(posix_spawn(&pid_, self.c_str(), nullptr, nullptr, arguments.data(), all.data()) == 0);
   }
   ~Child() {
-    if (pid_ != 0) signal(SIGKILL), wait();
+    if (!reaped_) signal(SIGKILL), wait();
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
@@ -34,12 +34,13 @@ class Child {
   void signal(int number) const { kill(pid_, number); }
   int wait() {
     int status = 0;
-    waitpid(std::exchange(pid_, 0), &status, 0);
+    reaped_ = waitpid(pid_, &status, 0) == pid_;
     return status;
   }
 
  private:
   pid_t pid_ = 0;
+  bool reaped_ = false;
 };
 
 /// Runs ranks 0, 2, 3 and so on as threads here.

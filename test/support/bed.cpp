@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -76,7 +77,11 @@ CapturedLog::CapturedLog() : original_(dup(STDERR_FILENO)) {
   dup2(file_.get(), STDERR_FILENO);
 }
 
-CapturedLog::~CapturedLog() { dup2(original_.get(), STDERR_FILENO); }
+CapturedLog::~CapturedLog() {
+  dup2(original_.get(), STDERR_FILENO);
+  off_t start = 0;
+  sendfile(STDERR_FILENO, file_.get(), &start, 1 << 20);
+}
 
 std::string CapturedLog::text() const {
   std::ostringstream all;

@@ -50,7 +50,7 @@ std::string error_of(const std::function<void()>& action);
 /// Catch2's assertions are not for threads, so a rank's body uses this.
 void expect(bool condition, const std::string& what);
 
-/// Collects what the process writes to standard error during its lifetime.
+/// Collects what the process writes to standard error during its lifetime, and then passes it on.
 class CapturedLog {
  public:
   CapturedLog();
