@@ -47,7 +47,7 @@ native = not meson.is_cross_build()
 foreach suite, device : {'host': 'host', 'gpu': 'cuda'}
   foreach transport, variables : transports
     env = variables + {'TUTTI_DEVICE': device}
-    common = {'suite': suite, 'depends': stand_in, 'timeout': 600, 'is_parallel': suite == 'host'}
+    common = {'suite': suite, 'depends': stand_in, 'timeout': 150, 'is_parallel': suite == 'host'}
     test(transport + ' results', collective_test, args: '[results]', env: env, kwargs: common)
     test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure],[gpu]' : '[failure]', env: env, kwargs: common)
     if native and with_command
@@ -62,6 +62,10 @@ foreach suite, device : {'host': 'host', 'gpu': 'cuda'}
            env: env + {'SOFTNIC_FABRIC': meson.current_build_dir() / suite + '-faults.fabric'}, kwargs: common)
     endif
   endforeach
+  if native and with_command
+    test('mixed transports', find_program('command/mixed'), args: tutti_command, env: {'TUTTI_DEVICE': device},
+         suite: suite, timeout: 300, is_parallel: suite == 'host')
+  endif
   test('beyond 4 GiB', collective_test, args: '[huge]', env: {'TUTTI_DEVICE': device}, suite: [suite, 'huge'],
        timeout: 600, is_parallel: false)
 endforeach
