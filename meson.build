@@ -17,7 +17,7 @@ if cpp.get_id() == 'gcc'
   # g++ 12 sees an overflow that is not there in fmt 9's small buffer.
   fmt_dep = declare_dependency(dependencies: fmt_dep, compile_args: '-Wno-stringop-overflow')
 endif
-verbs_dep = dependency('libibverbs', version: '>=1.11', required: get_option('verbs'))
+verbs_dep = dependency('libibverbs', version: '>=1.11', required: get_option('verbs'), include_type: 'system')
 if get_option('hip').enabled()
   error('This version of tutti has no HIP platform. Leave out -Dhip=enabled.')
 endif
