@@ -4,6 +4,7 @@
 #include "tutti/platform/cuda.hpp"
 
 namespace tutti::detail {
+namespace {
 
 static_assert(kCudaPackBytes == Cuda::kPackBytes);
 
@@ -17,6 +18,8 @@ __global__ void __launch_bounds__(kMostThreads<Index>, 1)
     collective(const __grid_constant__ View view, const __grid_constant__ Call call) {
   run_kernel<Cuda, Index>(view, call);
 }
+
+}  // namespace
 
 const KernelTable& cuda_kernels() {
   static const KernelTable table = make_table([](auto index) { return &collective<decltype(index)::value>; });

@@ -78,7 +78,9 @@ struct Cuda {
   }
   template <class Value>
   static TUTTI_DEVICE void store_slot(std::byte* to, const Value& value) {
-    __stwb(reinterpret_cast<uint4*>(to), __builtin_bit_cast(uint4, value));
+    const auto words = __builtin_bit_cast(uint4, value);
+    asm("st.global.wb.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+        : "memory");
   }
   template <class Value>
   static TUTTI_DEVICE Value load_buffer(const std::byte* from, std::uint32_t valid) {
