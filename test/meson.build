@@ -50,7 +50,10 @@ foreach suite, device : {'host': 'host', 'gpu': 'cuda'}
     common = {'suite': suite, 'depends': stand_in, 'timeout': 150, 'is_parallel': suite == 'host'}
     test(transport + ' results', collective_test, args: '[results]', env: env, kwargs: common)
     test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure],[gpu]' : '[failure]', env: env, kwargs: common)
-    if native and with_command
+    # A slot or a command is free again once the peer has answered. TSan cannot follow that order through another
+    # process's writes, so it judges the stand-in only with ranks as threads.
+    hidden_from_tsan = transport == 'stand-in' and get_option('b_sanitize') == 'thread'
+    if native and with_command and not hidden_from_tsan
       fabric = {'SOFTNIC_FABRIC': meson.current_build_dir() / suite + '.fabric'}
       test(transport + ' processes', tutti_command, args: ['run', '-n', '3', '--', collective_test, '[quick]'],
            env: env + fabric, kwargs: common)
