@@ -1,9 +1,10 @@
-// What an idle communicator costs, how long the first call after a pause takes, and how soon abort() frees a call.
+// What an idle communicator costs, how soon its proxy wakes after a pause, and how soon abort() frees a call.
 // Two ranks, on the platform and transport that the environment names. With SOFTNIC_NODES set they use the stand-in.
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -34,15 +35,38 @@ double proxy_seconds() {
   return seconds;
 }
 
+std::uint64_t writes_of(const Communicator& comm) {
+  std::uint64_t writes = 0;
+  for (const PathStats& path : comm.stats()) writes += path.writes;
+  return writes;
+}
+
+/// From the moment at which `start` says that it has handed a call over, until the proxy has posted it.
+Microseconds time_to_post(const Communicator& comm, const std::function<Clock::time_point()>& start) {
+  std::atomic<bool> watching = false;
+  Clock::time_point posted;
+  std::jthread watcher{[&](const std::stop_token& stop) {
+    for (const std::uint64_t before = writes_of(comm); writes_of(comm) == before && !stop.stop_requested();)
+      watching = true;
+    posted = Clock::now();
+  }};
+  while (!watching) std::this_thread::yield();
+  const Clock::time_point started = start();
+  watcher = {};
+  return posted - started;
+}
+
 void measure(const Options& options, const harness::Meet& meet) {
   const auto bench = harness::make_workbench(options.device);
   std::byte* const memory = bench->allocate(8).data();
   Communicator comm{options};
-  const auto timed_call = [&] {
+  // A host call blocks, so it counts from its start. A GPU's counts from the end of its launch.
+  const auto call = [&] {
     const auto start = Clock::now();
     comm.allreduce(memory, memory, 1, DType::f64, bench->stream());
+    const auto launched = Clock::now();
     bench->synchronize();
-    return Microseconds{Clock::now() - start}.count();
+    return options.device == Device::host() ? start : launched;
   };
   const bool prints = options.rank == 0;
 
@@ -53,19 +77,20 @@ void measure(const Options& options, const harness::Meet& meet) {
   if (prints) fmt::print("idle: {:.2f}% of a core a proxy\n", 100 * busy);
 
   for (const Microseconds pause : std::array<Microseconds, 7>{100us, 1ms, 10ms, 80ms, 200ms, 1s, 10s}) {
-    std::vector<double> times(pause < 1s ? 21 : 3);
-    for (double& time : times) std::this_thread::sleep_for(pause), meet(), time = timed_call();
+    if (comm.describe()[0].kind == PathKind::shm) break;  // no call passes through the proxy
+    std::vector<Microseconds> times(pause < 1s ? 21 : 3);
+    for (Microseconds& time : times) std::this_thread::sleep_for(pause), meet(), time = time_to_post(comm, call);
     std::ranges::sort(times);
     if (prints)
-      fmt::print("a call after {:7g} ms: median {:4.0f} us, slowest {:4.0f} us\n", pause.count() / 1000,
-                 times[times.size() / 2], times.back());
+      fmt::print("posted after a gap of {:7g} ms: median {:4.0f} us, slowest {:4.0f} us\n", pause.count() / 1000,
+                 times[times.size() / 2].count(), times.back().count());
   }
 
   if (prints) {
     Clock::time_point aborted;
     std::jthread aborter{[&] { std::this_thread::sleep_for(1s), aborted = Clock::now(), comm.abort(); }};
     try {
-      timed_call();
+      call();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a host call throws when it is freed
     }
     const auto freed = Clock::now();

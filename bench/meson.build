@@ -1,5 +1,9 @@
 executable('idle', 'idle.cpp', dependencies: harness_dep)
 
+if with_cuda
+  executable('puts', 'puts.cpp', compile_cuda.process('puts_kernel.cu'), dependencies: harness_dep)
+endif
+
 if cli11_dep.found()
   executable('soak', 'soak.cpp', with_cuda ? compile_cuda.process('soak_kernel.cu') : [],
     cpp_args: '-DSOAK_WITH_CUDA=@0@'.format(with_cuda),
