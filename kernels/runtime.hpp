@@ -57,8 +57,8 @@ class Runtime {
   virtual std::unique_ptr<SharedMemory> make_shared_memory(std::size_t bytes) = 0;
   virtual std::unique_ptr<CopyEngine> make_copy_engine() = 0;
 
-  /// Runs the kernel behind earlier eager ones, on no stream of the engine's, and waits for it.
-  virtual void run(std::size_t kernel, const View& view, const Call& call) = 0;
+  /// Runs the kernel so many times behind earlier eager ones, on no stream of the engine's, and waits for it.
+  virtual void run(std::size_t kernel, const View& view, const Call& call, int times) = 0;
 
   /// Starts the kernel, or on the host runs it. If this throws, nothing has run.
   virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream) = 0;

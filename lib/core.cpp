@@ -19,6 +19,9 @@ std::uint64_t process_mark() {
   return drawn << 32 | static_cast<std::uint32_t>(getpid());
 }
 
+/// With no peer there is nothing to wait for, and every block helps.
+constexpr Costs kCostsOfCopying{.latency = 1, .put = 0, .lone_byte = 1, .byte = 0};
+
 }  // namespace
 
 Core::Core(const Options& options, std::uint64_t first_sequence)
@@ -36,18 +39,26 @@ Core::Core(const Options& options, std::uint64_t first_sequence)
   });
   fabric_ = connect_fabric(bootstrap, *region_, options, log_);
   const std::vector marks = bootstrap.together([&] {
-    planner_ = Planner{options, fabric_.shape};
     fill_view();
     return calls_block_ ? 0 : process_mark();
   });
   has_gpu_threads_ = std::ranges::any_of(marks, [&](auto mark) { return mark && std::ranges::count(marks, mark) > 1; });
   if (!view_.proxied) twins_ = make_twins(bootstrap, *runtime_, *region_, view_, options, log_);
   try {
+    std::byte* scratch = nullptr;
+    const bool has_choices = size() > 1 && (options.algorithm == Algorithm::automatic || options.blocks == 0);
     bootstrap.together([&] {
+      if (has_choices) scratch = runtime_->allocate(kTrialBytes);
       fill_wiring();
       make_copy_queues(options.copy_threshold);
       beacon_ = std::make_unique<Beacon>(*region_, options, paths().describe(), [this] { return paths().stats(); });
       proxy_ = std::make_unique<Proxy>(*region_, fabric_.peers, *health_, *beacon_, options, log_, first_sequence);
+      if (calls_block_ && view_.proxied) view_.driver = proxy_.get();
+    });
+    const Costs costs = has_choices ? measure(bootstrap, scratch) : kCostsOfCopying;
+    bootstrap.together([&] {
+      planner_ = Planner{options, fabric_.shape, costs};
+      if (has_choices) forget_trials();
     });
   } catch (const std::exception& error) {
     health_->abort(error.what());  // or the proxy would wait to deliver a farewell to ranks that have gone
@@ -111,6 +122,36 @@ void Core::make_copy_queues(std::size_t threshold) {
     fabric_.peers[peer].copy_queue = &copy_queues_.emplace_back(runtime_->make_copy_engine(), wiring_, rank(), peer);
 }
 
+Costs Core::measure(Bootstrap& bootstrap, std::byte* scratch) {
+  const Costs costs = measure_costs(bootstrap, [&](Cut cut, int times) {
+    const std::uint64_t bytes = std::uint64_t{cut.chunk_bytes} * cut.contexts;
+    const Header header = Signature{.dtype = DType::f32, .width = bytes / sizeof(float)}.encode();
+    try {
+      runtime_->run(table_index(Kernel::one_shot, DType::f32, Op::sum), view_,
+                    {scratch, scratch, bytes, bytes, header, cut, Op::sum}, times);
+      if (view_.driver) proxy_->finish_driving();
+    } catch (const std::exception& error) {
+      health_->abort(fmt::format("rank {} failed: {}", rank(), error.what()));  // the others' kernels are waiting
+    }
+    check();
+  });
+  const auto rate = [](std::uint64_t picoseconds) { return 1e3 / static_cast<double>(picoseconds); };
+  log_.info("an exchange takes {:.1f} us and a further chunk {:.2f}; one block moves {:.3g} GB/s and all {:.3g}",
+            static_cast<double>(costs.latency) / 1e6, static_cast<double>(costs.put) / 1e6, rate(costs.lone_byte),
+            rate(costs.byte));
+  return costs;
+}
+
+/// Users count calls and traffic from their own first call.
+void Core::forget_trials() {
+  runtime_->clear({reinterpret_cast<std::byte*>(view_.states) + offsetof(ContextState, calls), sizeof(std::uint64_t)});
+  release(region_->outbound_head().reports[0].call, 0);
+  for (Peer& peer : fabric_.peers) {
+    for (const Path& path : peer.paths) path.traffic->restart();
+    for (Traffic& relayed : peer.relayed) relayed.restart();
+  }
+}
+
 std::pair<std::size_t, Call> Core::prepare(const Signature& signature, const void* in, void* out,
                                            std::uint64_t bytes) const {
   const Plan plan = planner_.plan(signature.collective, signature.dtype, bytes);
@@ -128,6 +169,7 @@ void Core::run(const Signature& signature, const void* in, void* out, Stream str
   check();
   const auto [kernel, call] = prepare(signature, in, out, checked_bytes(signature, in, out, rank(), size()));
   runtime_->launch(kernel, view_, call, stream);
+  if (view_.driver) proxy_->finish_driving();
   if (calls_block_) check();
 }
 
@@ -138,7 +180,7 @@ std::span<const std::byte> Core::gather(Collective purpose, std::span<const std:
   std::byte* const out = view_.outbound + offsetof(OutboundHead, proposals);
   const auto [kernel, call] =
       prepare({.collective = purpose, .width = own.size()}, out + own.size() * rank(), out, own.size());
-  runtime_->run(kernel, view_, call);
+  runtime_->run(kernel, view_, call, 1);
   check();
   return all;
 }

@@ -2,6 +2,7 @@ sources = files(
   'arguments.cpp',
   'communicator.cpp',
   'core.cpp',
+  'costs.cpp',
   'fabric/cabling.cpp',
   'fabric/fabric.cpp',
   'fabric/hand_map.cpp',

@@ -9,11 +9,9 @@
 namespace tutti::detail {
 namespace {
 
-/// Two-shot pays for a second hop with the bytes that it keeps off the wire. About this many pass in one hop's time.
-constexpr std::uint64_t kBytesInAHop = 96 << 10;
-/// Each further block costs a put to every peer, and is worth it for this many bytes a put: what a block reads of host
-/// memory in one round trip.
-constexpr std::uint64_t kBytesAPut = 16 << 10;
+/// Calls of a decode step leave the rest of the GPU to the engine.
+constexpr std::uint64_t kLongestSmallCall = 256 << 10;
+constexpr int kMostSmallBlocks = 4;
 /// The share of the time for which the ring's short steps keep the wires as busy as two-shot does.
 constexpr double kRingWireUse = 0.8;
 
@@ -22,28 +20,90 @@ std::uint64_t ceil_div(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / 
 /// An accumulator's size over an element's.
 int widening(DType dtype) { return std::max(4 / static_cast<int>(size_of(dtype)), 1); }
 
+/// A tabled size: 160, 192, 224, 256, 320, 384 and so on.
+std::uint64_t size_at(std::size_t index) { return std::uint64_t{5 + index % 4} << (index / 4 + 5); }
+
+/// Of the first that is at least `bytes`.
+std::size_t index_of(std::uint64_t bytes) {
+  const std::uint64_t below = std::max<std::uint64_t>(bytes, kLineBytes + 1) - 1;
+  const std::size_t octave = std::bit_width(below) - 8;
+  return 4 * octave + (below >> (octave + 5)) - 4;
+}
+
 }  // namespace
 
-Kernel Planner::choose_allreduce(DType dtype, std::uint64_t bytes) const {
-  if (algorithm_ == Algorithm::one_shot) return Kernel::one_shot;
-  if (algorithm_ == Algorithm::two_shot) return Kernel::two_shot;
-  if (algorithm_ == Algorithm::ring) return Kernel::ring;
+Planner::Planner(const Options& options, Shape shape, const Costs& costs)
+    : size_(options.size),
+      algorithm_(options.algorithm),
+      blocks_(options.blocks),
+      order_(options.order),
+      shape_(std::move(shape)),
+      costs_(costs) {
+  std::vector<Kernel> kernels;
+  if (algorithm_ == Algorithm::one_shot || algorithm_ == Algorithm::automatic) kernels.push_back(Kernel::one_shot);
+  // Between two ranks it saves no bytes.
+  if (algorithm_ == Algorithm::automatic ? size_ > 2 : kernels.empty()) kernels.push_back(Kernel::two_shot);
+  for (std::size_t index = 0; index < kSizes; ++index) {
+    reductions_[index] = cheapest(kernels, size_at(index));
+    gathers_[index] = cheapest(std::array{Kernel::allgather}, size_at(index));
+  }
+}
 
-  // What each puts on a rank's wires, in pieces. Both of the last two end with n - 1, and the ring's chains each start
-  // with plain input.
+Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes) const {
+  const bool reduces = collective == Collective::allreduce;
+  auto [kernel, blocks] = (reduces ? reductions_ : gathers_)[std::min(index_of(bytes), kSizes - 1)];
+  if (reduces && (algorithm_ == Algorithm::ring || (algorithm_ == Algorithm::automatic && ring_pays(dtype, bytes)))) {
+    kernel = Kernel::ring;
+    // Its many short steps overlap only between contexts.
+    if (blocks_ == 0) blocks = bytes > kLongestSmallCall ? kContexts : kMostSmallBlocks;
+  }
+  return {kernel, cut(kernel, dtype, blocks, bytes)};
+}
+
+Planner::Choice Planner::cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const {
+  const bool is_large = bytes > kLongestSmallCall;
+  const int most = blocks_ != 0 ? blocks_ : is_large ? kContexts : kMostSmallBlocks;
+  // Trials on a busy machine must not leave a wire idle for good.
+  const int fewest = blocks_ != 0 || (is_large && shape_.is_striped) ? most : 1;
+  Choice best{};
+  std::uint64_t least_cost = UINT64_MAX;
+  for (const Kernel kernel : kernels) {
+    // Powers of two, so that contexts spread evenly over two or four paths. In a tie, more overlap better.
+    for (int blocks = most; blocks >= fewest; blocks /= 2)
+      if (const std::uint64_t time = cost(kernel, blocks, bytes); time < least_cost)
+        least_cost = time, best = {kernel, static_cast<std::uint8_t>(blocks)};
+  }
+  return best;
+}
+
+/// The longer of two times: for one context to take its chunks in turn, and for all chunks to pass the slowest stage.
+std::uint64_t Planner::cost(Kernel kernel, int blocks, std::uint64_t bytes) const {
+  const auto [contexts, chunk] = cut(kernel, DType::u8, blocks, bytes);
+  std::uint64_t hops = 1;
+  std::uint64_t sent = chunk;  // to each peer
+  if (kernel == Kernel::two_shot) {
+    const std::uint64_t piece = ceil_div(chunk, size_);
+    const auto relayed = static_cast<std::uint64_t>(shape_.relayed_payloads * static_cast<double>(piece));
+    hops = 2, sent = 2 * piece + relayed / std::max(size_ - 1, 1);
+  }
+  const std::uint64_t chunks = ceil_div(bytes, chunk);
+  const std::uint64_t alone = hops * costs_.latency + sent * costs_.lone_byte;
+  if (contexts == 1) return chunks * alone;
+  return std::max(ceil_div(chunks, contexts) * alone, alone + (chunks - 1) * (hops * costs_.put + sent * costs_.byte));
+}
+
+bool Planner::ring_pays(DType dtype, std::uint64_t bytes) const {
+  if (order_ != Order::any || !shape_.is_ring) return false;
+  // What each puts on a rank's wires, in pieces. Both end with n - 1, and the ring's chains each start with plain
+  // input.
   const int peers = size_ - 1;
-  const double one_shot = size_ * peers;
   const double two_shot = 2 * peers + shape_.relayed_payloads;
   const double ring = peers + 2 + (peers - 2) * widening(dtype);
-  const auto saves = [&](double pieces, std::uint64_t of, int hops) {
-    return pieces * static_cast<double>(of) / size_ >= static_cast<double>(hops * kBytesInAHop);
-  };
-  // The ring takes its further steps in every round, and in each a signal goes half-way round behind other data.
-  const int far = size_ / 2;
-  if (order_ == Order::any && shape_.is_ring && ring <= kRingWireUse * two_shot &&
-      saves(two_shot - ring, std::min(bytes, kContexts * longest_chunk(Kernel::ring, dtype)), (far - 1) * far))
-    return Kernel::ring;
-  return saves(one_shot - two_shot, bytes, 1) ? Kernel::two_shot : Kernel::one_shot;
+  if (ring > kRingWireUse * two_shot) return false;
+  // It takes its further steps in every round, and each waits for a signal from half-way round.
+  const std::uint64_t piece = std::min(bytes, kContexts * longest_chunk(Kernel::ring, dtype)) / size_;
+  const auto saved = static_cast<std::uint64_t>((two_shot - ring) * static_cast<double>(piece));
+  return saved / peers * costs_.byte >= (size_ / 2 - 1) * costs_.latency;
 }
 
 std::uint64_t Planner::longest_chunk(Kernel kernel, DType dtype) const {
@@ -55,18 +115,12 @@ std::uint64_t Planner::longest_chunk(Kernel kernel, DType dtype) const {
   return std::uint64_t{kPayloadBytes} / kLineBytes / pieces_a_slot * kLineBytes * size_;
 }
 
-Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes) const {
-  const std::uint64_t peers = std::max(size_ - 1, 1);
-  const Kernel kernel = collective == Collective::allreduce ? choose_allreduce(dtype, bytes) : Kernel::allgather;
-
-  // A power of two, so that contexts spread evenly over two or four paths.
-  bytes = std::max<std::uint64_t>(bytes, 1);
-  const std::uint64_t blocks =
-      blocks_ != 0 ? blocks_ : std::min<std::uint64_t>(std::bit_ceil(ceil_div(bytes, kBytesAPut * peers)), kContexts);
-  // Equal chunks in as few rounds as the slots allow.
+/// Equal chunks, in as few rounds as the slots allow.
+Cut Planner::cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes) const {
+  if (bytes <= kLineBytes) return {1, kLineBytes};
   const std::uint64_t rounds = ceil_div(bytes, blocks * longest_chunk(kernel, dtype));
   const auto chunk = round_up<std::uint64_t>(ceil_div(bytes, rounds * blocks), kLineBytes);
-  return {kernel, {static_cast<int>(std::min(blocks, ceil_div(bytes, chunk))), static_cast<std::uint32_t>(chunk)}};
+  return {static_cast<int>(std::min<std::uint64_t>(blocks, ceil_div(bytes, chunk))), static_cast<std::uint32_t>(chunk)};
 }
 
 }  // namespace tutti::detail

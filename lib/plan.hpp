@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <utility>
+#include <span>
 
 #include "kernels/table.hpp"
+#include "lib/costs.hpp"
 #include "lib/fabric/shape.hpp"
 #include "tutti/options.hpp"
 
@@ -18,17 +20,22 @@ struct Plan {
 class Planner {
  public:
   Planner() = default;
-  Planner(const Options& options, Shape shape)
-      : size_(options.size),
-        algorithm_(options.algorithm),
-        blocks_(options.blocks),
-        order_(options.order),
-        shape_(std::move(shape)) {}
+  Planner(const Options& options, Shape shape, const Costs& costs);
 
   Plan plan(Collective collective, DType dtype, std::uint64_t bytes) const;
 
  private:
-  Kernel choose_allreduce(DType dtype, std::uint64_t bytes) const;
+  struct Choice {
+    Kernel kernel;
+    std::uint8_t blocks;
+  };
+  /// Choices are made once, for four sizes an octave from a line to 128 MiB.
+  static constexpr std::size_t kSizes = 80;
+
+  Choice cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const;
+  std::uint64_t cost(Kernel kernel, int blocks, std::uint64_t bytes) const;
+  bool ring_pays(DType dtype, std::uint64_t bytes) const;
+  Cut cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes) const;
   /// The longest chunk whose payloads fit the slots, a relay's too.
   std::uint64_t longest_chunk(Kernel kernel, DType dtype) const;
 
@@ -37,6 +44,8 @@ class Planner {
   int blocks_ = 0;
   Order order_ = Order::fixed;
   Shape shape_;
+  Costs costs_{};
+  std::array<Choice, kSizes> reductions_{}, gathers_{};
 };
 
 }  // namespace tutti::detail

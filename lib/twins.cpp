@@ -36,7 +36,7 @@ class TwinTrial {
   /// The all-gather of a lone rank is a copy, by the stores that collectives use.
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
     runtime_.run(table_index(Kernel::allgather, DType::u8, Op::sum), lone_,
-                 {from, to, bytes, bytes, {}, {1, kLineBytes}, Op::sum});
+                 {from, to, bytes, bytes, {}, {1, kLineBytes}, Op::sum}, 1);
   }
 
   Runtime& runtime_;

@@ -33,6 +33,17 @@ inline std::string architecture(const Properties& device) {
 /// What builds kernels for the device.
 inline std::string build_option(const Properties& device) { return "-Dnvcc_archs=" + architecture(device).substr(3); }
 
+/// Whether a kernel was built with `await_last_kernel`.
+inline bool can_start_early(const cudaFuncAttributes& kernel) { return kernel.ptxVersion >= 90; }
+
+inline cudaError_t launch(const void* kernel, unsigned blocks, unsigned threads, void** arguments, cudaStream_t stream,
+                          bool early) {
+  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization, .pad = {}, .val = {}};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{blocks, threads, 0, stream, &overlap, early ? 1U : 0U};
+  return cudaLaunchKernelExC(&config, kernel, arguments);
+}
+
 /// A number that no other stream has or will have. Handles are reused.
 inline cudaError_t identify(cudaStream_t stream, unsigned long long* id) { return cudaStreamGetId(stream, id); }
 

@@ -10,20 +10,10 @@ namespace {
 
 static_assert(kGpuPackBytes == Native::kPackBytes);
 
-#if __CUDA_ARCH__ >= 1000
-constexpr int kTwoShotThreads = 896;  // Blackwell's code needs more than 64 registers, and this leaves it 72
-#else
-constexpr int kTwoShotThreads = 1024;
-#endif
-
+/// A block of 768 leaves a thread 80 registers: too few to take a pack apart into bytes or short integers, or for the
+/// ring.
 template <std::size_t Index>
-constexpr int kFullBlock = kernel_at(Index) == Kernel::two_shot ? kTwoShotThreads : 1024;
-
-/// A block of 1024 leaves a thread 64 registers: too few to take a pack apart into bytes or short integers, or for
-/// the ring.
-template <std::size_t Index>
-constexpr int kMostThreads = kernel_at(Index) > Kernel::two_shot || dtype_at(Index) < DType::f16 ? 512
-                                                                                                 : kFullBlock<Index>;
+constexpr int kMostThreads = kernel_at(Index) > Kernel::two_shot || dtype_at(Index) < DType::f16 ? 512 : 768;
 
 #ifdef __HIP__
 template <std::size_t Index>

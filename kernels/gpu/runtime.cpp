@@ -98,10 +98,11 @@ class GpuRuntime final : public Runtime {
     return std::make_unique<GpuCopyEngine>(index_);
   }
 
-  void run(std::size_t kernel, const View& view, const Call& call) override {
+  void run(std::size_t kernel, const View& view, const Call& call, int times) override {
     const gpu::OnDevice current{index_};
     const gpu::OutsideCaptures outside;  // a rank that has finished may already be capturing
     launch(kernel, view, call, stream_.get());
+    while (--times > 0) enqueue(kernel, view, call, stream_.get());
     check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "run a collective");
   }
 
@@ -134,10 +135,11 @@ class GpuRuntime final : public Runtime {
 
   void enqueue(std::size_t kernel, const View& view, const Call& call, TUTTI_GPU(Stream_t) stream) const {
     const auto warp = static_cast<unsigned>(warp_threads_);
-    const unsigned threads = std::min(round_up(call.cut.chunk_bytes / kGpuPackBytes, warp), most_threads_[kernel]);
+    // A thread a pack, and a warp for headers and signals.
+    const unsigned threads = round_up(call.cut.chunk_bytes / kGpuPackBytes, warp) + warp;
     const void* arguments[] = {&view, &call};
-    check(TUTTI_GPU(LaunchKernel)(handle(kernel), static_cast<unsigned>(call.cut.contexts), threads,
-                                  const_cast<void**>(arguments), 0, stream),
+    check(gpu::launch(handle(kernel), static_cast<unsigned>(call.cut.contexts),
+                      std::min(threads, most_threads_[kernel]), const_cast<void**>(arguments), stream, starts_early_),
           "launch a collective");
   }
 
@@ -156,15 +158,22 @@ class GpuRuntime final : public Runtime {
               fmt::format("load kernels for {}, which needs a build with {}", device.name, gpu::build_option(device)));
       }
       most_threads_[kernel] = static_cast<unsigned>(attributes.maxThreadsPerBlock);
+      starts_early_ = gpu::can_start_early(attributes);
       (kernel == 0 ? captured_ : eager_).append(0, 0, stream, [&] { enqueue(kernel, lone, empty, stream); });
     }
   }
 
   /// A kernel's fault would take the engine's whole GPU context with it.
   void require_reachable(std::string_view name, const void* buffer) const {
-    gpu::PointerAttributes attributes{};
-    check(TUTTI_GPU(PointerGetAttributes)(&attributes, buffer), "look up a buffer");
-    if (!attributes.devicePointer)
+    const auto is_reachable = [&] {
+      gpu::PointerAttributes attributes{};
+      check(TUTTI_GPU(PointerGetAttributes)(&attributes, buffer), "look up a buffer");
+      return attributes.devicePointer != nullptr;
+    };
+    if (is_reachable()) return;
+    // A thread that has yet to use a device reaches nothing.
+    check(TUTTI_GPU(SetDevice)(index_), "choose the device");
+    if (!is_reachable())
       fail("`{}` ({}) is not memory that {}:{} can reach; expected device, managed or pinned memory", name, buffer,
            name_of(gpu::kPlatform), index_);
   }
@@ -172,6 +181,7 @@ class GpuRuntime final : public Runtime {
   int index_;
   int reads_pageable_ = 0;
   int warp_threads_ = 0;
+  bool starts_early_ = false;
   std::array<unsigned, std::tuple_size_v<KernelTable>> most_threads_{};
   gpu::Queue stream_ = gpu::make_stream();
   std::vector<gpu::Memory> memory_;

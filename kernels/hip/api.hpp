@@ -35,6 +35,13 @@ inline std::string architecture(const Properties& device) {
 }
 inline std::string build_option(const Properties& device) { return "-Dhip_archs=" + architecture(device); }
 
+inline bool can_start_early(const hipFuncAttributes&) { return false; }
+
+inline hipError_t launch(const void* kernel, unsigned blocks, unsigned threads, void** arguments, hipStream_t stream,
+                         bool) {
+  return hipLaunchKernel(kernel, blocks, threads, arguments, 0, stream);
+}
+
 /// ROCm 6 has no stream ids. So every stream counts as new, and each launch waits for the event of the one before.
 inline hipError_t identify(hipStream_t, unsigned long long* id) {
   static std::atomic<unsigned long long> last = 0;

@@ -68,7 +68,9 @@ class HostRuntime final : public Runtime {
   void clear(std::span<std::byte> memory) override { std::ranges::fill(memory, std::byte{}); }
   std::unique_ptr<SharedMemory> make_shared_memory(std::size_t) override { return nullptr; }
   std::unique_ptr<CopyEngine> make_copy_engine() override { return std::make_unique<HostCopyEngine>(); }
-  void run(std::size_t kernel, const View& view, const Call& call) override { launch(kernel, view, call, {}); }
+  void run(std::size_t kernel, const View& view, const Call& call, int times) override {
+    while (times-- > 0) launch(kernel, view, call, {});
+  }
   void quiesce() noexcept override {}
 
   void launch(std::size_t kernel, const View& view, const Call& call, Stream stream) override {

@@ -151,6 +151,11 @@ void Routes::measure_shape(std::span<const Pairing> paths) {
     }
   }
   shape_.relayed_payloads = static_cast<double>(relayed) / (size_ * kContexts);
+  const auto has_twin = [&](const Pairing& path) {
+    return std::ranges::count_if(paths, [&](const Pairing& any) { return any.joins(path.low.rank, path.high.rank); }) >
+           1;
+  };
+  shape_.is_striped = relayed != 0 || std::ranges::any_of(paths, has_twin);
 }
 
 int Routes::branch_size(int source, int context, int rank) const {

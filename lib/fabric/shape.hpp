@@ -14,6 +14,8 @@ struct Shape {
   int widest_branch = 1;
   /// How many times, on average, a rank's separate payloads for all peers are put again by relays.
   double relayed_payloads = 0;
+  /// Whether contexts take different paths or relays to some peer.
+  bool is_striped = false;
 };
 
 }  // namespace tutti::detail

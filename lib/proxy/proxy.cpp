@@ -60,11 +60,12 @@ void Proxy::run(const std::stop_token& closing) {
   block_signals();
   pthread_setname_np(pthread_self(), "tutti-proxy");
   pthread_setaffinity_np(pthread_self(), sizeof cores_, &cores_);
+  std::unique_lock turn{turn_};
   try {
-    serve(closing);
+    serve(closing, turn);
     if (!health_.failed()) close();
   } catch (const std::exception& error) {
-    health_.fail(fmt::format("the proxy of rank {} failed: {}", rank_, error.what()));
+    fail_with(error);
   }
   if (health_.must_log()) log_.error(health_.cause());
   if (health_.failed()) say_why(closing);
@@ -72,22 +73,60 @@ void Proxy::run(const std::stop_token& closing) {
   health_.abort("the communicator was closed");
 }
 
-void Proxy::serve(const std::stop_token& closing) {
+void Proxy::fail_with(const std::exception& error) noexcept {
+  std::array<char, kCauseBytes> cause{};  // the error may be a lack of memory
+  fmt::format_to_n(cause.data(), cause.size() - 1, "the proxy of rank {} failed: {}", rank_, error.what());
+  health_.fail(cause.data());
+}
+
+bool Proxy::drive() noexcept {
+  driven_.store(true, std::memory_order_relaxed);
+  const std::unique_lock turn{turn_, std::try_to_lock};
+  owes_puts_.store(!turn, std::memory_order_relaxed);
+  if (!turn || health_.failed()) return false;
+  try {
+    bool busy = dispatch();
+    busy |= progress();
+    if (++turns_driven_ % kTurnsInARow == 0 || failover_.in_use()) busy |= mend(Clock::now());
+    const auto is_backed_up = [](const Path* path) { return path->connection && path->connection->backed_up(); };
+    owes_puts_.store(scheduler_.holds_puts() || std::ranges::any_of(paths_, is_backed_up), std::memory_order_relaxed);
+    return busy;
+  } catch (const std::exception& error) {
+    return fail_with(error), false;
+  }
+}
+
+void Proxy::finish_driving() noexcept {
+  // A relay's last signal may have come after its last turn.
+  if (router_.relays()) drive();
+  if (!owes_puts_.load(std::memory_order_relaxed)) return;
+  for (const Time last = Clock::now() + kNap; owes_puts_.load(std::memory_order_relaxed) && Clock::now() < last;)
+    if (!drive()) std::this_thread::yield();
+}
+
+void Proxy::serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn) {
   const bool takes_commands = !peers_[rank_].branches[0].empty() || std::ranges::any_of(peers_, &Peer::copy_queue);
   Time hot_until = Time::min();
   for (Time now = Clock::now(); !closing.stop_requested() && !health_.failed(); now = Clock::now()) {
     const bool hot = now < hot_until;
     bool busy = false;
-    for (int turn = 0; turn < (hot ? kTurnsInARow : 1); ++turn) {
+    for (int in_a_row = 0; in_a_row < (hot ? kTurnsInARow : 1); ++in_a_row) {
       busy |= dispatch();
       // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
       if (hot || watchdog_.waiting() || listener_.wait() || now >= next_watch_) busy |= progress();
-      if (turn == 0 || failover_.in_use()) busy |= mend(now);
+      if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
     }
     if (busy) hot_until = now + kStayHot;
+    // Users' kernels do not drive.
+    if (driven_.load(std::memory_order_relaxed) && driven_.exchange(false) && !porter_.awake()) hot_until = Time::min();
     if (now >= next_watch_) watch(now);
-    if (!busy && hot) std::this_thread::yield();
-    if (!busy && !hot) std::this_thread::sleep_for(takes_commands ? kNap : kWatchEvery);
+    turn.unlock();
+    if (now >= hot_until) {
+      std::this_thread::sleep_for(takes_commands ? kNap : kWatchEvery);
+    } else if (!busy) {
+      std::this_thread::yield();
+    }
+    turn.lock();
   }
 }
 

@@ -3,7 +3,9 @@
 #include <sched.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <stop_token>
 #include <thread>
@@ -18,13 +20,16 @@
 #include "lib/proxy/watchdog.hpp"
 #include "lib/status/beacon.hpp"
 #include "lib/transport/peer.hpp"
+#include "tutti/device/context.hpp"
 
 namespace tutti::detail {
 
 /// The one thread behind a communicator. It turns kernels' commands into puts, relays for peers that share no cable,
 /// works round dead paths, runs the watchdog, and tells peers when this rank fails or closes. Destroying it first
 /// delivers what peers are owed.
-class Proxy {
+///
+/// A caller on the host would only wait for that thread, so it takes the turns itself while the thread naps.
+class Proxy final : public Driver {
  public:
   Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon& beacon, const Options& options,
         const Log& log, std::uint64_t first_sequence);
@@ -36,9 +41,14 @@ class Proxy {
   std::uint64_t call_roll() { return porter_.call_roll(); }
   bool serves_users() const { return porter_.awake(); }
 
+  bool drive() noexcept override;
+  /// Goes on for a moment if a call has ended before its own puts have left.
+  void finish_driving() noexcept;
+
  private:
+  void fail_with(const std::exception& error) noexcept;
   void run(const std::stop_token& closing);
-  void serve(const std::stop_token& closing);
+  void serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn);
   bool dispatch();
   bool progress();
   bool mend(Time now);
@@ -68,6 +78,9 @@ class Proxy {
   std::vector<Path*> paths_;
   std::array<std::uint64_t, kContexts> taken_{};  // the last sequence of each queue
   Time next_watch_, next_liveness_check_;
+  unsigned turns_driven_ = 0;
+  std::mutex turn_;  // guards all of the above
+  std::atomic<bool> driven_ = false, owes_puts_ = false;
   std::jthread thread_;
 };
 

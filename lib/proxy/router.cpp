@@ -92,9 +92,9 @@ void Router::send_own(int context, std::uint64_t sequence, const Branch& branch)
                 [&](const Put& put) { scheduler_.submit(*branch.path, put, call_bytes); }};
   for (const int peer : std::span{branch.ranks}.first(envelope.shared ? 1 : branch.ranks.size()))
     parcel.add(send_slot(context, sequence, peer).subspan(kLineBytes, bytes_for(envelope, peer)));
-  parcel.close(signal_cell(context, rank_), sequence);
   for (const int peer : std::span{branch.ranks}.subspan(1))
     peers_[peer].relayed[context].count(kLineBytes + bytes_for(envelope, peer));
+  parcel.close(signal_cell(context, rank_), sequence);
 }
 
 bool Router::relay() {

@@ -24,6 +24,7 @@ class Router {
   void send(int context, const Command& command, std::uint64_t sequence);
   /// Sends on what has arrived for other ranks. True if there was any.
   bool relay();
+  bool relays() const { return !duties_.empty(); }
   /// Sends what paths have missed while they were paused, or must send again.
   void catch_up();
 

@@ -25,16 +25,24 @@ struct Put {
 /// A total that one thread adds to and any may read.
 class Counter {
  public:
-  void add(std::uint64_t amount) { total_.store(read() + amount, std::memory_order_relaxed); }
-  std::uint64_t read() const { return total_.load(std::memory_order_relaxed); }
+  void add(std::uint64_t amount) {
+    total_.store(total_.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+  }
+  std::uint64_t read() const {
+    const std::uint64_t start = start_;  // first, so that it cannot be ahead
+    return total_ - start;
+  }
+  /// From any thread.
+  void restart() { start_ = total_.load(); }
 
  private:
-  std::atomic<std::uint64_t> total_ = 0;
+  std::atomic<std::uint64_t> total_ = 0, start_ = 0;
 };
 
 struct Traffic {
   /// Heartbeats carry no data, and so are not counted.
   void count(std::size_t data_bytes) { bytes.add(data_bytes), writes.add(data_bytes != 0); }
+  void restart() { bytes.restart(), writes.restart(); }
 
   Counter bytes, writes, errors;
   std::atomic<bool> down = false;
@@ -53,14 +61,16 @@ class Connection {
   void post(const Put& put) {
     ++posted_;
     if (broken()) return;
-    start(put);
     if (traffic_) traffic_->count(put.data.size());
+    start(put);
   }
   /// How many puts have been posted, and how many of those will never need their data again.
   std::uint64_t posted() const { return posted_; }
   std::uint64_t finished() const { return finished_; }
   /// Does what can be done now. True if bytes moved.
   virtual bool progress() = 0;
+  /// Whether some put still needs `progress` in order to leave.
+  virtual bool backed_up() const { return false; }
   /// Whether everything posted has reached the peer's machine.
   virtual bool delivered() = 0;
   /// Called a few times a second, so that a dead peer is noticed on an idle connection.

@@ -25,6 +25,7 @@ class TcpConnection final : public Connection {
       : Connection(std::move(name)), socket_(std::move(socket)), inbound_(inbound) {}
 
   bool progress() override;
+  bool backed_up() const override { return !outgoing_.empty() && !broken(); }
   bool delivered() override;
   void check_liveness() override;
 

@@ -99,6 +99,7 @@ class VerbsConnection final : public RdmaConnection {
     return false;  // acknowledgements are not work: a heartbeat's must not keep the proxy awake
   }
 
+  bool backed_up() const override { return !backlog_.empty() && !broken(); }
   bool delivered() override { return in_flight_ == 0 && !broken(); }
 
   /// A dead process's queue pairs are gone, while a frozen one's NIC still acknowledges.

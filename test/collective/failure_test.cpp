@@ -193,6 +193,7 @@ TEST_CASE("two calls at once are an error, not a wrong answer", "[failure]") {
 
 TEST_CASE("a corrupt signal is an error, not a hang", "[failure]") {
   const auto errors = try_ranks(2, [](Rank& rank) {
+    rank.options.algorithm = Algorithm::one_shot, rank.options.blocks = 1;  // no trials, so no signal has come yet
     detail::Core core{rank.options};
     std::byte* memory = rank.workbench.allocate(64).data();
     rank.meet();

@@ -38,6 +38,20 @@ class Chain {
   std::span<std::byte> memory_;
 };
 
+TEST_CASE("a call may be a thread's first use of the GPU", "[gpu]") {
+  run_ranks(2, [](Rank& rank) {
+    const Chain chain{rank};
+    auto* const stream = static_cast<TUTTI_GPU(Stream_t)>(rank.workbench.stream().handle());
+    Communicator comm{rank.options};
+    for (std::size_t link = 0; link < kChain; ++link)
+      harness::throw_any(harness::run_threads(1, [&](int, const harness::Meet&) { chain.call(comm, link, stream); }));
+    rank.workbench.synchronize();
+    comm.check();
+    rank.meet();
+    chain.verify();
+  });
+}
+
 TEST_CASE("eager calls on different streams run in the order they were made", "[gpu]") {
   run_ranks(2, [](Rank& rank) {
     const Chain chain{rank};

@@ -19,7 +19,7 @@ extern "C" {
 __global__ void load_relaxed(const std::uint64_t* cell, std::uint64_t* out) { *out = Native::load_relaxed(cell); }
 __global__ void load_acquire(const std::uint64_t* cell, std::uint64_t* out) { *out = Native::load_acquire(cell); }
 __global__ void peek(const std::uint64_t* cell, std::uint64_t* out) {
-  const std::uint64_t value = Native::peek(cell);
+  const std::uint64_t value = Native::peek_two(cell);
   Native::acquire_peeked();
   *out = value;
 }

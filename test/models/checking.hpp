@@ -123,6 +123,7 @@ template <bool kOneThread>
 struct Checking {
   static constexpr int kFewestThreads = kOneThread ? 1 : detail::kMaxRanks;
   static constexpr int kLoadsInFlight = 1;
+  static constexpr bool kOneGroup = kOneThread;
 
   static Member& self() { return members[rl::thread_index()]; }
   static int thread() { return self().thread; }

@@ -108,7 +108,7 @@ void set_up(int rank) {
   Rank& own = ranks[rank];
   const RankSet peers = (only(scenario.size) - 1) & ~only(rank);
   const RankSet mapped = contains(scenario.neighbours, rank) ? scenario.neighbours & peers : 0;
-  own.view = {own.outbound, {}, {}, &own.state, rank, scenario.size, mapped, peers & ~mapped, 0, {}};
+  own.view = {own.outbound, {}, {}, &own.state, rank, scenario.size, mapped, peers & ~mapped, 0, {}, nullptr};
   for (int peer = 0; peer < scenario.size; ++peer) {
     own.view.inbound[peer] = own.view.twins[peer] = ranks[peer].inbound;
     memory().add_atomic(&own.stripe().from[peer], Role::signal);

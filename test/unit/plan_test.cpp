@@ -1,13 +1,21 @@
 #include "lib/plan.hpp"
 
+#include <cstring>
 #include <random>
 
 #include "lib/names.hpp"
-#include "support/catch.hpp"
+#include "support/bed.hpp"
 #include "tutti/platform/pack.hpp"
 
 namespace tutti::detail {
 namespace {
+
+/// 10 us an exchange, 1 us a chunk, 2 GB/s through one block and 4 GB/s through all.
+constexpr Costs kUsual{10'000'000, 1'000'000, 500, 250};
+
+Plan plan_of(const Options& options, const Costs& costs, std::uint64_t bytes) {
+  return Planner{options, {}, costs}.plan(Collective::allreduce, DType::bf16, bytes);
+}
 
 Shape ring_of(int size) {
   const int hops = size / 2 * ((size + 1) / 2);
@@ -16,46 +24,95 @@ Shape ring_of(int size) {
 
 TEST_CASE("every plan fits the slots, a relay's too, and gives each context work") {
   std::mt19937_64 random{test_seed()};
-  for (int trial = 0; trial < 20000; ++trial) {
+  for (int trial = 0; trial < 2000; ++trial) {
     const Options options{.size = static_cast<int>(1 + random() % kMaxRanks),
                           .algorithm = static_cast<Algorithm>(random() % 4),
                           .blocks = static_cast<int>(random() % (kContexts + 1)),
                           .order = Order::any};
     const Shape chain{{}, false, static_cast<int>(1 + random() % options.size)};
     const Shape shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : chain;
-    const std::uint64_t bytes = (random() & kMaxCallBytes) >> random() % 42;
-    const auto dtype = static_cast<DType>(random() % kDTypes);
-    const auto [kernel, cut] = Planner{options, shape}.plan(static_cast<Collective>(random() % 2), dtype, bytes);
-    const std::uint64_t piece = round_up((cut.chunk_bytes + options.size - 1) / options.size, kLineBytes);
-    std::uint64_t payload = cut.chunk_bytes;
-    if (kernel == Kernel::two_shot) payload = piece * shape.widest_branch;
-    if (kernel == Kernel::ring)
-      payload =
-          piece * std::max<std::size_t>(4 / size_of(dtype), 1) * (shape.is_ring || shape.widest_branch == 1 ? 1 : 2);
-    CAPTURE(options.size, options.blocks, bytes, cut.contexts, cut.chunk_bytes);
-    REQUIRE((cut.contexts >= 1 && cut.contexts <= kContexts));
-    REQUIRE((cut.chunk_bytes > 0 && cut.chunk_bytes % kLineBytes == 0 && payload <= kPayloadBytes));
-    REQUIRE((cut.contexts == 1 || std::uint64_t{cut.chunk_bytes} * (cut.contexts - 1) < bytes));
+    const auto cost = [&] { return 1 + (random() % 100'000'000 >> random() % 27); };
+    const Planner planner{options, shape, {cost(), cost(), cost(), cost()}};
+    for (int call = 0; call < 10; ++call) {
+      const std::uint64_t bytes = (random() & kMaxCallBytes) >> random() % 42;
+      const auto dtype = static_cast<DType>(random() % kDTypes);
+      const auto [kernel, cut] = planner.plan(static_cast<Collective>(random() % 2), dtype, bytes);
+      const std::uint64_t piece = round_up((cut.chunk_bytes + options.size - 1) / options.size, kLineBytes);
+      std::uint64_t payload = cut.chunk_bytes;
+      if (kernel == Kernel::two_shot) payload = piece * shape.widest_branch;
+      if (kernel == Kernel::ring)
+        payload =
+            piece * std::max<std::size_t>(4 / size_of(dtype), 1) * (shape.is_ring || shape.widest_branch == 1 ? 1 : 2);
+      CAPTURE(options.size, options.blocks, bytes, cut.contexts, cut.chunk_bytes);
+      REQUIRE((cut.contexts >= 1 && cut.contexts <= kContexts));
+      REQUIRE((cut.chunk_bytes > 0 && cut.chunk_bytes % kLineBytes == 0 && payload <= kPayloadBytes));
+      REQUIRE((cut.contexts == 1 || std::uint64_t{cut.chunk_bytes} * (cut.contexts - 1) < bytes));
+      REQUIRE((options.blocks != 0 || bytes > 256 << 10 || cut.contexts <= 4));
+    }
   }
 }
 
-TEST_CASE("two-shot is for large messages among more than two ranks") {
-  const auto kernel = [](int size, std::uint64_t bytes) {
-    return Planner{{.size = size}, {}}.plan(Collective::allreduce, DType::bf16, bytes).kernel;
+TEST_CASE("two-shot starts where the bytes that it saves outweigh its second hop") {
+  CHECK(plan_of({.size = 4}, kUsual, 8 << 10).kernel == Kernel::one_shot);
+  CHECK(plan_of({.size = 4}, kUsual, 256 << 10).kernel == Kernel::two_shot);
+  CHECK(plan_of({.size = 2}, kUsual, 1 << 30).kernel == Kernel::one_shot);
+
+  const Costs narrow{kUsual.latency, kUsual.put, 20 * kUsual.lone_byte, 20 * kUsual.byte};
+  const Costs distant{20 * kUsual.latency, kUsual.put, kUsual.lone_byte, kUsual.byte};
+  CHECK(plan_of({.size = 4}, narrow, 8 << 10).kernel == Kernel::two_shot);
+  CHECK(plan_of({.size = 4}, distant, 256 << 10).kernel == Kernel::one_shot);
+}
+
+TEST_CASE("a call takes more blocks while they hide more time than their puts cost") {
+  const auto blocks = [](const Costs& costs, std::uint64_t bytes) {
+    return plan_of({.size = 2}, costs, bytes).cut.contexts;
   };
-  CHECK(kernel(4, 8 << 10) == Kernel::one_shot);
-  CHECK(kernel(4, 1 << 20) == Kernel::two_shot);
-  CHECK(kernel(2, 1 << 30) == Kernel::one_shot);
+  CHECK(blocks(kUsual, 1 << 10) == 1);
+  CHECK(blocks(kUsual, 16 << 10) == 2);
+  CHECK(blocks(kUsual, 256 << 10) == 4);
+  CHECK(blocks(kUsual, 1 << 20) == 8);
+  CHECK(blocks({kUsual.latency, 20 * kUsual.put, kUsual.lone_byte, kUsual.byte}, 64 << 10) == 1);
+  CHECK(blocks({kUsual.latency, kUsual.put, kUsual.lone_byte, kUsual.lone_byte}, 64 << 10) == 1);
+}
+
+TEST_CASE("a large call uses every path, whatever the trials said") {
+  constexpr Costs kCrowded{kUsual.latency, kUsual.put, kUsual.lone_byte, 2 * kUsual.lone_byte};
+  const auto blocks = [&](bool is_striped, std::uint64_t bytes) {
+    const Planner planner{{.size = 2}, {.order = {}, .is_striped = is_striped}, kCrowded};
+    return planner.plan(Collective::allreduce, DType::bf16, bytes).cut.contexts;
+  };
+  CHECK(blocks(false, 1 << 20) == 1);
+  CHECK(blocks(true, 1 << 20) == kContexts);
+  CHECK(blocks(true, 256 << 10) == 1);
+}
+
+TEST_CASE("the settings override the costs") {
+  const Plan plan = plan_of({.size = 4, .algorithm = Algorithm::two_shot, .blocks = 3}, kUsual, 1 << 10);
+  CHECK(plan.kernel == Kernel::two_shot);
+  CHECK(plan.cut.contexts == 3);
+  CHECK(plan_of({.size = 4, .algorithm = Algorithm::one_shot}, kUsual, 1 << 30).kernel == Kernel::one_shot);
+}
+
+TEST_CASE("ranks whose trials take different times agree on the costs") {
+  std::array<Costs, 3> all{};
+  test::run_ranks(3, [&](test::Rank& rank) {
+    const Log log{rank.index(), LogLevel::off, {}};
+    Bootstrap bootstrap{rank.options, log};
+    all[rank.index()] = measure_costs(bootstrap, [&](Cut cut, int times) {
+      std::this_thread::sleep_for(std::chrono::microseconds{times * cut.contexts * (100 << rank.index())});
+    });
+  });
+  for (const Costs& costs : all) CHECK(std::memcmp(&costs, all.data(), sizeof costs) == 0);
 }
 
 TEST_CASE("the ring is for large messages on a ring, where it saves bytes and the user allows it") {
   const auto kernel = [](Order order, const Shape& shape, DType dtype, std::uint64_t bytes) {
-    return Planner{{.size = 8, .order = order}, shape}.plan(Collective::allreduce, dtype, bytes).kernel;
+    return Planner{{.size = 8, .order = order}, shape, kUsual}.plan(Collective::allreduce, dtype, bytes).kernel;
   };
   CHECK(kernel(Order::any, ring_of(8), DType::bf16, 16 << 20) == Kernel::two_shot);
   CHECK(kernel(Order::any, ring_of(8), DType::f32, 2 << 20) == Kernel::ring);
   CHECK(kernel(Order::fixed, ring_of(8), DType::f32, 16 << 20) == Kernel::two_shot);
-  CHECK(kernel(Order::any, ring_of(8), DType::f32, 256 << 10) == Kernel::two_shot);
+  CHECK(kernel(Order::any, ring_of(8), DType::f32, 128 << 10) == Kernel::two_shot);
   CHECK(kernel(Order::any, ring_of(8), DType::f8e4m3, 16 << 20) == Kernel::two_shot);
   CHECK(kernel(Order::any, {}, DType::f32, 16 << 20) == Kernel::two_shot);
 }

@@ -14,28 +14,33 @@ namespace {
 using detail::AnyOp;
 using detail::Host;
 
-constexpr int kRanks = 3;
+/// Loads as a GPU does.
+struct Eager : Host {
+  static constexpr int kLoadsInFlight = 4;
+};
 
-template <class T, int Registers>
+template <class T, int Registers, class P = Host, int Ranks = 3>
 struct Packs {
   static constexpr int kBytes = Registers * detail::kRegisterBytes;
+  static constexpr int kRanks = Ranks;
   static constexpr DType kType = dtype_of<T>;
 
   static void run(const detail::View& view, const detail::Call& call, const Signature& signature) {
     if (signature.collective == Collective::allgather) {
-      detail::allgather<Host, kBytes>(view, call);
+      detail::allgather<P, kBytes>(view, call);
     } else if (signature.width % 2 == 0) {
-      detail::allreduce_one_shot<Host, T, kBytes / sizeof(T), AnyOp<T>>(view, call);
+      detail::allreduce_one_shot<P, T, kBytes / sizeof(T), AnyOp<T>>(view, call);
     } else {
-      detail::allreduce_two_shot<Host, T, kBytes / sizeof(T), AnyOp<T>>(view, call);
+      detail::allreduce_two_shot<P, T, kBytes / sizeof(T), AnyOp<T>>(view, call);
     }
   }
 };
 
 using Widths = std::tuple<Packs<float, 1>, Packs<f8e5m2, 1>, Packs<f16, 2>, Packs<bf16, 1>, Packs<std::int16_t, 2>,
-                          Packs<std::int64_t, 8>>;
+                          Packs<std::int64_t, 8>, Packs<bf16, 1, Eager, 2>, Packs<bf16, 1, Eager, 6>>;
 
-TEMPLATE_LIST_TEST_CASE("the vector width changes no bit", "", Widths) {
+TEMPLATE_LIST_TEST_CASE("neither the vector width nor the loads in flight change a bit", "", Widths) {
+  constexpr int kRanks = TestType::kRanks;
   Script script;
   for (const std::size_t count : {0, 1, 2, 7, 64, 1000, 1001}) {
     for (const Op op : {Op::sum, Op::prod, Op::min, Op::max, Op::avg})

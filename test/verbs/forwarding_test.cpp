@@ -169,6 +169,7 @@ TEST_CASE("below the threshold, or with it at 0, nothing waits") {
 TEST_CASE("balanced32 never waits, and rotates its first device with the sequence") {
   const auto adjust = [](Options& options) {
     options.wave_mode = WaveMode::balanced32, options.peer_hca_maps = kFourPathMaps, options.blocks = 1;
+    options.algorithm = Algorithm::one_shot;  // no trials, so the first call has sequence 1
   };
   for (const auto& posts : posts_of(Script(8, {allgather(DType::u8, 1, 128 << 10)}), adjust)) {
     REQUIRE(posts.size() == 24);

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <map>
 #include <set>
 
 #include "lib/transport/region.hpp"
@@ -28,11 +29,17 @@ TEST_CASE("a large message is striped evenly over all paths") {
   const int devices = GENERATE(1, 2, 4);
   const Hardware hardware = GENERATE_COPY(softnic::infiniband_switch(2, devices), softnic::roce_rails(2, devices));
   constexpr std::size_t kBytes = 8 << 20;
-  constexpr std::size_t kProbes = 192 << 10;
-  CHECK(try_on(hardware, 2, [](Rank& rank) { play(rank, {{allreduce(DType::u8, Op::sum, kBytes)}}); }) == Strings(2));
+  constexpr std::size_t kHeadersAndMail = 192 << 10;
+  std::map<std::string, std::size_t> in_set_up;
+  run_on(hardware, 2, [&](Rank& rank) {
+    Communicator comm{rank.options};
+    if (rank.index() == 0)
+      for (const softnic::Device& device : hardware) in_set_up[device.name] = softnic::sent_by(device.name).bytes;
+    play(rank, {{allreduce(DType::u8, Op::sum, kBytes)}}, comm);
+  });
   for (const softnic::Device& device : hardware) {
-    const std::size_t share = softnic::sent_by(device.name).bytes;
-    CHECK((share >= kBytes / devices && share < kBytes / devices + kProbes));
+    const std::size_t share = softnic::sent_by(device.name).bytes - in_set_up[device.name];
+    CHECK((share >= kBytes / devices && share < kBytes / devices + kHeadersAndMail));
   }
 }
 

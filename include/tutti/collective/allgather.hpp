@@ -55,20 +55,20 @@ TUTTI_DEVICE void allgather(const View& view, const Call& call) {
     const std::byte* const in = call.in + chunk.begin;
     std::byte* const out = call.out;
     const std::uint64_t row_bytes = call.row_bytes;
-    const Inboxes<P> inboxes = exchange.inboxes();
-    RowCursor cursor(chunk.begin + P::thread() * Width, P::threads() * Width, row_bytes);
-    for_each_pack<P, Value>(chunk.bytes, [=](std::uint32_t at, std::uint32_t valid) mutable {
-      const bool in_one_row = cursor.column() + least<std::uint32_t>(valid, Width) <= row_bytes;
-      inboxes.for_each_rank(at, P::template load_buffer<Value>(in + at, valid), [&](int rank, const Value& pack) {
-        std::byte* const to = out + (cursor.row() * inboxes.size + rank) * row_bytes + cursor.column();
-        if (in_one_row) {
-          P::store_buffer(to, pack, valid);
-        } else {
-          store_across_rows(to, pack, valid, cursor.column(), row_bytes, inboxes.size);
-        }
-      });
-      cursor.advance();
-    });
+    RowCursor cursor(chunk.begin + first_pack<P>() * Width, P::threads() * Width, row_bytes);
+    take_broadcasts<Value>(
+        exchange, call, chunk, [=](std::uint32_t at, std::uint32_t valid, const auto& inboxes) mutable {
+          const bool in_one_row = cursor.column() + least<std::uint32_t>(valid, Width) <= row_bytes;
+          inboxes.for_each_rank(at, P::template load_buffer<Value>(in + at, valid), [&](int rank, const Value& pack) {
+            std::byte* const to = out + (cursor.row() * inboxes.size + rank) * row_bytes + cursor.column();
+            if (in_one_row) {
+              P::store_buffer(to, pack, valid);
+            } else {
+              store_across_rows(to, pack, valid, cursor.column(), row_bytes, inboxes.size);
+            }
+          });
+          cursor.advance();
+        });
   };
   pipeline<P>(view, call, send, place);
 }

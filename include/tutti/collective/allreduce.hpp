@@ -12,8 +12,8 @@
 namespace tutti::detail {
 
 /// Combines this rank's pack with those that the peers sent `at` bytes into their payloads, and rounds once.
-template <class T, class P, class Value, class Operator>
-TUTTI_DEVICE Value reduce_in_rank_order(const Inboxes<P>& inboxes, std::uint32_t at, const Value& own, Operator op) {
+template <class P, class T, class Arrived, class Value, class Operator>
+TUTTI_DEVICE Value reduce_in_rank_order(const Arrived& inboxes, std::uint32_t at, const Value& own, Operator op) {
   using Totals = Pack<typename P::template Lanes<Accumulator<T>>, Value::kCount * kPerWord<T>>;
   Totals total{};
   inboxes.for_each_rank(at, own, [&](int rank, const Value& words) {
@@ -33,19 +33,15 @@ TUTTI_DEVICE Value reduce_in_rank_order(const Inboxes<P>& inboxes, std::uint32_t
   return result;
 }
 
-/// Reduces a `range` of the call's input with the peers' payloads, into the output and into `also(at, result)`.
-template <class T, int Width, class Operator, class P, class Also>
-TUTTI_DEVICE void reduce_range(const Exchange<P>& exchange, const Call& call, Range range, Also also) {
-  using Value = Words<P, T, Width>;
-  const std::byte* const in = call.in + range.begin;
-  std::byte* const out = call.out + range.begin;
-  const Inboxes<P> inboxes = exchange.inboxes();
-  const Operator op{call.op};
-  for_each_pack<P, Value>(range.bytes, [=](std::uint32_t at, std::uint32_t valid) {
-    const Value result = reduce_in_rank_order<T>(inboxes, at, P::template load_buffer<Value>(in + at, valid), op);
-    also(at, result);
+/// What reduces one pack of a `range` of the call's input into the output, and returns it too.
+template <class P, class T, class Value, class Operator>
+TUTTI_DEVICE auto pack_reducer(const Call& call, Range range) {
+  return [in = call.in + range.begin, out = call.out + range.begin, op = Operator{call.op}](
+             std::uint32_t at, std::uint32_t valid, const auto& inboxes) {
+    const Value result = reduce_in_rank_order<P, T>(inboxes, at, P::template load_buffer<Value>(in + at, valid), op);
     P::store_buffer(out + at, result, valid);
-  });
+    return result;
+  };
 }
 
 /// Every rank sends its whole chunk to every peer and reduces locally: one hop, (n - 1) × the bytes.
@@ -54,7 +50,7 @@ TUTTI_DEVICE void allreduce_one_shot(const View& view, const Call& call) {
   using Value = Words<P, T, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
   const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
-    reduce_range<T, Width, Operator>(exchange, call, chunk, [](std::uint32_t, const Value&) {});
+    take_broadcasts<Value>(exchange, call, chunk, pack_reducer<P, T, Value, Operator>(call, chunk));
   };
   pipeline<P>(view, call, send, reduce);
 }
@@ -65,18 +61,22 @@ TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call) {
   using Value = Words<P, T, Width>;
   const auto scatter = [&](Exchange<P>& exchange, Range chunk) {
     const Pieces pieces{chunk, view.size};
-    for (int peer = 0; peer < view.size; ++peer)
+    for (int peer = 0; peer < view.size && is_first_on_context(call, chunk); ++peer)
       if (peer != view.rank) stage_input<Value>(exchange, call, pieces.of(peer), peer);
     exchange.send_to_each([&](int peer) { return pieces.of(peer).bytes; });
   };
   const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
     const Range mine = Pieces{chunk, view.size}.of(view.rank);
     const Outboxes<P> outboxes = exchange.outboxes();
-    reduce_range<T, Width, Operator>(exchange, call, mine,
-                                     [=](std::uint32_t at, const Value& result) { outboxes.stage(at, result); });
+    const Inboxes<P> inboxes = exchange.inboxes();
+    const auto reduced = pack_reducer<P, T, Value, Operator>(call, mine);
+    for_each_pack<P, Value>(
+        mine.bytes, [=](std::uint32_t at, std::uint32_t valid) { outboxes.stage(at, reduced(at, valid, inboxes)); });
     exchange.send_to_all(mine.bytes);
   };
-  const auto gather = [&](Exchange<P>& exchange, Range chunk) { gather_pieces<Value>(exchange, call, chunk); };
+  const auto gather = [&](Exchange<P>& exchange, Range chunk) {
+    gather_pieces<Value>(exchange, call, chunk, next_on_context(call, chunk));
+  };
   pipeline<P>(view, call, scatter, reduce, gather);
 }
 

@@ -19,7 +19,7 @@ class Exchange {
  public:
   TUTTI_DEVICE bool open(const View& view, int context, const Call& call) {
     call_bytes_ = call.bytes;
-    for (HeaderWords& header : headers_) header = words_of(call.header);
+    for_each_rank<P>(view.size, [&](int peer) { headers_[peer % kRanksAThread<P>] = words_of(call.header); });
     return context_.open(view, context, call.header);
   }
   TUTTI_DEVICE void close() const { context_.close(); }
@@ -54,20 +54,20 @@ class Exchange {
   TUTTI_DEVICE bool wait() {
     if (!agreed_ || !context_.wait()) return false;
     // The headers are only asked for here, and compared at the next barrier, so their latency hides behind the data's.
-    TUTTI_UNROLL
-    for (int i = 0; i < kPeersAThread; ++i) {
-      const int peer = P::thread() + i;
-      if (peer < size() && peer != rank())
-        headers_[i] = P::template load_slot<HeaderWords>(receive_slot(view().inbound, peer));
-    }
+    for_each_rank<P>(size(), [&](int peer) {
+      if (peer != rank())
+        headers_[peer % kRanksAThread<P>] = P::template load_slot<HeaderWords>(receive_slot(view().inbound, peer));
+    });
     return true;
   }
 
   /// A barrier. False, and the communicator fails, if a peer's last exchange belonged to a different call.
   TUTTI_DEVICE bool confirm() {
     bool same = true;
-    for (const HeaderWords& header : headers_)
+    for_each_rank<P>(size(), [&](int peer) {
+      const HeaderWords& header = headers_[peer % kRanksAThread<P>];
       same &= header.part[0] == context_.header().count && header.part[1] == context_.header().shape;
+    });
     agreed_ = P::all(same);
     if (!agreed_) context_.fail(Fault::disagreement);
     return agreed_;
@@ -76,8 +76,6 @@ class Exchange {
  private:
   using HeaderWords = Pack<std::uint64_t, 2>;
   static TUTTI_DEVICE HeaderWords words_of(Header header) { return {{header.count, header.shape}}; }
-
-  static constexpr int kPeersAThread = P::kFewestThreads < kMaxRanks ? kMaxRanks : 1;
 
   TUTTI_DEVICE const View& view() const { return context_.view(); }
   TUTTI_DEVICE std::uint32_t next_slot(int rank) const {
@@ -93,15 +91,16 @@ class Exchange {
   template <class BytesFor>
   TUTTI_DEVICE void send(bool shared, BytesFor bytes_for) {
     const RankSet slots = view().mapped | (shared && view().proxied ? only(rank()) : view().proxied);
-    for (int peer = P::thread(); peer < size(); peer += P::threads())
+    for_each_rank<P>(size(), [&](int peer) {
       if (contains(slots, peer)) P::store_slot(send_slot(view().inbound, peer), words_of(context_.header()));
+    });
     context_.put(shared, bytes_for, call_bytes_);
     if (confirm()) context_.signal();
   }
 
   Context<P> context_;
   std::uint64_t call_bytes_ = 0;
-  HeaderWords headers_[kPeersAThread] = {};
+  HeaderWords headers_[kRanksAThread<P>];
   bool agreed_ = true;
 };
 

@@ -34,17 +34,25 @@ TUTTI_DEVICE void stage_input(const Exchange<P>& exchange, const Call& call, Ran
   });
 }
 
-/// Writes the piece that each peer has sent to its place in the output.
+/// Writes the piece that each peer has sent to its place in the output, and meanwhile stages for each peer its piece of
+/// `next`, which is no longer than `chunk`.
 template <class Value, class P>
-TUTTI_DEVICE void gather_pieces(const Exchange<P>& exchange, const Call& call, Range chunk) {
+TUTTI_DEVICE void gather_pieces(const Exchange<P>& exchange, const Call& call, Range chunk, Range next) {
   const Pieces pieces{chunk, exchange.size()};
+  const Pieces next_pieces{next, exchange.size()};
   const Inboxes<P> inboxes = exchange.inboxes();
+  const std::byte* const in = call.in;
   std::byte* const out = call.out;
-  for_each_pack<P, Value>(pieces.longest(), [=](std::uint32_t at, std::uint32_t) {
+  for_each_pack<P, Value>(pieces.longest(), [=, &exchange](std::uint32_t at, std::uint32_t) {
     inboxes.for_each_rank(at, Value{}, [&](int peer, const Value& result) {
       const Range piece = pieces.of(peer);
       if (peer != inboxes.rank && at < piece.bytes) P::store_buffer(out + piece.begin + at, result, piece.bytes - at);
     });
+    TUTTI_ROLLED
+    for (int peer = 0; peer < inboxes.size && at < next_pieces.longest(); ++peer)
+      if (const Range piece = next_pieces.of(peer); peer != inboxes.rank && at < piece.bytes)
+        P::store_slot(exchange.outbox(peer) + at,
+                      P::template load_buffer<Value>(in + piece.begin + at, piece.bytes - at));
   });
 }
 

@@ -36,11 +36,13 @@ TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest
   const int contexts = P::kOneGroup ? call.cut.contexts : 1;
   const std::uint64_t chunk_bytes = call.cut.chunk_bytes;
   Exchange<P> exchanges[P::kOneGroup ? kContexts : 1];
+  P::await_last_kernel();
   for (int i = 0; i < contexts; ++i)
     if (!exchanges[i].open(view, P::group() + i, call)) return;
 
   const auto exists = [&](std::uint64_t begin) { return begin < call.bytes || begin == 0; };
   for (std::uint64_t round = P::group() * chunk_bytes; exists(round); round += call.cut.contexts * chunk_bytes) {
+    const bool is_last = round + call.cut.contexts * chunk_bytes >= call.bytes;
     const auto each_chunk = [&](auto work) {
       for (int i = 0; i < contexts; ++i) {
         const std::uint64_t begin = round + i * chunk_bytes;
@@ -51,8 +53,12 @@ TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest
       return true;
     };
     const auto after_arrival = [&](auto step) {
-      return each_chunk(
-          [&](Exchange<P>& exchange, Range chunk) { return exchange.wait() && (step(exchange, chunk), true); });
+      return each_chunk([&](Exchange<P>& exchange, Range chunk) {
+        if (!exchange.wait()) return false;
+        // No sooner: on a GPU that ranks share, the next kernel could take the room that a peer's needs to start.
+        if (is_last) P::admit_next_kernel();
+        return step(exchange, chunk), true;
+      });
     };
     each_chunk([&](Exchange<P>& exchange, Range chunk) { return first(exchange, chunk), true; });
     if (!(run_step(after_arrival, rest) && ...)) return;
@@ -61,15 +67,46 @@ TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest
   for (int i = 0; i < contexts; ++i) exchanges[i].close();
 }
 
+// A GPU's reads of host memory cannot pass its writes, so staging a whole chunk at once would leave the link idle one
+// way and then the other. Only a context's first chunk is staged like that. Each later one is staged a pack at a time
+// by the last step of the one before, whose wait has freed its slots.
+
+TUTTI_DEVICE bool is_first_on_context(const Call& call, Range chunk) {
+  return chunk.begin < std::uint64_t{call.cut.chunk_bytes} * call.cut.contexts;
+}
+
+/// It is no longer than `chunk`, and empty if there is none.
+TUTTI_DEVICE Range next_on_context(const Call& call, Range chunk) {
+  const std::uint64_t begin = least(chunk.begin + std::uint64_t{call.cut.chunk_bytes} * call.cut.contexts, call.bytes);
+  return {begin, static_cast<std::uint32_t>(least<std::uint64_t>(call.cut.chunk_bytes, call.bytes - begin))};
+}
+
+/// What stages, for every peer, the pack `at` bytes into a chunk of the call's input, if it has one there.
+template <class Value, class P>
+TUTTI_DEVICE auto pack_stager(const Exchange<P>& exchange, const Call& call, Range chunk) {
+  return [outboxes = exchange.outboxes(), in = call.in + chunk.begin, bytes = chunk.bytes](std::uint32_t at) {
+    if (at < bytes) outboxes.stage(at, P::template load_buffer<Value>(in + at, bytes - at));
+  };
+}
+
 /// The step that opens a one-hop algorithm: sends a chunk of the call's input to every peer.
 template <class Value, class P>
 TUTTI_DEVICE void broadcast_input(Exchange<P>& exchange, const Call& call, Range chunk) {
-  const std::byte* const in = call.in + chunk.begin;
-  const Outboxes<P> outboxes = exchange.outboxes();
-  for_each_pack<P, Value>(chunk.bytes, [=](std::uint32_t at, std::uint32_t valid) {
-    outboxes.stage(at, P::template load_buffer<Value>(in + at, valid));
-  });
+  if (is_first_on_context(call, chunk))
+    for_each_pack<P, Value>(chunk.bytes, [stage = pack_stager<Value>(exchange, call, chunk)](
+                                             std::uint32_t at, std::uint32_t) { stage(at); });
   exchange.send_to_all(chunk.bytes);
+}
+
+/// The step that closes it: calls `work(at, valid, inboxes)` for each pack that has arrived.
+template <class Value, class P, class Work>
+TUTTI_DEVICE void take_broadcasts(const Exchange<P>& exchange, const Call& call, Range chunk, Work work) {
+  const auto stage_next = pack_stager<Value>(exchange, call, next_on_context(call, chunk));
+  for_each_arrived_pack<Value>(exchange.inboxes(), chunk.bytes,
+                               [=](std::uint32_t at, std::uint32_t valid, const auto& inboxes) mutable {
+                                 stage_next(at);
+                                 work(at, valid, inboxes);
+                               });
 }
 
 }  // namespace tutti::detail

@@ -146,7 +146,7 @@ TUTTI_DEVICE void allreduce_ring(const View& view, const Call& call) {
     exchange.send_to_all(mine.bytes);
   };
 
-  const auto gather = [&](Exchange<P>& exchange, Range chunk) { gather_pieces<Value>(exchange, call, chunk); };
+  const auto gather = [&](Exchange<P>& exchange, Range chunk) { gather_pieces<Value>(exchange, call, chunk, {}); };
   pipeline<P>(view, call, start, Repeated<decltype(pass_on)>{view.size / 2 - 1, pass_on}, finish, gather);
 }
 

@@ -14,6 +14,16 @@ struct alignas(kLineBytes) ContextState {
   std::uint64_t calls;
 };
 
+/// Lets a kernel on the host do the proxy's work itself, which spares two hand-overs between threads, and a core.
+class Driver {
+ public:
+  /// Moves what can move now. True if anything did.
+  virtual bool drive() noexcept = 0;
+
+ protected:
+  ~Driver() = default;
+};
+
 /// A communicator as its kernels see it.
 struct View {
   std::byte* outbound;
@@ -24,7 +34,18 @@ struct View {
   RankSet mapped, proxied;
   int position;                  // this rank's in `ring`
   std::uint8_t ring[kMaxRanks];  // all ranks, in the order of the cabling
+  Driver* driver;
 };
+
+/// How many ranks one thread speaks to: all on the host, and one on a GPU.
+template <class P>
+inline constexpr int kRanksAThread = P::kFewestThreads < kMaxRanks ? kMaxRanks : 1;
+
+/// Shares out the ranks among a group's first threads.
+template <class P, class Work>
+TUTTI_DEVICE void for_each_rank(int size, Work work) {
+  for (int i = 0; i < kRanksAThread<P> && P::thread() + i < size; ++i) work(P::thread() + i);
+}
 
 /// An ordering domain, held by one thread group of platform `P` for the length of a kernel. All of the group's threads
 /// make each call together and get the same answer.
@@ -34,10 +55,15 @@ class Context {
   /// Takes the context. False if another kernel holds it: two calls overlap, or an earlier one failed and kept it.
   TUTTI_DEVICE bool open(const View& view, int index, Header header) {
     view_ = &view, index_ = index, header_ = header;
-    sequence_ = P::share(P::thread() == 0 ? P::exchange(&view.states[index].sequence, kHeld) : 0);
-    if (sequence_ != kHeld) return true;
-    fail(Fault::overlap);
-    return false;
+    ContextState& state = view.states[index];
+    const bool leads = P::thread() == 0;
+    const std::uint64_t found = leads ? P::exchange(&state.sequence, kHeld) : 0;
+    const std::uint64_t calls = leads ? P::load_relaxed(&state.calls) : 0;
+    sequence_ = P::share(found);
+    if (sequence_ == kHeld) return fail(Fault::overlap), false;
+    // Ahead of the first signal's fence: a kernel that writes host memory after its last one takes longer to end.
+    if (leads && view.outbound) describe_call(calls + 1);
+    return true;
   }
 
   /// Hands the context to the next kernel. A failed context is never closed, and so never puts again.
@@ -52,31 +78,31 @@ class Context {
   TUTTI_DEVICE void put(bool shared, BytesFor bytes_for, std::uint64_t call_bytes) const {
     if (!view_->proxied) return;
     Command& command = head().queues[index_][(sequence_ + 1) & 1];
-    for (int peer = P::thread(); peer < view_->size; peer += P::threads())
+    for_each_rank<P>(view_->size, [&](int peer) {
       command.envelope.lines[peer] = static_cast<std::uint16_t>((bytes_for(peer) + kLineBytes - 1) / kLineBytes);
+    });
     if (P::thread() == 0) command.call_bytes = call_bytes, command.envelope.shared = shared;
   }
 
   /// Signals the next sequence to every peer, behind all that the group wrote before its last barrier.
   TUTTI_DEVICE void signal() {
     ++sequence_;
-    for (int peer = P::thread(); peer < view_->size; peer += P::threads()) {
+    for_each_rank<P>(view_->size, [&](int peer) {
       // This rank's own thread speaks to the proxy, so that a warp pays for one fence.
       const bool direct = contains(view_->mapped, peer);
-      const bool to_proxy = peer == view_->rank && view_->proxied;
-      if (!direct && !to_proxy) continue;
-      P::store_release(direct ? &stripe(peer).from[view_->rank] : &head().queues[index_][sequence_ & 1].sequence,
-                       sequence_);
-    }
+      if (direct || (peer == view_->rank && view_->proxied))
+        P::store_release(direct ? &stripe(peer).from[view_->rank] : &head().queues[index_][sequence_ & 1].sequence,
+                         sequence_);
+    });
+    drive();
   }
 
   /// Waits for every peer's matching signal. False if the communicator has failed.
   TUTTI_DEVICE bool wait() const {
-    // By the one thread that has no peer to wait for, while the puts are on the wire.
-    if (P::thread() == least(view_->rank, P::threads() - 1) && view_->outbound) describe_call();
     bool arrived = true;
-    for (int peer = P::thread(); peer < view_->size && arrived; peer += P::threads())
-      if (peer != view_->rank) arrived = wait_for(&stripe(view_->rank).from[peer]);
+    for_each_rank<P>(view_->size, [&](int peer) {
+      if (peer != view_->rank && arrived) arrived = wait_for(&stripe(view_->rank).from[peer]);
+    });
     return P::all(arrived);
   }
 
@@ -104,10 +130,15 @@ class Context {
     return reinterpret_cast<InboundHead*>(view_->inbound[rank])->stripes[index_];
   }
 
+  TUTTI_DEVICE bool drive() const {
+    if constexpr (P::kOneGroup) return view_->driver && view_->driver->drive();
+    return false;
+  }
+
   TUTTI_DEVICE bool wait_for(const std::uint64_t* cell) const {
     // The peer may already have signalled its next exchange, but no further.
     for (std::uint64_t polls = 1; P::load_acquire(cell) - sequence_ > 1; ++polls) {
-      P::relax(polls);
+      if (!drive()) P::relax(polls);
       if (polls % kPollsBetweenChecks != 0) continue;
       if (polls == kPollsBetweenChecks) describe_exchange();
       // The proxy looks only for signals that are behind, and would take this wait for one that has ended.
@@ -118,11 +149,11 @@ class Context {
     return true;
   }
 
-  TUTTI_DEVICE void describe_call() const {
+  TUTTI_DEVICE void describe_call(std::uint64_t number) const {
     Report& report = head().reports[index_];
     P::store_relaxed(&report.header.count, header_.count);
     P::store_relaxed(&report.header.shape, header_.shape);
-    P::store_relaxed(&report.call, P::load_relaxed(&view_->states[index_].calls) + 1);
+    P::store_relaxed(&report.call, number);
   }
 
   TUTTI_DEVICE void describe_exchange() const { P::store_release(&head().reports[index_].sequence, sequence_); }

@@ -25,12 +25,10 @@ class Wire {
 
   /// The sum of a line's cells. `P::acquire_peeked` makes what they stand for visible.
   TUTTI_DEVICE std::uint64_t peek_sum(std::uint32_t line) const {
-    static_assert(kMaxRanks % P::kLoadsInFlight == 0);  // a batch may reach past the last rank, to cells that stay 0
     std::uint64_t sum = 0;
-    for (int batch = 0; batch < (view_.wiring.copied ? 2 * size() : size()); batch += P::kLoadsInFlight) {
-      TUTTI_UNROLL
-      for (int i = 0; i < P::kLoadsInFlight; ++i) sum += P::peek(cell(rank(), line, batch + i));
-    }
+    // A GPU's loads of one line of host memory take turns. The last may reach past the ranks, to a cell that stays 0.
+    for (int other = 0; other < (view_.wiring.copied ? 2 * size() : size()); other += 2)
+      sum += P::peek_two(cell(rank(), line, other));
     return sum;
   }
 

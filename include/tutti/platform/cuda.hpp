@@ -18,7 +18,6 @@ struct Cuda {
   using Lanes = Scalar;
 
   static constexpr int kPackBytes = 16;
-  /// A load of host memory takes over a microsecond, so a thread asks for several peers' packs at once.
   static constexpr int kLoadsInFlight = 4;
   static constexpr int kFewestThreads = 32;
   static constexpr bool kOneGroup = false;
@@ -57,6 +56,19 @@ struct Cuda {
     return shared;
   }
 
+  // Programmatic dependent launch, from Hopper on.
+
+  static TUTTI_DEVICE void await_last_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  }
+  static TUTTI_DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  }
+
   // NOLINTBEGIN(readability-non-const-parameter): the instructions write through these pointers
   // System scope: the other side is a CPU, a NIC or another GPU.
 
@@ -80,7 +92,12 @@ struct Cuda {
   static TUTTI_DEVICE void add_release(std::uint64_t* at, std::uint64_t value) {
     asm volatile("red.release.sys.global.add.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
   }
-  static TUTTI_DEVICE std::uint64_t peek(const std::uint64_t* at) { return load_relaxed(at); }
+  static TUTTI_DEVICE std::uint64_t peek_two(const std::uint64_t* at) {
+    std::uint64_t first;
+    std::uint64_t second;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(first), "=l"(second) : "l"(at) : "memory");
+    return first + second;
+  }
   static TUTTI_DEVICE void acquire_peeked() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
   // No fences: the end of one kernel orders its writes before the start of the next.

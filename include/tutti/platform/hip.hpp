@@ -55,6 +55,9 @@ struct Hip {
   static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) { return share_in_block(value, thread()); }
   // NOLINTEND(readability-static-accessed-through-instance)
 
+  static TUTTI_DEVICE void await_last_kernel() {}
+  static TUTTI_DEVICE void admit_next_kernel() {}
+
   // NOLINTBEGIN(readability-non-const-parameter): the builtins write through these pointers
   // System scope: the other side is a CPU, a NIC or another GPU.
 
@@ -74,7 +77,9 @@ struct Hip {
   static TUTTI_DEVICE void add_release(std::uint64_t* at, std::uint64_t value) {
     __hip_atomic_fetch_add(global(at), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
   }
-  static TUTTI_DEVICE std::uint64_t peek(const std::uint64_t* at) { return load_relaxed(at); }
+  static TUTTI_DEVICE std::uint64_t peek_two(const std::uint64_t* at) {
+    return load_relaxed(at) + load_relaxed(at + 1);
+  }
   static TUTTI_DEVICE void acquire_peeked() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }  // "" is the system
 
   // No fences: the end of one kernel orders its writes before the start of the next.

@@ -53,6 +53,11 @@ struct Host {
   /// Gives all threads the value of thread 0. Once a kernel.
   static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) { return value; }
 
+  /// A kernel may start while the one before it on its stream is ending. It touches no memory until the first of these
+  /// has returned, and with the second lets the next one start.
+  static TUTTI_DEVICE void await_last_kernel() {}
+  static TUTTI_DEVICE void admit_next_kernel() {}
+
   // NOLINTBEGIN(readability-non-const-parameter): the builtins write through these pointers
   // Words shared with the proxy and with peers.
 
@@ -73,8 +78,10 @@ struct Host {
   static TUTTI_DEVICE void add_release(std::uint64_t* at, std::uint64_t value) {
     __atomic_fetch_add(at, value, __ATOMIC_RELEASE);
   }
-  /// A load that need not wait for the one before it, and that acquires once `acquire_peeked` has followed.
-  static TUTTI_DEVICE std::uint64_t peek(const std::uint64_t* at) { return load_acquire(at); }
+  /// The sum of an aligned pair of words, by loads that acquire once `acquire_peeked` has followed.
+  static TUTTI_DEVICE std::uint64_t peek_two(const std::uint64_t* at) {
+    return load_acquire(at) + load_acquire(at + 1);
+  }
   static TUTTI_DEVICE void acquire_peeked() {}
 
   // Words that only this rank's kernels see.

@@ -16,13 +16,16 @@
 #define TUTTI_DEVICE __device__ inline __attribute__((always_inline))
 #define TUTTI_HOST_DEVICE __host__ TUTTI_DEVICE
 #define TUTTI_UNROLL _Pragma("unroll")
+#define TUTTI_ROLLED _Pragma("unroll 1")
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 // Instrumented as well as inlined and unrolled, the kernels would take a quarter of an hour to compile.
 #define TUTTI_DEVICE inline
 #define TUTTI_HOST_DEVICE inline
 #define TUTTI_UNROLL
+#define TUTTI_ROLLED
 #else
 #define TUTTI_DEVICE inline __attribute__((always_inline))
 #define TUTTI_HOST_DEVICE TUTTI_DEVICE
 #define TUTTI_UNROLL _Pragma("GCC unroll 16")
+#define TUTTI_ROLLED
 #endif
