@@ -6,20 +6,28 @@
 #include <memory>
 #include <string>
 
+#include "tutti/error.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::bench {
 
-/// A bf16 all-reduce among ranks that are all in this process, on GPU 0. Rank N uses the stand-in NIC's node N.
+/// Collectives of bf16 among ranks that are all in this process, on GPU 0. Rank N uses the stand-in NIC's node N.
 class Contender {
  public:
   virtual ~Contender() = default;
 
   virtual void allreduce(int rank, const std::byte* in, std::byte* out, std::size_t bytes, cudaStream_t stream) = 0;
+  /// Along the last dimension.
+  virtual void allgather(int /*rank*/, const std::byte* /*in*/, std::byte* /*out*/, std::size_t /*rows*/,
+                         std::size_t /*row_bytes*/, cudaStream_t) {
+    throw Error("this contender has no all-gather");
+  }
+  /// Whether that takes only one row, so that engines follow it with a copy.
+  virtual bool needs_reshaping() const { return false; }
 };
 
 inline constexpr int kDevicesANode = 2;
-inline constexpr std::size_t kLargestBytes = 16 << 20;
+inline constexpr std::size_t kLargestBytes = 64 << 20;
 
 std::unique_ptr<Contender> make_tutti(int ranks, Algorithm algorithm, int blocks);
 

@@ -6,94 +6,30 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <map>
-#include <optional>
-#include <random>
 
-#include "bench/contender.hpp"
+#include "bench/arena.hpp"
+#include "bench/floor.hpp"
 #include "lib/names.hpp"
 #include "lib/system/error.hpp"
 #include "lib/system/number.hpp"
 #include "lib/system/text.hpp"
 #include "softnic/softnic.hpp"
-#include "tools/harness/payload.hpp"
-#include "tools/harness/threads.hpp"
-#include "tools/harness/workbench.hpp"
 
 namespace tutti::bench {
 namespace {
 
 using detail::fail;
+using Row = std::vector<double>;
 
-/// Calls rotate over this many inputs, so that a stale slot cannot pass for a fresh one.
-constexpr std::size_t kInputs = 3;
-constexpr std::size_t kReplays = 15;
-
-/// The ranks' streams and buffers. Inputs are small integers, whose sum is exact in any order, as NCCL's must be.
-class Arena {
- public:
-  explicit Arena(int ranks) : expected_(kInputs * kLargestBytes / sizeof(bf16), bf16{0}) {
-    std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): every run gets the same inputs
-    std::vector<bf16> input(expected_.size());
-    for (int rank = 0; rank < ranks; ++rank) {
-      for (std::size_t i = 0; i < input.size(); ++i) {
-        input[i] = bf16{static_cast<float>(random() % 63) - 31};
-        expected_[i] = bf16{static_cast<float>(expected_[i]) + static_cast<float>(input[i])};
-      }
-      benches_.push_back(harness::make_workbench(Device::cuda(0), 2));
-      memory_.push_back(benches_.back()->allocate(2 * kInputs * kLargestBytes).data());
-      benches_.back()->copy(in(rank), std::as_bytes(std::span{input}));
-    }
-  }
-
-  /// Microseconds a call: the median over graph replays, of the slowest rank. Throws if a result is wrong.
-  double measure(Contender& contender, std::size_t bytes) {
-    const int ranks = static_cast<int>(benches_.size());
-    const std::size_t calls = bytes > (1 << 20) ? 12 : 99;
-    std::vector<std::byte> results(kInputs * bytes, std::byte{0xff});
-    std::vector<harness::Workbench::Work> replays;
-    for (int rank = 0; rank < ranks; ++rank) {
-      harness::Workbench& bench = *benches_[rank];
-      bench.copy(out(rank), results);
-      replays.push_back(bench.capture([&] {
-        for (std::size_t call = 0; call < calls; ++call)
-          contender.allreduce(rank, in(rank) + call % kInputs * bytes, out(rank) + call % kInputs * bytes, bytes,
-                              static_cast<cudaStream_t>(bench.stream().handle()));
-      }));
-    }
-
-    std::vector<double> slowest(kReplays);
-    for (double& time : slowest) {
-      harness::throw_any(harness::run_threads(ranks, [&](int rank, const harness::Meet&) {
-        replays[rank]();  // brings the ranks into step
-        benches_[rank]->mark(0);
-        replays[rank]();
-        benches_[rank]->mark(1);
-        benches_[rank]->synchronize();
-      }));
-      for (const auto& bench : benches_) time = std::max(time, bench->between(0, 1) / static_cast<double>(calls));
-    }
-
-    for (int rank = 0; rank < ranks; ++rank) {
-      benches_[rank]->copy(results.data(), {out(rank), results.size()});
-      if (const std::size_t wrong = harness::count_wrong(results, std::as_bytes(std::span{expected_}), sizeof(bf16)))
-        fail("{} elements are wrong on rank {} at {} bytes", wrong, rank, bytes);
-    }
-    std::ranges::sort(slowest);
-    return slowest[kReplays / 2];
-  }
-
- private:
-  std::byte* in(int rank) const { return memory_[rank]; }
-  std::byte* out(int rank) const { return memory_[rank] + kInputs * kLargestBytes; }
-
-  std::vector<bf16> expected_;
-  std::vector<std::unique_ptr<harness::Workbench>> benches_;
-  std::vector<std::byte*> memory_;
-};
+/// Of one rank's logits, in bf16.
+constexpr std::size_t kRowBytes = 38720 * sizeof(bf16);
 
 struct Flags {
   int ranks = 4;
-  std::vector<std::size_t> kib{1, 2, 4, 8, 16, 32, 48, 64, 128, 256, 512, 1024, 1536, 2048, 4096, 8192};
+  std::vector<std::size_t> kib{1, 2, 4, 8, 16, 32, 48, 64, 128, 256, 512, 1024, 1536, 2048, 4096, 8192, 65536};
+  std::vector<std::size_t> gather_rows;
+  std::size_t offset = 0;
+  bool details = false;
   std::vector<std::string> contenders{"tutti",       "nccl",        "nccl:LL",     "nccl:Simple",  "reference:1",
                                       "reference:2", "reference:4", "reference:8", "reference:16", "reference:32"};
   std::string nccl = "libnccl.so.2";
@@ -111,36 +47,81 @@ std::unique_ptr<Contender> make_contender(const Flags& flags, const std::string&
   fail("contender {:?} is unknown; see --help", name);
 }
 
+std::vector<Job> jobs_of(const Flags& flags) {
+  std::vector<Job> jobs;
+  for (const std::size_t rows : flags.gather_rows) jobs.push_back({rows * kRowBytes, rows, flags.offset});
+  if (jobs.empty())
+    for (const std::size_t kib : flags.kib) jobs.push_back({kib << 10, 0, flags.offset});
+  return jobs;
+}
+
+template <class Measure>
+Row print_row(const std::string& name, const std::vector<Job>& jobs, Measure measure) {
+  Row row(jobs.size());
+  std::ranges::transform(jobs, row.begin(), measure);
+  fmt::print("# {:22}{:8.1f}\n", name, fmt::join(row, ""));
+  std::fflush(stdout);
+  return row;
+}
+
+void print_details(Arena& arena, Contender& contender, const std::vector<Job>& jobs) {
+  std::vector<Arena::Details> all;
+  for (const Job& job : jobs) all.push_back(arena.details(contender, job));
+  using D = Arena::Details;
+  for (const auto& [name, figure] : {std::pair{"median call", &D::median},
+                                     {"99th percentile", &D::p99},
+                                     {"eager", &D::eager},
+                                     {"host's time", &D::host},
+                                     {"an empty launch's", &D::empty_launch}})
+    print_row(fmt::format("  {}", name), jobs,
+              [&, member = figure](const Job& job) { return all[&job - jobs.data()].*member; });
+}
+
+/// A line a size, as gnuplot reads it.
+void print_summary(const std::vector<Job>& jobs, const std::map<std::string, Row>& best, const Floor& floor,
+                   int ranks) {
+  fmt::print("{:>10}{:>10}", "KiB", "floor");
+  for (const auto& [family, times] : best) fmt::print("{:>10}", family);
+  const bool has_ratio = best.size() > 1 && best.contains("tutti");
+  fmt::print("{}\n", has_ratio ? "  rival/tutti" : "");
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    fmt::print("{:10}{:10.1f}", jobs[i].bytes >> 10, floor.of(jobs[i], ranks));
+    double rival = INFINITY;
+    for (const auto& [family, times] : best) {
+      fmt::print("{:10.1f}", times[i]);
+      if (family != "tutti") rival = std::min(rival, times[i]);
+    }
+    fmt::print("{}\n", has_ratio ? fmt::format("{:13.2f}", rival / best.at("tutti")[i]) : "");
+  }
+}
+
 void run(const Flags& flags) {
   if (harness::count_gpus() == 0) fail("there is no GPU");
-  Arena arena{flags.ranks};
-  fmt::print("{} ranks, bf16 all-reduce in graph replay, microseconds a call\n{:17}{:7}\n", flags.ranks, "KiB",
-             fmt::join(flags.kib, ""));
+  const std::vector jobs = jobs_of(flags);
+  Arena arena{flags.ranks, jobs};
+  softnic::install(softnic::infiniband_switch(flags.ranks, kDevicesANode));
+  const Floor floor = Floor::measure(flags.ranks);
+  fmt::print("# {} ranks on {}, bf16 {} in graph replay, microseconds a call\n", flags.ranks, harness::gpu_name(0),
+             flags.gather_rows.empty() ? "all-reduce" : "all-gather");
+  fmt::print("# a launch {:.2f}, from GPU to CPU and back {:.2f}, a write {:.2f} and {:.1f} GB/s a rank\n",
+             floor.launch, floor.round_trip, floor.latency, floor.bytes_per_us / 1000);
+  print_row("KiB", jobs, [](const Job& job) { return static_cast<double>(job.bytes) / 1024; });
 
-  std::map<std::string, std::vector<double>> best;  // of each family's variants
-  std::optional<bool> on_ring;
+  std::map<std::string, Row> best;  // of each family's variants
+  bool on_ring = false;
   for (const std::string& name : flags.contenders) {
+    if (name.starts_with("reference") && !flags.gather_rows.empty()) continue;
     // Either way a node has two PCIe links. NCCL never lets go of its devices, so it must come after any change.
     if (const bool ring = name.starts_with("relayed"); std::exchange(on_ring, ring) != ring)
       softnic::install(ring ? softnic::spark_ring(flags.ranks)
                             : softnic::infiniband_switch(flags.ranks, kDevicesANode));
     const auto contender = make_contender(flags, name);
-    auto& family = best.try_emplace(name.substr(0, name.find(':')), flags.kib.size(), INFINITY).first->second;
-    fmt::print("{:17}", name);
-    for (std::size_t i = 0; i < flags.kib.size(); ++i) {
-      const double time = arena.measure(*contender, flags.kib[i] << 10);
-      family[i] = std::min(family[i], time);
-      fmt::print("{:7.1f}", time);
-      std::fflush(stdout);
-    }
-    fmt::print("\n");
+    const Row row = print_row(name, jobs, [&](const Job& job) { return arena.replayed(*contender, job); });
+    Row& family = best.try_emplace(name.substr(0, name.find(':')), row).first->second;
+    std::ranges::transform(family, row, family.begin(), std::ranges::min);
+    if (flags.details && !name.starts_with("nccl")) print_details(arena, *contender, jobs);
   }
-
-  for (auto& [family, times] : best) {
-    if (family == "tutti" || !best.contains("tutti")) continue;
-    std::ranges::transform(times, best["tutti"], times.begin(), std::divides{});
-    fmt::print("{:17}{:7.2f}\n", family + " / tutti", fmt::join(times, ""));
-  }
+  print_summary(jobs, best, floor, flags.ranks);
 }
 
 }  // namespace
@@ -153,7 +134,14 @@ int main(int argc, char** argv) try {
   app.add_option("-k,--kib", flags.kib, "Sizes in KiB")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::Range(1, 16 << 10));
+      ->check(CLI::Range(1, 64 << 10));
+  app.add_option("-g,--gather", flags.gather_rows, "Instead, all-gather so many rows of 38720 along the last dimension")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1, 96));
+  app.add_option("--offset", flags.offset, "Misalign the buffers by so many elements, which only tutti is sure to take")
+      ->check(CLI::Range(0, 7));
+  app.add_flag("-d,--details", flags.details, "Also time single calls and eager ones, except NCCL's");
   app.add_option("--nccl", flags.nccl, "NCCL's library");
   app.add_option(
       "contenders", flags.contenders,

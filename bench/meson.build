@@ -13,8 +13,14 @@ endif
 
 if with_cuda and verbs_dep.found() and cli11_dep.found()
   side_by_side = executable('side-by-side',
-    'main.cpp', 'nccl.cpp', 'reference.cpp', 'tutti.cpp', compile_cuda.process('reference_kernel.cu'),
+    'arena.cpp', 'floor.cpp', 'main.cpp', 'nccl.cpp', 'reference.cpp', 'tutti.cpp', 'wiring.cpp',
+    compile_cuda.process('instruments.cu', 'reference_kernel.cu'),
     dependencies: [softnic_dep, cli11_dep, harness_dep],
     link_args: '-Wl,--export-dynamic-symbol=realpath',
   )
+endif
+
+mpi_dep = dependency('ompi-c', required: false, include_type: 'system')
+if mpi_dep.found()
+  executable('against-mpi', 'mpi.cpp', cpp_args: '-DOMPI_SKIP_MPICXX', dependencies: [tutti_dep, fmt_dep, mpi_dep])
 endif

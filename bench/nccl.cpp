@@ -111,6 +111,12 @@ class Nccl final : public Contender {
     copies_[rank].call("ncclAllReduce", in, out, bytes / 2, kBfloat16, kSum, comms_[rank], stream);
   }
 
+  void allgather(int rank, const std::byte* in, std::byte* out, std::size_t rows, std::size_t row_bytes,
+                 cudaStream_t stream) override {
+    copies_[rank].call("ncclAllGather", in, out, rows * row_bytes / 2, kBfloat16, comms_[rank], stream);
+  }
+  bool needs_reshaping() const override { return true; }
+
  private:
   const std::vector<Copy>& copies_;
   std::vector<void*> comms_;

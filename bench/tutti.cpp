@@ -21,6 +21,7 @@ class Tutti final : public Contender {
                                                  .hca = fmt::format("node{}_", rank),
                                                  .timeout = std::chrono::seconds{10},
                                                  .on_failure = OnFailure::exit,
+                                                 .log = Options::from_env().log,
                                                  .algorithm = algorithm,
                                                  .blocks = blocks,
                                                  .order = algorithm == Algorithm::ring ? Order::any : Order::fixed});
@@ -29,6 +30,11 @@ class Tutti final : public Contender {
 
   void allreduce(int rank, const std::byte* in, std::byte* out, std::size_t bytes, cudaStream_t stream) override {
     comms_[rank]->allreduce(in, out, bytes / sizeof(bf16), DType::bf16, stream);
+  }
+
+  void allgather(int rank, const std::byte* in, std::byte* out, std::size_t rows, std::size_t row_bytes,
+                 cudaStream_t stream) override {
+    comms_[rank]->allgather_last_dim(in, out, rows, row_bytes / sizeof(bf16), DType::bf16, stream);
   }
 
  private:

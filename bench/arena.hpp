@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "bench/contender.hpp"
+#include "tools/harness/workbench.hpp"
+#include "tutti/dtype.hpp"
+
+namespace tutti::bench {
+
+struct Job {
+  std::size_t bytes;   // of a rank's input
+  std::size_t rows;    // of an all-gather; 0 for an all-reduce
+  std::size_t offset;  // of the buffers from alignment, in elements
+};
+
+/// The ranks' streams and buffers. Inputs are small integers, whose sum is exact in any order, as NCCL's must be.
+/// Times are microseconds a call, of the slowest rank. Each measurement throws if a result is wrong.
+class Arena {
+ public:
+  struct Details {
+    double median, p99;         // of single calls in graph replay, between readings of the GPU's clock
+    double eager;               // back to back
+    double host, empty_launch;  // what an eager call takes of its thread's time, and what an empty kernel does
+  };
+
+  Arena(int ranks, std::span<const Job> jobs);
+
+  /// The median over graph replays.
+  double replayed(Contender& contender, const Job& job);
+  Details details(Contender& contender, const Job& job);
+
+ private:
+  /// Puts a rank's work of that number on its stream.
+  using Step = std::function<void(int rank, std::size_t number)>;
+  struct Times {
+    double stream, host;
+  };
+
+  Step calls_of(Contender& contender, const Job& job);
+  Times time(std::size_t steps, bool in_graph, const Step& step);
+  std::vector<double> stamped(std::size_t steps, const Step& step);
+  void check(const Job& job);
+
+  int ranks() const { return static_cast<int>(benches_.size()); }
+  std::size_t out_bytes(const Job& job) const { return job.bytes * (job.rows != 0 ? benches_.size() : 1); }
+  cudaStream_t stream(int rank) const { return static_cast<cudaStream_t>(benches_[rank]->stream().handle()); }
+
+  std::vector<std::vector<bf16>> inputs_;  // one period of each rank's
+  std::vector<bf16> sums_;
+  std::vector<std::unique_ptr<harness::Workbench>> benches_;
+  std::vector<std::byte*> stamps_, in_, out_;
+};
+
+}  // namespace tutti::bench
