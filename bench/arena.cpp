@@ -62,17 +62,17 @@ Arena::Arena(int ranks, std::span<const Job> jobs) : inputs_(static_cast<std::si
 }
 
 double Arena::replayed(Contender& contender, const Job& job) {
-  if (job.rows > 1 && contender.needs_reshaping()) {
-    // Timed apart: ranks that share a GPU hang in graphs that mix NCCL's kernels with others.
-    const Times copy = time(calls_a_run(job), true, [&](int rank, std::size_t) {
-      launch_reshape(out_[rank], out_[rank] + out_bytes(job), benches_.size(), job.rows, job.bytes / job.rows,
-                     stream(rank));
-    });
-    return copy.stream + replayed(contender, {job.bytes, 1, job.offset});
-  }
-  const double microseconds = time(calls_a_run(job), true, calls_of(contender, job)).stream;
-  check(job);
-  return microseconds;
+  const bool reshapes = job.rows > 1 && contender.needs_reshaping();
+  const Job own{job.bytes, reshapes ? 1 : job.rows, job.offset};
+  const double microseconds = time(calls_a_run(own), true, calls_of(contender, own)).stream;
+  check(own);
+  if (!reshapes) return microseconds;
+  // Timed apart: ranks that share a GPU hang in graphs that mix NCCL's kernels with others.
+  const Step reshape = [&](int rank, std::size_t) {
+    launch_reshape(out_[rank], out_[rank] + out_bytes(job), benches_.size(), job.rows, job.bytes / job.rows,
+                   stream(rank));
+  };
+  return microseconds + time(calls_a_run(job), true, reshape).stream;
 }
 
 Arena::Details Arena::details(Contender& contender, const Job& job) {
@@ -132,12 +132,12 @@ Arena::Times Arena::time(std::size_t steps, bool in_graph, const Step& step) {
 /// The times between stamps that follow each step, of all ranks, in the last of some replays.
 std::vector<double> Arena::stamped(std::size_t steps, const Step& step) {
   std::vector<std::uint64_t> stamps(steps);
-  std::vector<harness::Workbench::Work> replays;
+  std::vector<harness::Workbench::Work> replays(benches_.size());
   for (int rank = 0; rank < ranks(); ++rank) {
-    replays.push_back(benches_[rank]->capture([&] {
+    replays[rank] = benches_[rank]->capture([&] {
       for (std::size_t number = 0; number < steps; ++number)
         step(rank, number), launch_stamp(reinterpret_cast<std::uint64_t*>(stamps_[rank]) + number, stream(rank));
-    }));
+    });
   }
   harness::throw_any(harness::run_threads(ranks(), [&](int rank, const harness::Meet&) {
     replays[rank](), replays[rank](), benches_[rank]->synchronize();

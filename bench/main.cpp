@@ -48,10 +48,12 @@ std::unique_ptr<Contender> make_contender(const Flags& flags, const std::string&
 }
 
 std::vector<Job> jobs_of(const Flags& flags) {
-  std::vector<Job> jobs;
-  for (const std::size_t rows : flags.gather_rows) jobs.push_back({rows * kRowBytes, rows, flags.offset});
-  if (jobs.empty())
-    for (const std::size_t kib : flags.kib) jobs.push_back({kib << 10, 0, flags.offset});
+  const bool gathers = !flags.gather_rows.empty();
+  const std::vector<std::size_t>& sizes = gathers ? flags.gather_rows : flags.kib;
+  std::vector<Job> jobs(sizes.size());
+  std::ranges::transform(sizes, jobs.begin(), [&](std::size_t size) {
+    return gathers ? Job{size * kRowBytes, size, flags.offset} : Job{size << 10, 0, flags.offset};
+  });
   return jobs;
 }
 
@@ -65,8 +67,8 @@ Row print_row(const std::string& name, const std::vector<Job>& jobs, Measure mea
 }
 
 void print_details(Arena& arena, Contender& contender, const std::vector<Job>& jobs) {
-  std::vector<Arena::Details> all;
-  for (const Job& job : jobs) all.push_back(arena.details(contender, job));
+  std::vector<Arena::Details> all(jobs.size());
+  std::ranges::transform(jobs, all.begin(), [&](const Job& job) { return arena.details(contender, job); });
   using D = Arena::Details;
   for (const auto& [name, figure] : {std::pair{"median call", &D::median},
                                      {"99th percentile", &D::p99},

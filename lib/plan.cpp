@@ -76,20 +76,21 @@ Planner::Choice Planner::cheapest(std::span<const Kernel> kernels, std::uint64_t
   return best;
 }
 
-/// The longer of two times: for one context to take its chunks in turn, and for all chunks to pass the slowest stage.
+/// The longer of two times: for the last context to take its exchanges in turn, and for all to pass the slowest stage.
 std::uint64_t Planner::cost(Kernel kernel, int blocks, std::uint64_t bytes) const {
   const auto [contexts, chunk] = cut(kernel, DType::u8, blocks, bytes);
   std::uint64_t hops = 1;
-  std::uint64_t sent = chunk;  // to each peer
+  std::uint64_t sent = chunk;  // to each peer, in each exchange
   if (kernel == Kernel::two_shot) {
     const std::uint64_t piece = ceil_div(chunk, size_);
     const auto relayed = static_cast<std::uint64_t>(shape_.relayed_payloads * static_cast<double>(piece));
-    hops = 2, sent = 2 * piece + relayed / std::max(size_ - 1, 1);
+    hops = 2, sent = piece + relayed / std::max(size_ - 1, 1) / hops;
   }
   const std::uint64_t chunks = ceil_div(bytes, chunk);
-  const std::uint64_t alone = hops * costs_.latency + sent * costs_.lone_byte;
-  if (contexts == 1) return chunks * alone;
-  return std::max(ceil_div(chunks, contexts) * alone, alone + (chunks - 1) * (hops * costs_.put + sent * costs_.byte));
+  const std::uint64_t alone = costs_.latency + sent * costs_.lone_byte;
+  const std::uint64_t behind_another = costs_.put + sent * costs_.byte;
+  const std::uint64_t in_turn = ceil_div(chunks, contexts) * hops * alone + (contexts - 1) * behind_another;
+  return contexts == 1 ? in_turn : std::max(in_turn, alone + (chunks * hops - 1) * behind_another);
 }
 
 bool Planner::ring_pays(DType dtype, std::uint64_t bytes) const {
