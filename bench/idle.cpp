@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 
@@ -33,6 +34,18 @@ double proxy_seconds() {
     seconds += nanoseconds / 1e9;
   }
   return seconds;
+}
+
+/// The share of a core that this thread takes to do nothing but nap as a proxy does.
+double nap_for(std::chrono::duration<double> time) {
+  timespec before{};
+  timespec after{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &before);
+  for (const auto end = Clock::now() + time; Clock::now() < end;) std::this_thread::sleep_for(800us);
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &after);
+  return (std::chrono::seconds{after.tv_sec - before.tv_sec} +
+          std::chrono::nanoseconds{after.tv_nsec - before.tv_nsec}) /
+         time;
 }
 
 std::uint64_t writes_of(const Communicator& comm) {
@@ -72,9 +85,10 @@ void measure(const Options& options, const harness::Meet& meet) {
 
   std::this_thread::sleep_for(200ms);
   const double before = proxy_seconds();
-  std::this_thread::sleep_for(5s);
+  const double bare = nap_for(5s);
   const double busy = (proxy_seconds() - before) / 5 / kRanks;
-  if (prints) fmt::print("idle: {:.2f}% of a core a proxy\n", 100 * busy);
+  if (prints) fmt::print("idle: {:.2f}% of a core a proxy, and {:.2f}% for naps alone\n", 100 * busy, 100 * bare);
+  std::fflush(stdout);
 
   for (const Microseconds pause : std::array<Microseconds, 7>{100us, 1ms, 10ms, 80ms, 200ms, 1s, 10s}) {
     if (comm.describe()[0].kind == PathKind::shm) break;  // no call passes through the proxy

@@ -126,6 +126,7 @@ Costs Core::measure(Bootstrap& bootstrap, std::byte* scratch) {
   const Costs costs = measure_costs(bootstrap, [&](Cut cut, int times) {
     const std::uint64_t bytes = std::uint64_t{cut.chunk_bytes} * cut.contexts;
     const Header header = Signature{.dtype = DType::f32, .width = bytes / sizeof(float)}.encode();
+    const Time start = Clock::now();
     try {
       runtime_->run(table_index(Kernel::one_shot, DType::f32, Op::sum), view_,
                     {scratch, scratch, bytes, bytes, header, cut, Op::sum}, times);
@@ -134,6 +135,7 @@ Costs Core::measure(Bootstrap& bootstrap, std::byte* scratch) {
       health_->abort(fmt::format("rank {} failed: {}", rank(), error.what()));  // the others' kernels are waiting
     }
     check();
+    return Clock::now() - start;
   });
   const auto rate = [](std::uint64_t picoseconds) { return 1e3 / static_cast<double>(picoseconds); };
   log_.info("an exchange takes {:.1f} us and a further chunk {:.2f}; one block moves {:.3g} GB/s and all {:.3g}",

@@ -3,40 +3,56 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/system/clock.hpp"
-
 namespace tutti::detail {
 namespace {
 
+using namespace std::chrono_literals;
 using Picoseconds = std::chrono::duration<std::int64_t, std::pico>;
-using Times = std::array<Picoseconds, 4>;
+constexpr std::size_t kTrials = 4;
+using Times = std::array<Picoseconds, kTrials>;
 
-/// A trial is the best of a few batches of calls. One whose single call is longer than a batch is not repeated.
+/// A trial is timed over a batch of calls, which hides the cost of starting and awaiting it.
 constexpr Picoseconds kBatch = 1ms;
-constexpr int kBatches = 3;
 constexpr std::int64_t kMostCalls = 32;
+/// Threads that have just started may share a core for a while, so passes go on until the times have settled.
+constexpr int kFewestPasses = 3;
+constexpr int kMostPasses = 12;
+constexpr Picoseconds kPatience = 200ms;
 
-Picoseconds time_call(const RunTrial& run, Cut cut, int times) {
-  const Time start = Clock::now();
-  run(cut, times);
-  return std::max(Picoseconds{Clock::now() - start} / times, Picoseconds{1});
+Picoseconds median(const std::vector<Times>& of_ranks, std::size_t trial) {
+  std::vector<Picoseconds> times(of_ranks.size());
+  std::ranges::transform(of_ranks, times.begin(), [&](const Times& each) { return each[trial]; });
+  std::ranges::sort(times);
+  return std::clamp<Picoseconds>(times[times.size() / 2], Picoseconds{1}, 1s);
 }
 
-/// Collective. The median over the ranks, of which the early have waited for the late.
-Times agreed_times(Bootstrap& bootstrap, const std::function<Picoseconds(std::size_t trial)>& time) {
-  const std::vector all = bootstrap.together([&] {
-    Times times{};
-    for (std::size_t trial = 0; trial < times.size(); ++trial) times[trial] = time(trial);
-    return times;
-  });
-  Times agreed{};
-  for (std::size_t trial = 0; trial < agreed.size(); ++trial) {
-    std::vector<Picoseconds> times(all.size());
-    std::ranges::transform(all, times.begin(), [&](const Times& each) { return each[trial]; });
-    std::ranges::sort(times);
-    agreed[trial] = std::clamp<Picoseconds>(times[times.size() / 2], Picoseconds{1}, 1s);
+/// Collective. Each cut's best time a call, where the first cut is the least work.
+Times best_times(Bootstrap& bootstrap, const RunTrial& run, const std::array<Cut, kTrials>& cuts) {
+  Times best;
+  best.fill(Picoseconds::max());
+  const auto calls = [&](std::size_t trial) {
+    return static_cast<int>(std::clamp<std::int64_t>(kBatch / best[trial], 1, kMostCalls));
+  };
+  Picoseconds spent{};
+  for (int pass = 1; pass <= kMostPasses && spent < kPatience; ++pass) {
+    const std::vector of_ranks = bootstrap.together([&] {
+      run(cuts[0], 1);  // brings the ranks into step
+      Times times{};
+      for (std::size_t trial = 0; trial < kTrials; ++trial)
+        times[trial] = Picoseconds{run(cuts[trial], calls(trial))} / calls(trial);
+      return times;
+    });
+    bool improved = false;
+    for (std::size_t trial = 0; trial < kTrials; ++trial) {
+      const Picoseconds time = median(of_ranks, trial);
+      // The first pass also pays for waking proxies and touching slots, which says nothing of what more would cost.
+      if (pass > 1) spent += time * calls(trial);
+      improved |= time + time / 8 < best[trial];
+      best[trial] = std::min(best[trial], time);
+    }
+    if (pass >= kFewestPasses && !improved && best[0] == std::ranges::min(best)) break;
   }
-  return agreed;
+  return best;
 }
 
 }  // namespace
@@ -44,19 +60,8 @@ Times agreed_times(Bootstrap& bootstrap, const std::function<Picoseconds(std::si
 Costs measure_costs(Bootstrap& bootstrap, const RunTrial& run) {
   // A rank sends about a slot's worth a context, however many peers share it.
   const std::uint32_t chunk = kPayloadBytes / kLineBytes / std::max(bootstrap.size() - 1, 1) * kLineBytes;
-  const std::array<Cut, 4> cuts{{{1, kLineBytes}, {kContexts, kLineBytes}, {1, chunk}, {kContexts, chunk}}};
-
-  const Times rough = agreed_times(bootstrap, [&](std::size_t trial) {
-    run(cuts[trial], 2);  // wakes the proxies, and touches both slots
-    return time_call(run, cuts[trial], 1);
-  });
-  const auto [empty, many_empty, lone, many] = agreed_times(bootstrap, [&](std::size_t trial) {
-    const auto calls = static_cast<int>(std::min(kBatch / rough[trial], kMostCalls));
-    Picoseconds best = calls == 0 ? rough[trial] : Picoseconds::max();
-    for (int batch = 0; batch < kBatches && calls != 0; ++batch)
-      best = std::min(best, time_call(run, cuts[trial], calls));
-    return best;
-  });
+  const auto [empty, many_empty, lone, many] =
+      best_times(bootstrap, run, {{{1, kLineBytes}, {kContexts, kLineBytes}, {1, chunk}, {kContexts, chunk}}});
 
   const auto share = [](Picoseconds time, std::uint64_t among) {
     return std::max<std::uint64_t>(std::max<std::int64_t>(time.count(), 0) / among, 1);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 
@@ -20,8 +21,8 @@ struct Costs {
 /// The most bytes that `measure_costs` has a call take.
 inline constexpr std::size_t kTrialBytes = std::size_t{kContexts} * kPayloadBytes;
 
-/// Makes a one-shot all-reduce of one chunk a context, `times` times in a row, and waits.
-using RunTrial = std::function<void(Cut cut, int times)>;
+/// Makes a one-shot all-reduce of one chunk a context, `times` times in a row, and returns how long that took.
+using RunTrial = std::function<std::chrono::nanoseconds(Cut cut, int times)>;
 
 /// Collective. All ranks get the same costs.
 Costs measure_costs(Bootstrap& bootstrap, const RunTrial& run);

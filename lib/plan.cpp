@@ -54,17 +54,20 @@ Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes) cons
   auto [kernel, blocks] = (reduces ? reductions_ : gathers_)[std::min(index_of(bytes), kSizes - 1)];
   if (reduces && (algorithm_ == Algorithm::ring || (algorithm_ == Algorithm::automatic && ring_pays(dtype, bytes)))) {
     kernel = Kernel::ring;
-    // Its many short steps overlap only between contexts.
-    if (blocks_ == 0) blocks = bytes > kLongestSmallCall ? kContexts : kMostSmallBlocks;
+    blocks = static_cast<std::uint8_t>(most_blocks(bytes));  // its many short steps overlap only between contexts
   }
   return {kernel, cut(kernel, dtype, blocks, bytes)};
 }
 
+int Planner::most_blocks(std::uint64_t bytes) const {
+  if (blocks_ != 0) return blocks_;
+  return bytes > kLongestSmallCall ? kContexts : kMostSmallBlocks;
+}
+
 Planner::Choice Planner::cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const {
-  const bool is_large = bytes > kLongestSmallCall;
-  const int most = blocks_ != 0 ? blocks_ : is_large ? kContexts : kMostSmallBlocks;
+  const int most = most_blocks(bytes);
   // Trials on a busy machine must not leave a wire idle for good.
-  const int fewest = blocks_ != 0 || (is_large && shape_.is_striped) ? most : 1;
+  const int fewest = blocks_ != 0 || (bytes > kLongestSmallCall && shape_.is_striped) ? most : 1;
   Choice best{};
   std::uint64_t least_cost = UINT64_MAX;
   for (const Kernel kernel : kernels) {

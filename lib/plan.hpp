@@ -32,6 +32,7 @@ class Planner {
   /// Choices are made once, for four sizes an octave from a line to 128 MiB.
   static constexpr std::size_t kSizes = 80;
 
+  int most_blocks(std::uint64_t bytes) const;
   Choice cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const;
   std::uint64_t cost(Kernel kernel, int blocks, std::uint64_t bytes) const;
   bool ring_pays(DType dtype, std::uint64_t bytes) const;

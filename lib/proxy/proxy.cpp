@@ -73,6 +73,7 @@ void Proxy::run(const std::stop_token& closing) {
   health_.abort("the communicator was closed");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the format is checked when it is compiled
 void Proxy::fail_with(const std::exception& error) noexcept {
   std::array<char, kCauseBytes> cause{};  // the error may be a lack of memory
   fmt::format_to_n(cause.data(), cause.size() - 1, "the proxy of rank {} failed: {}", rank_, error.what());

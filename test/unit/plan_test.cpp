@@ -93,16 +93,23 @@ TEST_CASE("the settings override the costs") {
   CHECK(plan_of({.size = 4, .algorithm = Algorithm::one_shot}, kUsual, 1 << 30).kernel == Kernel::one_shot);
 }
 
-TEST_CASE("ranks whose trials take different times agree on the costs") {
+TEST_CASE("ranks agree on the costs, which neither one slow rank nor a hiccup changes") {
+  const int hiccups = GENERATE(0, 2, 5);
   std::array<Costs, 3> all{};
   test::run_ranks(3, [&](test::Rank& rank) {
     const Log log{rank.index(), LogLevel::off, {}};
     Bootstrap bootstrap{rank.options, log};
+    int empty_trials = 0;
     all[rank.index()] = measure_costs(bootstrap, [&](Cut cut, int times) {
-      std::this_thread::sleep_for(std::chrono::microseconds{times * cut.contexts * (100 << rank.index())});
+      const std::uint64_t bytes = cut.chunk_bytes == kLineBytes ? 0 : cut.chunk_bytes;
+      std::uint64_t time =
+          kUsual.latency + bytes * kUsual.lone_byte + (cut.contexts - 1) * (kUsual.put + bytes * kUsual.byte);
+      if (rank.index() == 0) time *= 3;
+      if (cut.contexts == 1 && bytes == 0 && empty_trials++ < 2 * hiccups) time *= 200;
+      return std::chrono::nanoseconds{time * times / 1000};
     });
   });
-  for (const Costs& costs : all) CHECK(std::memcmp(&costs, all.data(), sizeof costs) == 0);
+  for (const Costs& costs : all) CHECK(std::memcmp(&costs, &kUsual, sizeof costs) == 0);
 }
 
 TEST_CASE("the ring is for large messages on a ring, where it saves bytes and the user allows it") {

@@ -25,12 +25,25 @@ TUTTI_DEVICE bool run_step(Run run, Repeated<Step> repeated) {
   return true;
 }
 
+/// An empty call still has one: ranks that disagree about a call always meet on context 0.
+TUTTI_DEVICE bool has_chunk_at(const Call& call, std::uint64_t begin) { return begin < call.bytes || begin == 0; }
+
+/// Gives each of a group's exchanges a chunk, from `begin` on, until `work(exchange, chunk)` returns false.
+template <class P, class Work>
+TUTTI_DEVICE bool for_each_chunk(Exchange<P>* exchanges, int contexts, const Call& call, std::uint64_t begin,
+                                 Work work) {
+  for (int i = 0; i < contexts && has_chunk_at(call, begin); ++i, begin += call.cut.chunk_bytes) {
+    const auto bytes = static_cast<std::uint32_t>(least<std::uint64_t>(call.cut.chunk_bytes, call.bytes - begin));
+    if (!work(exchanges[i], Range{begin, bytes})) return false;
+  }
+  return true;
+}
+
 /// Runs an algorithm's steps on each chunk of a call, as `step(exchange, chunk)`. Every step but the last ends by
 /// sending, and the next starts when all that the peers sent has arrived.
 ///
 /// A GPU block serves one context and never waits for another block. The host's one thread serves them all, a step at
-/// a time, so that their puts are on the wire together. An empty call still has one chunk: ranks that disagree about
-/// a call always meet on context 0.
+/// a time, so that their puts are on the wire together.
 template <class P, class First, class... Rest>
 TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest... rest) {
   const int contexts = P::kOneGroup ? call.cut.contexts : 1;
@@ -40,18 +53,10 @@ TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest
   for (int i = 0; i < contexts; ++i)
     if (!exchanges[i].open(view, P::group() + i, call)) return;
 
-  const auto exists = [&](std::uint64_t begin) { return begin < call.bytes || begin == 0; };
-  for (std::uint64_t round = P::group() * chunk_bytes; exists(round); round += call.cut.contexts * chunk_bytes) {
-    const bool is_last = round + call.cut.contexts * chunk_bytes >= call.bytes;
-    const auto each_chunk = [&](auto work) {
-      for (int i = 0; i < contexts; ++i) {
-        const std::uint64_t begin = round + i * chunk_bytes;
-        if (!exists(begin)) break;
-        if (!work(exchanges[i], Range{begin, static_cast<std::uint32_t>(least(chunk_bytes, call.bytes - begin))}))
-          return false;
-      }
-      return true;
-    };
+  const std::uint64_t round_bytes = call.cut.contexts * chunk_bytes;
+  for (std::uint64_t round = P::group() * chunk_bytes; has_chunk_at(call, round); round += round_bytes) {
+    const bool is_last = round + round_bytes >= call.bytes;
+    const auto each_chunk = [&](auto work) { return for_each_chunk(exchanges, contexts, call, round, work); };
     const auto after_arrival = [&](auto step) {
       return each_chunk([&](Exchange<P>& exchange, Range chunk) {
         if (!exchange.wait()) return false;
