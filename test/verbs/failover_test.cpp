@@ -184,7 +184,6 @@ TEST_CASE("a rank that is frozen while one of its rails dies is only late", "[fa
   std::promise<void> thaw;
   const CapturedLog log;
   run_on(softnic::roce_rails(2, 2), 2, [&](Rank& rank) {
-    rank.options.device = Device::host();
     if (rank.index() == 1) freeze_at_first_warning(rank.options, thaw.get_future().share());
     Communicator comm{rank.options};
     rank.meet();
