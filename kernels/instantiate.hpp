@@ -7,6 +7,7 @@
 #include "kernels/table.hpp"
 #include "tutti/collective/allgather.hpp"
 #include "tutti/collective/allreduce.hpp"
+#include "tutti/collective/parts.hpp"
 #include "tutti/collective/ring.hpp"
 
 namespace tutti::detail {
@@ -22,6 +23,10 @@ template <class P, std::size_t Index>
 TUTTI_DEVICE void run_kernel(const View& view, const Call& call) {
   if constexpr (kKernelAt<Index> == Kernel::allgather) {
     allgather<P, P::kPackBytes>(view, call);
+  } else if constexpr (kKernelAt<Index> == Kernel::allgatherv) {
+    allgatherv<P, P::kPackBytes>(view, call);
+  } else if constexpr (kKernelAt<Index> == Kernel::alltoall) {
+    alltoall<P, P::kPackBytes>(view, call);
   } else {
     using T = std::tuple_element_t<Index / kKernelsAType, ElementTypes>;
     using Operator = std::conditional_t<kTakesAnyOp<Index>, AnyOp<T>, Sum<T>>;
@@ -31,8 +36,10 @@ TUTTI_DEVICE void run_kernel(const View& view, const Call& call) {
       allreduce_one_shot<P, T, kWidth, Operator>(view, call);
     } else if constexpr (kKernelAt<Index> == Kernel::two_shot) {
       allreduce_two_shot<P, T, kWidth, Operator>(view, call);
-    } else {
+    } else if constexpr (kKernelAt<Index> == Kernel::ring) {
       allreduce_ring<P, T, kWidth, Operator>(view, call);
+    } else {
+      reduce_scatter<P, T, kWidth, Operator>(view, call);
     }
   }
 }

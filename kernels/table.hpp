@@ -18,23 +18,29 @@ using ElementTypes = std::tuple<std::int8_t, std::uint8_t, std::int16_t, std::ui
                                 std::int64_t, std::uint64_t, f8e4m3, f8e5m2, f16, bf16, float, double>;
 inline constexpr std::size_t kDTypes = std::tuple_size_v<ElementTypes>;
 
-enum class Kernel : std::uint8_t { one_shot, two_shot, ring, allgather };
+/// From `allgather` on they move bytes, and serve all types.
+enum class Kernel : std::uint8_t { one_shot, two_shot, ring, reduce_scatter, allgather, allgatherv, alltoall };
 
 /// On a GPU, an entry is the handle by which the runtime launches the kernel.
 using KernelEntry = void (*)(View, Call);
 
-/// Each type has one-shot and two-shot, for sum and for the other operators, and one ring for all. All-gather is last.
-inline constexpr std::size_t kKernelsAType = 5;
-using KernelTable = std::array<KernelEntry, kKernelsAType * kDTypes + 1>;
+/// Each type has these. Of two that are alike, the first only sums, and the second takes any operator.
+inline constexpr std::array kKernelsOfAType{Kernel::one_shot, Kernel::one_shot, Kernel::two_shot,
+                                            Kernel::two_shot, Kernel::ring,     Kernel::reduce_scatter};
+inline constexpr std::size_t kKernelsAType = kKernelsOfAType.size();
+inline constexpr std::size_t kTypedKernels = kKernelsAType * kDTypes;
+using KernelTable = std::array<KernelEntry, kTypedKernels + 3>;
 
 constexpr std::size_t table_index(Kernel kernel, DType dtype, Op op) {
-  if (kernel == Kernel::allgather) return kKernelsAType * kDTypes;
-  return kKernelsAType * static_cast<std::size_t>(dtype) + 2 * static_cast<std::size_t>(kernel) +
-         (op == Op::sum || kernel == Kernel::ring ? 0 : 1);
+  const auto number = static_cast<std::size_t>(kernel);
+  if (kernel >= Kernel::allgather) return kTypedKernels + number - static_cast<std::size_t>(Kernel::allgather);
+  return kKernelsAType * static_cast<std::size_t>(dtype) +
+         (kernel <= Kernel::two_shot ? 2 * number + (op != Op::sum) : number + 2);
 }
 
 constexpr Kernel kernel_at(std::size_t index) {
-  return index == kKernelsAType * kDTypes ? Kernel::allgather : static_cast<Kernel>(index % kKernelsAType / 2);
+  if (index < kTypedKernels) return kKernelsOfAType[index % kKernelsAType];
+  return static_cast<Kernel>(index - kTypedKernels + static_cast<std::size_t>(Kernel::allgather));
 }
 constexpr DType dtype_at(std::size_t index) { return static_cast<DType>(index / kKernelsAType); }
 

@@ -36,6 +36,27 @@ void Communicator::allgather_last_dim(const void* in, void* out, std::size_t row
   core().run({detail::Collective::allgather, dtype, Op::sum, rows, width}, in, out, stream);
 }
 
+void Communicator::allgatherv(const void* in, void* out, std::span<const std::size_t> counts, DType dtype,
+                              Stream stream) {
+  core().run({.collective = detail::Collective::allgatherv, .dtype = dtype, .counts = counts}, in, out, stream);
+}
+
+void Communicator::reduce_scatter(const void* in, void* out, std::size_t count, DType dtype, Op op, Stream stream) {
+  core().run({detail::Collective::reduce_scatter, dtype, op, 1, count}, in, out, stream);
+}
+
+void Communicator::reduce(const void* in, void* out, std::size_t count, DType dtype, Op op, int root, Stream stream) {
+  core().run({detail::Collective::reduce, dtype, op, 1, count, root}, in, out, stream);
+}
+
+void Communicator::broadcast(const void* in, void* out, std::size_t count, DType dtype, int root, Stream stream) {
+  core().run({detail::Collective::broadcast, dtype, Op::sum, 1, count, root}, in, out, stream);
+}
+
+void Communicator::alltoall(const void* in, void* out, std::size_t count, DType dtype, Stream stream) {
+  core().run({detail::Collective::alltoall, dtype, Op::sum, 1, count}, in, out, stream);
+}
+
 void Communicator::barrier(Stream stream) { core().run({detail::Collective::barrier}, nullptr, nullptr, stream); }
 
 Contexts Communicator::make_contexts(const Requirements& requirements) {

@@ -154,22 +154,16 @@ void Core::forget_trials() {
   }
 }
 
-std::pair<std::size_t, Call> Core::prepare(const Signature& signature, const void* in, void* out,
-                                           std::uint64_t bytes) const {
-  const Plan plan = planner_.plan(signature.collective, signature.dtype, bytes);
-  return {table_index(plan.kernel, signature.dtype, signature.op),
-          {.in = static_cast<const std::byte*>(in),
-           .out = static_cast<std::byte*>(out),
-           .bytes = bytes,
-           .row_bytes = signature.width * size_of(signature.dtype),
-           .header = signature.encode(),
-           .cut = plan.cut,
-           .op = signature.op}};
+std::size_t Core::plan(const Signature& signature, Call& call) const {
+  const Plan plan = planner_.plan(signature.collective, signature.dtype, call.bytes);
+  call.cut = plan.cut;
+  return table_index(plan.kernel, signature.dtype, signature.op);
 }
 
 void Core::run(const Signature& signature, const void* in, void* out, Stream stream) {
   check();
-  const auto [kernel, call] = prepare(signature, in, out, checked_bytes(signature, in, out, rank(), size()));
+  Call call = checked_call(signature, in, out, rank(), size());
+  const std::size_t kernel = plan(signature, call);
   runtime_->launch(kernel, view_, call, stream);
   if (view_.driver) proxy_->finish_driving();
   if (calls_block_) check();
@@ -180,8 +174,9 @@ std::span<const std::byte> Core::gather(Collective purpose, std::span<const std:
   const std::span all = std::span{region_->outbound_head().proposals}.first(own.size() * size());
   std::ranges::copy(own, all.subspan(own.size() * rank()).begin());
   std::byte* const out = view_.outbound + offsetof(OutboundHead, proposals);
-  const auto [kernel, call] =
-      prepare({.collective = purpose, .width = own.size()}, out + own.size() * rank(), out, own.size());
+  const Signature signature{.collective = purpose, .width = own.size()};
+  Call call = checked_call(signature, out + own.size() * rank(), out, rank(), size());
+  const std::size_t kernel = plan(signature, call);
   runtime_->run(kernel, view_, call, 1);
   check();
   return all;

@@ -55,9 +55,8 @@ class Core : public std::enable_shared_from_this<Core> {
   void make_copy_queues(std::size_t threshold);
   Costs measure(Bootstrap& bootstrap, std::byte* scratch);
   void forget_trials();
-  /// The kernel for a call, and its argument.
-  std::pair<std::size_t, Call> prepare(const Signature& signature, const void* in, void* out,
-                                       std::uint64_t bytes) const;
+  /// Cuts the call, and returns its kernel.
+  std::size_t plan(const Signature& signature, Call& call) const;
   void close_together() noexcept;
 
   Planner planner_;

@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "lib/signature.hpp"
 #include "lib/system/text.hpp"
-#include "tutti/collective/call.hpp"
 #include "tutti/dtype.hpp"
 #include "tutti/options.hpp"
 #include "tutti/paths.hpp"
@@ -28,7 +28,8 @@ constexpr auto names(DType) {
 }
 constexpr auto names(Op) { return words("sum", "prod", "min", "max", "avg"); }
 constexpr auto names(Collective) {
-  return words("allreduce", "allgather", "barrier", "make_contexts or make_window", "~Communicator");
+  return words("allreduce", "allgather", "allgatherv", "reduce_scatter", "reduce", "broadcast", "alltoall", "barrier",
+               "make_contexts or make_window", "~Communicator");
 }
 constexpr auto names(Device::Platform) { return words("host", "cuda", "hip"); }
 constexpr auto names(Transport) { return words("auto", "shm", "verbs", "tcp"); }
@@ -71,13 +72,23 @@ constexpr std::size_t size_of(DType dtype) {
   return std::array<std::size_t, 14>{1, 1, 2, 2, 4, 4, 8, 8, 1, 1, 2, 2, 4, 8}[static_cast<std::size_t>(dtype)];
 }
 
-/// "allreduce of 24576 bf16", "allreduce (max) of 8 f32", "allgather of [6, 38720] bf16".
+/// "allreduce of 24576 bf16", "reduce (max) of 8 f32 with root 2", "allgather of [6, 38720] bf16".
 inline std::string describe(const Signature& call) {
-  if (call.collective > Collective::allgather) return name_of(call.collective);
-  return fmt::format("{}{} of {} {}", name_of(call.collective),
-                     call.op == Op::sum ? "" : fmt::format(" ({})", name_of(call.op)),
-                     call.rows == 1 ? std::to_string(call.width) : fmt::format("[{}, {}]", call.rows, call.width),
-                     name_of(call.dtype));
+  if (call.collective >= Collective::barrier) return name_of(call.collective);
+  std::string amount = std::to_string(call.width);
+  std::string more;
+  if (has_root(call.collective)) {
+    more = fmt::format(" with root {}", call.root);
+  } else if (!call.counts.empty()) {
+    amount = fmt::to_string(fmt::join(call.counts, " + "));
+  } else if (call.collective == Collective::allgatherv) {
+    more = fmt::format(" in all, with counts that hash to {:010x}", call.rows);
+  } else if (call.rows != 1) {
+    amount = fmt::format("[{}, {}]", call.rows, call.width);
+  }
+  return fmt::format("{}{} of {} {}{}", name_of(call.collective),
+                     call.op == Op::sum ? "" : fmt::format(" ({})", name_of(call.op)), amount, name_of(call.dtype),
+                     more);
 }
 
 }  // namespace tutti::detail

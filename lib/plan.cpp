@@ -17,6 +17,11 @@ constexpr double kRingWireUse = 0.8;
 
 std::uint64_t ceil_div(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / b; }
 
+/// The same to all peers, and not one to each.
+bool sends_one_payload(Kernel kernel) {
+  return kernel == Kernel::one_shot || kernel == Kernel::allgather || kernel == Kernel::allgatherv;
+}
+
 /// An accumulator's size over an element's.
 int widening(DType dtype) { return std::max(4 / static_cast<int>(size_of(dtype)), 1); }
 
@@ -46,17 +51,34 @@ Planner::Planner(const Options& options, Shape shape, const Costs& costs)
   for (std::size_t index = 0; index < kSizes; ++index) {
     reductions_[index] = cheapest(kernels, size_at(index));
     gathers_[index] = cheapest(std::array{Kernel::allgather}, size_at(index));
+    scatters_[index] = cheapest(std::array{Kernel::alltoall}, size_at(index));
   }
 }
 
 Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes) const {
-  const bool reduces = collective == Collective::allreduce;
-  auto [kernel, blocks] = (reduces ? reductions_ : gathers_)[std::min(index_of(bytes), kSizes - 1)];
-  if (reduces && (algorithm_ == Algorithm::ring || (algorithm_ == Algorithm::automatic && ring_pays(dtype, bytes)))) {
-    kernel = Kernel::ring;
-    blocks = static_cast<std::uint8_t>(most_blocks(bytes));  // its many short steps overlap only between contexts
-  }
+  const auto [kernel, blocks] = choose(collective, dtype, bytes);
   return {kernel, cut(kernel, dtype, blocks, bytes)};
+}
+
+Planner::Choice Planner::choose(Collective collective, DType dtype, std::uint64_t bytes) const {
+  const std::size_t index = std::min(index_of(bytes), kSizes - 1);
+  switch (collective) {
+    case Collective::allreduce:
+      // The ring's many short steps overlap only between contexts.
+      if (algorithm_ == Algorithm::ring || (algorithm_ == Algorithm::automatic && ring_pays(dtype, bytes)))
+        return {Kernel::ring, static_cast<std::uint8_t>(most_blocks(bytes))};
+      return reductions_[index];
+    case Collective::reduce_scatter:
+    case Collective::reduce:
+      return {Kernel::reduce_scatter, scatters_[index].blocks};
+    case Collective::alltoall:
+      return scatters_[index];
+    case Collective::allgatherv:
+    case Collective::broadcast:
+      return {Kernel::allgatherv, gathers_[index].blocks};
+    default:
+      return gathers_[index];
+  }
 }
 
 int Planner::most_blocks(std::uint64_t bytes) const {
@@ -82,13 +104,11 @@ Planner::Choice Planner::cheapest(std::span<const Kernel> kernels, std::uint64_t
 /// The longer of two times: for the last context to take its exchanges in turn, and for all to pass the slowest stage.
 std::uint64_t Planner::cost(Kernel kernel, int blocks, std::uint64_t bytes) const {
   const auto [contexts, chunk] = cut(kernel, DType::u8, blocks, bytes);
-  std::uint64_t hops = 1;
-  std::uint64_t sent = chunk;  // to each peer, in each exchange
-  if (kernel == Kernel::two_shot) {
-    const std::uint64_t piece = ceil_div(chunk, size_);
-    const auto relayed = static_cast<std::uint64_t>(shape_.relayed_payloads * static_cast<double>(piece));
-    hops = 2, sent = piece + relayed / std::max(size_ - 1, 1) / hops;
-  }
+  const std::uint64_t hops = kernel == Kernel::two_shot ? 2 : 1;
+  std::uint64_t sent = kernel == Kernel::two_shot ? ceil_div(chunk, size_) : chunk;  // to each peer, in each exchange
+  if (!sends_one_payload(kernel))
+    sent +=
+        static_cast<std::uint64_t>(shape_.relayed_payloads * static_cast<double>(sent)) / std::max(size_ - 1, 1) / hops;
   const std::uint64_t chunks = ceil_div(bytes, chunk);
   const std::uint64_t alone = costs_.latency + sent * costs_.lone_byte;
   const std::uint64_t behind_another = costs_.put + sent * costs_.byte;
@@ -111,12 +131,13 @@ bool Planner::ring_pays(DType dtype, std::uint64_t bytes) const {
 }
 
 std::uint64_t Planner::longest_chunk(Kernel kernel, DType dtype) const {
-  if (kernel != Kernel::two_shot && kernel != Kernel::ring) return kPayloadBytes;
+  if (sends_one_payload(kernel)) return kPayloadBytes;
   // Off a true ring, the way to one neighbour may lead through the other.
-  const int pieces_a_slot = kernel == Kernel::two_shot
-                                ? shape_.widest_branch
-                                : widening(dtype) * (shape_.is_ring ? 1 : std::min(shape_.widest_branch, 2));
-  return std::uint64_t{kPayloadBytes} / kLineBytes / pieces_a_slot * kLineBytes * size_;
+  const int pieces_a_slot = kernel == Kernel::ring
+                                ? widening(dtype) * (shape_.is_ring ? 1 : std::min(shape_.widest_branch, 2))
+                                : shape_.widest_branch;
+  const int pieces_a_chunk = kernel == Kernel::two_shot || kernel == Kernel::ring ? size_ : 1;
+  return std::uint64_t{kPayloadBytes} / kLineBytes / pieces_a_slot * kLineBytes * pieces_a_chunk;
 }
 
 /// Equal chunks, in as few rounds as the slots allow.

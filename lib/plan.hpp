@@ -7,6 +7,7 @@
 #include "kernels/table.hpp"
 #include "lib/costs.hpp"
 #include "lib/fabric/shape.hpp"
+#include "lib/signature.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {
@@ -32,6 +33,7 @@ class Planner {
   /// Choices are made once, for four sizes an octave from a line to 128 MiB.
   static constexpr std::size_t kSizes = 80;
 
+  Choice choose(Collective collective, DType dtype, std::uint64_t bytes) const;
   int most_blocks(std::uint64_t bytes) const;
   Choice cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const;
   std::uint64_t cost(Kernel kernel, int blocks, std::uint64_t bytes) const;
@@ -46,7 +48,7 @@ class Planner {
   Order order_ = Order::fixed;
   Shape shape_;
   Costs costs_{};
-  std::array<Choice, kSizes> reductions_{}, gathers_{};
+  std::array<Choice, kSizes> reductions_{}, gathers_{}, scatters_{};
 };
 
 }  // namespace tutti::detail

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <span>
+#include <type_traits>
 #include <vector>
 
 #include "tutti/dtype.hpp"
@@ -67,6 +69,47 @@ class TUTTI_API Communicator {
   template <Element T>
   void allgather_last_dim(const T* in, T* out, std::size_t rows, std::size_t width, Stream stream = {}) {
     allgather_last_dim(in, out, rows, width, dtype_of<T>, stream);
+  }
+
+  /// Joins `counts[r]` elements from each rank r, in rank order. All ranks pass the same counts, which are read before
+  /// the call returns. `in` may be this rank's part of `out`.
+  void allgatherv(const void* in, void* out, std::span<const std::size_t> counts, DType dtype, Stream stream = {});
+
+  template <Element T>
+  void allgatherv(const std::type_identity_t<T>* in, T* out, std::span<const std::size_t> counts, Stream stream = {}) {
+    allgatherv(in, out, counts, dtype_of<T>, stream);
+  }
+
+  /// Gives rank r the r-th `count` elements of the all-reduce of `size() * count`. `out` may be `in + rank() * count`.
+  void reduce_scatter(const void* in, void* out, std::size_t count, DType dtype, Op op, Stream stream = {});
+
+  template <Element T>
+  void reduce_scatter(const T* in, T* out, std::size_t count, Op op, Stream stream = {}) {
+    reduce_scatter(in, out, count, dtype_of<T>, op, stream);
+  }
+
+  /// Gives the all-reduce to `root` alone, where `in` may be `out`. The others' `out` is ignored.
+  void reduce(const void* in, void* out, std::size_t count, DType dtype, Op op, int root, Stream stream = {});
+
+  template <Element T>
+  void reduce(const T* in, std::type_identity_t<T>* out, std::size_t count, Op op, int root, Stream stream = {}) {
+    reduce(in, out, count, dtype_of<T>, op, root, stream);
+  }
+
+  /// Gives every rank the `count` elements of `root`, where `in` may be `out`. The others' `in` is ignored.
+  void broadcast(const void* in, void* out, std::size_t count, DType dtype, int root, Stream stream = {});
+
+  template <Element T>
+  void broadcast(const std::type_identity_t<T>* in, T* out, std::size_t count, int root, Stream stream = {}) {
+    broadcast(in, out, count, dtype_of<T>, root, stream);
+  }
+
+  /// Gives rank r the r-th `count` elements of every rank, in rank order. `in` may be `out`.
+  void alltoall(const void* in, void* out, std::size_t count, DType dtype, Stream stream = {});
+
+  template <Element T>
+  void alltoall(const T* in, T* out, std::size_t count, Stream stream = {}) {
+    alltoall(in, out, count, dtype_of<T>, stream);
   }
 
   /// Ends on any rank's stream only once all ranks' streams have come to it.

@@ -11,16 +11,17 @@ namespace {
 static_assert(kGpuPackBytes == Native::kPackBytes);
 
 /// A block of 768 leaves a thread 80 registers: too few to take a pack apart into bytes or short integers, or for the
-/// ring.
+/// kernels that look up ranks in a table.
 template <std::size_t Index>
 constexpr int kMostThreads = kernel_at(Index) > Kernel::two_shot || dtype_at(Index) < DType::f16 ? 512 : 768;
 
 #ifdef __HIP__
 template <std::size_t Index>
-__global__ void __launch_bounds__(kMostThreads<Index>) collective(const View, const Call call) {
-  // The first argument, where it lies. By its name, every thread would copy it to a stack, to index its arrays.
+__global__ void __launch_bounds__(kMostThreads<Index>) collective(const View, const Call) {
+  // The arguments, where they lie. By their names, every thread would copy them to a stack, to index their arrays.
+  static_assert(sizeof(View) % alignof(Call) == 0);
   const auto* view = (const View*)__builtin_amdgcn_kernarg_segment_ptr();
-  run_kernel<Hip, Index>(*view, call);
+  run_kernel<Hip, Index>(*view, *(const Call*)(view + 1));
 }
 #else
 template <std::size_t Index>

@@ -108,7 +108,7 @@ class GpuRuntime final : public Runtime {
 
   void launch(std::size_t kernel, const View& view, const Call& call, Stream where) override {
     const gpu::OnDevice current{index_};
-    if (call.bytes != 0 && !reads_pageable_) require_reachable("in", call.in), require_reachable("out", call.out);
+    require_reachable("in", call.in), require_reachable("out", call.out);
     auto* stream = static_cast<TUTTI_GPU(Stream_t)>(where.handle());
     const auto start = [&] { enqueue(kernel, view, call, stream); };
     TUTTI_GPU(StreamCaptureStatus) capture = TUTTI_GPU(StreamCaptureStatusNone);
@@ -170,7 +170,7 @@ class GpuRuntime final : public Runtime {
       check(TUTTI_GPU(PointerGetAttributes)(&attributes, buffer), "look up a buffer");
       return attributes.devicePointer != nullptr;
     };
-    if (is_reachable()) return;
+    if (!buffer || reads_pageable_ || is_reachable()) return;
     // A thread that has yet to use a device reaches nothing.
     check(TUTTI_GPU(SetDevice)(index_), "choose the device");
     if (!is_reachable())

@@ -14,11 +14,7 @@ constexpr std::size_t kRoom = 4 << 20;
 struct Member {
   explicit Member(Rank& place) : rank(place), memory(place.workbench.allocate(2 * kRoom).data()), comm(place.options) {}
 
-  void start(const Signature& call) {
-    call.collective == Collective::allreduce
-        ? comm.allreduce(memory, memory + kRoom, call.width, call.dtype, call.op, rank.workbench.stream())
-        : comm.allgather_last_dim(memory, memory + kRoom, call.rows, call.width, call.dtype, rank.workbench.stream());
-  }
+  void start(const Signature& call) { harness::invoke(comm, call, memory, memory + kRoom, rank.workbench.stream()); }
   void finish(const Signature& call = allreduce(DType::bf16, Op::sum, 24576)) {
     start(call);
     rank.workbench.synchronize();
@@ -75,6 +71,21 @@ TEST_CASE("ranks that disagree about a call all fail, naming both calls", "[fail
   }
 }
 
+TEST_CASE("ranks that disagree about a root, or about counts of the same sum, all fail", "[failure]") {
+  const auto errors_of = [](const Signature& usual, const Signature& odd) {
+    return try_members(3, [&](Member& member) { member.finish(member.rank.index() == 1 ? odd : usual); });
+  };
+  for (const std::string& error : errors_of({Collective::broadcast, DType::f32, Op::sum, 1, 8, 2},
+                                            {Collective::broadcast, DType::f32, Op::sum, 1, 8, 0}))
+    CHECK_THAT(error, says("rank 1 called broadcast of 8 f32 with root 0, rank 0 broadcast of 8 f32 with root 2"));
+
+  constexpr std::array<std::size_t, 4> kCounts{5, 7, 7, 5};
+  for (const std::string& error :
+       errors_of({.collective = Collective::allgatherv, .counts = std::span{kCounts}.first(3)},
+                 {.collective = Collective::allgatherv, .counts = std::span{kCounts}.last(3)}))
+    CHECK_THAT(error, says("rank 1 called allgatherv of 19 u8 in all, with counts that hash to "));
+}
+
 TEST_CASE("a peer that never calls is named at the timeout, on every rank", "[failure]") {
   const auto errors = try_members(
       3,
@@ -98,7 +109,7 @@ TEST_CASE("a late peer is named in a warning and waited for", "[failure]") {
       log.await("tutti[0]: warning: still waiting for rank 1 after 5 s in call 1, allreduce of 16 f32");
     comm.allreduce(memory, memory, 16, DType::f32, rank.workbench.stream());
     rank.workbench.synchronize();
-    play(rank, random_script(1, rank.index(), 5, 1 << 16), comm);
+    play(rank, random_script(1, rank, 5, 1 << 16), comm);
   });
 }
 
@@ -229,6 +240,17 @@ TEST_CASE("a refused call writes nothing and harms nothing", "[failure]") {
       refused("4611686018427387904 f32 overflows", [&] { comm.allreduce(p, p, std::size_t{1} << 62, stream); });
       refused("18446744073709551615 f32 overflows", [&] { comm.allgather(p, p, ~std::size_t{0}, stream); });
       refused("overflows", [&] { comm.allgather_last_dim(p, p + 99, 1ULL << 32, 1ULL << 32, stream); });
+      using Counts = std::vector<std::size_t>;
+      refused("allgatherv got 3 counts; expected 2", [&] { comm.allgatherv(p, p, Counts{1, 1, 1}, stream); });
+      refused("allgatherv got 0 counts", [&] { comm.allgatherv(p, p, {}, stream); });
+      refused("1 + 18446744073709551615 f32 overflows", [&] { comm.allgatherv(p, p, Counts{1, SIZE_MAX}, stream); });
+      refused("in == out + the counts of lower ranks", [&] { comm.allgatherv(p + 9, p, Counts{2, 8}, stream); });
+      refused("out == in + rank * count", [&] { comm.reduce_scatter(p, p + 15, 8, Op::sum, stream); });
+      refused("or in == out", [&] { comm.alltoall(p, p + 15, 8, stream); });
+      refused("with root 0 got a null `out`", [&] { comm.reduce(p, nullptr, 8, Op::sum, 0, stream); });
+      refused("with root 0 got a null `in`", [&] { comm.broadcast(nullptr, p, 8, 0, stream); });
+      refused("root is 2; expected a rank from 0 to 1", [&] { comm.broadcast(p, p, 8, 2, stream); });
+      refused("root is -1", [&] { comm.reduce(p, p, 8, Op::sum, -1, stream); });
       refused("dtype is 99; expected one of i8", [&] { comm.allreduce(p, p, 8, DType{99}, stream); });
       refused("op is 5; expected one of sum", [&] { comm.allreduce(p, p, 8, Op{5}, stream); });
     }
@@ -237,7 +259,7 @@ TEST_CASE("a refused call writes nothing and harms nothing", "[failure]") {
     rank.meet();
     comm.allreduce<float>(nullptr, nullptr, 0, stream);
     rank.workbench.synchronize();
-    play(rank, random_script(2, rank.index(), 5, 4096), comm);
+    play(rank, random_script(2, rank, 5, 4096), comm);
   });
 }
 

@@ -57,7 +57,7 @@ std::vector<std::string> try_beside(const harness::ReservedPort& port, int size,
 }
 
 void play_some(Rank& rank, Communicator& comm, std::uint64_t seed) {
-  play(rank, random_script(seed, rank.index(), 4, 4096), comm);
+  play(rank, random_script(seed, rank, 4, 4096), comm);
 }
 
 /// Large enough to fill a stopped peer's socket buffers.

@@ -62,11 +62,43 @@ TEST_CASE("allgather writes the final layout for any rows and width", "[results]
   for (const int size : sizes({1, 2, 3, 5})) run_ranks(size, [&](Rank& rank) { play(rank, script); });
 }
 
+TEST_CASE("reduce_scatter and reduce are exact for every type and operator", "[results][quick]") {
+  for (const int size : sizes({1, 2, 3, 5})) {
+    Script script;
+    for (std::size_t type = 0; type < detail::names(DType{}).size(); ++type) {
+      const auto dtype = static_cast<DType>(type);
+      for (const Op op : {Op::sum, Op::prod, Op::min, Op::max, Op::avg}) {
+        script.push_back({{Collective::reduce_scatter, dtype, op, 1, 335}, 0, 0, op == Op::sum});
+        script.push_back({{Collective::reduce, dtype, op, 1, 335, static_cast<int>(type) % size}, 0, 0, op == Op::avg});
+      }
+    }
+    run_ranks(size, [&](Rank& rank) { play(rank, script); });
+  }
+}
+
+TEST_CASE("parts are exact around every boundary of pack, line, slot and round", "[results]") {
+  for (const int size : sizes({2, 4})) {
+    Script script;
+    for (const std::size_t edge : {1U, 16U, 128U, kPayloadBytes / 3, kPayloadBytes, 2 * kPayloadBytes}) {
+      for (const std::size_t count : {edge - 1, edge, edge + 1}) {
+        const bool in_place = count % 2 == 0;
+        for (const Collective kind :
+             {Collective::reduce_scatter, Collective::reduce, Collective::broadcast, Collective::alltoall})
+          script.push_back({{kind, DType::u8, Op::sum, 1, count, has_root(kind) ? size - 1 : 0}, 0, 0, in_place});
+        std::vector<std::size_t> counts(static_cast<std::size_t>(size));
+        counts.front() = edge / 2, counts.back() = count;
+        script.push_back({{Collective::allgatherv}, 0, 0, in_place, counts});
+      }
+    }
+    run_ranks(size, [&](Rank& rank) { rank.options.blocks = 2, play(rank, script); });
+  }
+}
+
 TEST_CASE("random calls of mixed kinds and sizes are exact", "[results][quick]") {
   for (const int size : sizes({2, 3, 4, 7, 8, 16})) {
     const std::uint64_t seed = 1000 * test_seed() + static_cast<std::uint64_t>(size);
     CAPTURE(seed);
-    run_ranks(size, [&](Rank& rank) { play(rank, random_script(seed, rank.index(), 80, (6 << 20) / size / size)); });
+    run_ranks(size, [&](Rank& rank) { play(rank, random_script(seed, rank, 80, (6 << 20) / size / size)); });
   }
 }
 
@@ -74,7 +106,7 @@ TEST_CASE("the ring gives up the order and nothing else", "[results]") {
   for (const int size : sizes({4, 6, 7, 8})) {
     run_ranks(size, [&](Rank& rank) {
       rank.options.algorithm = Algorithm::ring, rank.options.order = Order::any;
-      Script script = random_script(test_seed(), rank.index(), 30, 1 << 18);
+      Script script = random_script(test_seed(), rank, 30, 1 << 18);
       script.push_back({allreduce(DType::f8e4m3, Op::sum, size * kContexts * kPayloadBytes / 4 + 1)});
       script.push_back({allreduce(DType::f16, Op::avg, 100'003), 2, 0, true});
       play(rank, script);
@@ -88,7 +120,7 @@ TEST_CASE("the number of blocks changes no bit", "[results]") {
       CAPTURE(blocks);
       run_ranks(size, [&](Rank& rank) {
         rank.options.blocks = blocks;
-        play(rank, random_script(7, rank.index(), 30, 1 << 20));
+        play(rank, random_script(7, rank, 30, 1 << 20));
       });
     }
   }
@@ -101,7 +133,7 @@ TEST_CASE("sequences pass 2^31 and 2^32", "[results][quick]") {
       run_ranks(size, [&](Rank& rank) {
         rank.options.blocks = 2, rank.options.algorithm = Algorithm::two_shot;  // or the trials would pass the edge
         detail::Core core{rank.options, edge - 3};
-        play(rank, random_script(edge, rank.index(), 20, 1 << 16), std::bind_front(&detail::Core::run, &core),
+        play(rank, random_script(edge, rank, 20, 1 << 16), std::bind_front(&detail::Core::run, &core),
              [&] { core.check(); });
       });
     }

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <random>
 
-#include "tools/harness/payload.hpp"
 #include "tutti/platform/pack.hpp"
 
 namespace tutti::test {
@@ -28,13 +27,13 @@ class Stage {
       end = begin + bytes;
       return begin;
     };
-    for (const auto& [call, in_offset, out_offset, in_place] : script) {
-      const bool gathers = call.collective == Collective::allgather;
-      const std::size_t bytes = call.rows * call.width * detail::size_of(call.dtype);
-      const std::size_t out_bytes = bytes * (gathers ? rank.options.size : 1);
-      const std::size_t out = reserve(out_offset, out_bytes);
-      const std::size_t in = in_place ? out + (gathers ? rank.index() * bytes : 0) : reserve(in_offset, bytes);
-      placed_.push_back({call, in, bytes, out, out_bytes});
+    for (const Step& step : script) {
+      Signature call = step.call;
+      call.counts = step.counts;
+      const harness::Buffers own{call, rank.index(), rank.options.size};
+      const std::size_t out = reserve(step.out_offset, step.in_place ? std::max(own.in, own.out) : own.out);
+      const std::size_t in = step.in_place ? out + own.in_at : reserve(step.in_offset, own.in);
+      placed_.push_back({call, in, own.in, step.in_place ? out + own.out_at : out, own.out});
     }
     rank.meet();
     memory_ = rank.workbench.allocate(end + kGuardBytes);
@@ -43,7 +42,8 @@ class Stage {
   harness::Workbench::Work calls(const Caller& caller, std::size_t first, std::size_t last) {
     return [=, this] {
       for (const Placed& step : std::span{placed_}.subspan(first, last - first))
-        caller(step.call, &memory_[step.in], &memory_[step.out], rank_.workbench.stream());
+        caller(step.call, step.in_bytes != 0 ? &memory_[step.in] : nullptr,
+               step.out_bytes != 0 ? &memory_[step.out] : nullptr, rank_.workbench.stream());
     };
   }
 
@@ -61,11 +61,9 @@ class Stage {
 
     std::vector<std::byte> got(memory_.size());
     rank_.workbench.copy(got.data(), memory_);
-    for (const Placed& step : placed_) {
-      const std::span out = std::span{image}.subspan(step.out, step.out_bytes);
-      step.call.collective == Collective::allgather ? payload(step).write_gathered(step.call.rows, out)
-                                                    : payload(step).write_reduction(step.call.op, out);
-    }
+    for (const Placed& step : placed_)
+      harness::write_result(payload(step), step.call, rank_.index(),
+                            std::span{image}.subspan(step.out, step.out_bytes));
     if (harness::count_wrong(got, image, 1) == 0) return;
     const auto at = static_cast<std::size_t>(std::ranges::mismatch(got, image).in1 - got.begin());
     const Placed& step =
@@ -94,9 +92,9 @@ class Stage {
 
 }  // namespace
 
-Script random_script(std::uint64_t seed, int rank, std::size_t calls, std::size_t most_bytes) {
+Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, std::size_t most_bytes) {
   std::mt19937_64 shared{seed};
-  std::mt19937_64 own{seed * 31 + static_cast<std::uint64_t>(rank) + 1};
+  std::mt19937_64 own{seed * 31 + static_cast<std::uint64_t>(rank.index()) + 1};
   Script script;
   while (script.size() < calls) {
     const auto dtype = static_cast<DType>(shared() % detail::names(DType{}).size());
@@ -104,11 +102,23 @@ Script random_script(std::uint64_t seed, int rank, std::size_t calls, std::size_
     const double bytes = std::pow(static_cast<double>(most_bytes), static_cast<double>(shared() % 1001) / 1000);
     const std::size_t count = static_cast<std::size_t>(bytes) / detail::size_of(dtype);
     const std::size_t rows = 2 + shared() % 9;
-    const std::array kinds{allreduce(dtype, op, count), allreduce(dtype, Op::sum, count), allgather(dtype, 1, count),
-                           allgather(dtype, rows, count / rows)};
+    const auto ranks = static_cast<std::size_t>(rank.options.size);
+    const auto root = static_cast<int>(shared() % ranks);
+    const std::array<Signature, 10> kinds{allreduce(dtype, op, count),
+                                          allreduce(dtype, Op::sum, count),
+                                          allreduce(dtype, Op::sum, count),
+                                          allgather(dtype, 1, count),
+                                          allgather(dtype, rows, count / rows),
+                                          {Collective::allgatherv, dtype},
+                                          {Collective::reduce_scatter, dtype, op, 1, count},
+                                          {Collective::reduce, dtype, op, 1, count, root},
+                                          {Collective::broadcast, dtype, Op::sum, 1, count, root},
+                                          {Collective::alltoall, dtype, Op::sum, 1, count}};
     const Signature call = kinds[shared() % kinds.size()];
+    std::vector<std::size_t> counts(call.collective == Collective::allgatherv ? ranks : 0);
+    std::ranges::generate(counts, [&] { return shared() % 4 == 0 ? 0 : shared() % (count + 1); });
     const auto offset = [&] { return own() % 2 == 0 ? 0 : own() % 64; };
-    script.push_back({call, offset(), offset(), call.rows == 1 && own() % 3 == 0});
+    script.push_back({call, offset(), offset(), call.rows == 1 && own() % 3 == 0, counts});
   }
   return script;
 }
@@ -130,16 +140,7 @@ void play(Rank& rank, const Script& script, const Caller& caller, const std::fun
 }
 
 void play(Rank& rank, const Script& script, Communicator& comm) {
-  const auto caller = [&](const Signature& call, const std::byte* in, std::byte* out, Stream stream) {
-    if (call.collective == Collective::allreduce) {
-      comm.allreduce(in, out, call.width, call.dtype, call.op, stream);
-    } else if (call.rows == 1) {
-      comm.allgather(in, out, call.width, call.dtype, stream);
-    } else {
-      comm.allgather_last_dim(in, out, call.rows, call.width, call.dtype, stream);
-    }
-  };
-  play(rank, script, caller, [&] { comm.check(); });
+  play(rank, script, std::bind_front(harness::invoke, std::ref(comm)), [&] { comm.check(); });
 }
 
 void play(Rank& rank, const Script& script) {

@@ -8,6 +8,7 @@
 
 #include "lib/names.hpp"
 #include "support/bed.hpp"
+#include "tools/harness/calls.hpp"
 
 namespace tutti::test {
 
@@ -19,6 +20,7 @@ struct Step {
   Signature call;
   std::size_t in_offset = 0, out_offset = 0;  // in bytes, from an aligned address
   bool in_place = false;
+  std::vector<std::size_t> counts{};  // of an allgatherv
 };
 using Script = std::vector<Step>;
 
@@ -29,8 +31,8 @@ inline Signature allgather(DType dtype, std::size_t rows, std::size_t width) {
   return {Collective::allgather, dtype, Op::sum, rows, width};
 }
 
-/// Calls of every kind, with inputs up to `most_bytes`. All ranks get the same calls, placed differently.
-Script random_script(std::uint64_t seed, int rank, std::size_t calls, std::size_t most_bytes);
+/// Calls of every kind, with counts up to `most_bytes`. All ranks get the same calls, placed differently.
+Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, std::size_t most_bytes);
 
 using Caller = std::function<void(const Signature&, const std::byte* in, std::byte* out, Stream)>;
 
@@ -43,6 +45,6 @@ void play(Rank& rank, const Script& script, Communicator& comm);
 void play(Rank& rank, const Script& script);
 
 /// Enough to show that a communicator with the rank's options works.
-inline void play_some(Rank& rank) { play(rank, random_script(3, rank.index(), 5, 1 << 16)); }
+inline void play_some(Rank& rank) { play(rank, random_script(3, rank, 5, 1 << 16)); }
 
 }  // namespace tutti::test

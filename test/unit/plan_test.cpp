@@ -36,10 +36,12 @@ TEST_CASE("every plan fits the slots, a relay's too, and gives each context work
     for (int call = 0; call < 10; ++call) {
       const std::uint64_t bytes = (random() & kMaxCallBytes) >> random() % 42;
       const auto dtype = static_cast<DType>(random() % kDTypes);
-      const auto [kernel, cut] = planner.plan(static_cast<Collective>(random() % 2), dtype, bytes);
+      const auto [kernel, cut] =
+          planner.plan(static_cast<Collective>(random() % names(Collective{}).size()), dtype, bytes);
       const std::uint64_t piece = round_up((cut.chunk_bytes + options.size - 1) / options.size, kLineBytes);
       std::uint64_t payload = cut.chunk_bytes;
       if (kernel == Kernel::two_shot) payload = piece * shape.widest_branch;
+      if (kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall) payload *= shape.widest_branch;
       if (kernel == Kernel::ring)
         payload =
             piece * std::max<std::size_t>(4 / size_of(dtype), 1) * (shape.is_ring || shape.widest_branch == 1 ? 1 : 2);

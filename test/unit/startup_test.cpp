@@ -190,7 +190,7 @@ TEST_CASE("closing, moving and failing leave no thread or descriptor") {
       rank.options.transport = Transport::tcp;
       Communicator second{rank.options};
       second = std::move(first);
-      play(rank, random_script(4, rank.index(), 3, 99), second);
+      play(rank, random_script(4, rank, 3, 99), second);
     });
     CHECK_THAT(error_when(2, [](Options& o) { o.transport = Transport::tcp, o.socket_ifname = "nosuch"; }),
                says("nosuch"));

@@ -27,7 +27,7 @@ std::vector<PathStats> survive(
         while (sent() < before + 10 && !stop.stop_requested()) std::this_thread::yield();
         if (rank.index() == 0) meddle();
       }};
-      Script script = random_script(seed, rank.index(), 40, 1 << 18);
+      Script script = random_script(seed, rank, 40, 1 << 18);
       script.insert(script.begin() + 3, 3, {allreduce(DType::bf16, Op::sum, 1 << 19)});
       play(rank, script, comm);
     };
@@ -140,7 +140,7 @@ TEST_CASE("a rank that is cut off on all paths is named by all the others", "[fa
   const Strings errors = try_on(spark_ring(6), 6, [](Rank& rank) {
     rank.options.log = LogLevel::off;
     Communicator comm{rank.options};
-    play(rank, random_script(1, rank.index(), 3, 1 << 12), comm);
+    play(rank, random_script(1, rank, 3, 1 << 12), comm);
     for (const char* device : {"rocep1s0f0", "rocep1s0f1", "roceP2p1s0f0", "roceP2p1s0f1"})
       softnic::set_cable(fmt::format("node3_{}", device), false);
     await("it fails", [&] { return !error_of([&] { comm.check(); }).empty(); });

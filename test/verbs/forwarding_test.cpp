@@ -198,7 +198,7 @@ TEST_CASE("calls of all sizes stay exact in every wave mode", "[ring]") {
   run_on(hardware, 4, [&](Rank& rank) {
     rank.options.wave_mode = mode, rank.options.wave_threshold = 4096;
     rank.options.peer_hca_maps = mode == WaveMode::balanced32 ? kFourPathMaps : kUsualMaps;
-    play(rank, random_script(test_seed(), rank.index(), 60, 1 << 19));
+    play(rank, random_script(test_seed(), rank, 60, 1 << 19));
   });
 }
 

@@ -53,7 +53,7 @@ TEST_CASE("a context keeps its order while one way round is far slower than the 
   const int size = GENERATE(4, 6);
   Hardware hardware = spark_ring(size);
   hardware[4].slowdown = 200;
-  run_on(hardware, size, [](Rank& rank) { play(rank, random_script(test_seed(), rank.index(), 60, 1 << 18)); });
+  run_on(hardware, size, [](Rank& rank) { play(rank, random_script(test_seed(), rank, 60, 1 << 18)); });
 }
 
 TEST_CASE("a relay that closes at once still passes on what others wait for", "[ring]") {

@@ -179,16 +179,14 @@ class Simulation {
     const auto caller = [&](const Signature& signature, const std::byte* in, std::byte* out, Stream) {
       ++call;
       if (puts) puts->play_round();
-      signature.collective == Collective::allreduce
-          ? comm.allreduce(in, out, signature.width, signature.dtype, signature.op)
-          : comm.allgather_last_dim(in, out, signature.rows, signature.width, signature.dtype);
+      harness::invoke(comm, signature, in, out, {});
     };
     // Twice, with time between for a path to come back.
     const auto rounds = [&] {
-      play(rank, random_script(seed_, rank.index(), kCalls, 1 << 19), caller, [] {});
+      play(rank, random_script(seed_, rank, kCalls, 1 << 19), caller, [] {});
       if (meddler.joinable()) meddler.join();
       if (seed_ % 4 == 0) std::this_thread::sleep_for(300ms);
-      play(rank, random_script(~seed_, rank.index(), kCalls / 2, 1 << 19), caller, [] {});
+      play(rank, random_script(~seed_, rank, kCalls / 2, 1 << 19), caller, [] {});
       if (puts) puts->verify();
     };
     try {

@@ -52,7 +52,7 @@ inline std::vector<std::vector<PathInfo>> described_on(
     adjust(rank.options);
     Communicator comm{rank.options};
     paths[rank.index()] = comm.describe();
-    Script script = random_script(test_seed(), rank.index(), 12, 1 << 17);
+    Script script = random_script(test_seed(), rank, 12, 1 << 17);
     script.push_back({allreduce(DType::bf16, Op::sum, 300'001)});
     play(rank, script, comm);
   };

@@ -19,7 +19,7 @@ std::set<std::string> paths_on(const Hardware& hardware, int size) {
     if (rank.index() == 0)
       for (const auto& pair : softnic::queue_pairs())
         paths.insert(fmt::format("{}>{} {} {}", pair.device, pair.peer_device, pair.gid_index, pair.mtu));
-    play(rank, random_script(5, rank.index(), 10, 1 << 18), comm);
+    play(rank, random_script(5, rank, 10, 1 << 18), comm);
   });
   CHECK(errors == Strings(errors.size()));
   return paths;

@@ -23,6 +23,8 @@ using detail::name_of;
 constexpr auto kTypeNames = detail::words("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
                                           "f8e4m3", "f8e5m2", "half", "bfloat16", "float", "double");
 
+constexpr std::string_view kCollectives = "allreduce, allgather, reduce_scatter, reduce, broadcast or alltoall";
+
 struct BenchFlags {
   std::size_t least = 1 << 10, most = 8 << 20, factor = 2;
   std::string collective = "allreduce", dtype = "float", op = "sum", device = "auto";
@@ -52,11 +54,13 @@ Sweep make_sweep(const BenchFlags& flags) {
   Sweep sweep = flags.sweep;
   for (std::size_t bytes = flags.least; bytes <= flags.most; bytes = std::max<std::size_t>(bytes * flags.factor, 1))
     sweep.sizes.push_back(bytes);
-  sweep.collective = parse_flag<Collective>("--collective", flags.collective);
+  sweep.collective = detail::parse_name<Collective>(flags.collective).value_or(Collective::barrier);
+  if (sweep.collective >= Collective::barrier || sweep.collective == Collective::allgatherv)
+    fail("--collective is {:?}; expected {}", flags.collective, kCollectives);
   const auto alias = std::ranges::find(kTypeNames, CLI::ignore_case(flags.dtype)) - kTypeNames.begin();
   sweep.dtypes = std::cmp_less(alias, kTypeNames.size()) ? std::vector{static_cast<DType>(alias)}
                                                          : one_or_all<DType>("-d", flags.dtype);
-  sweep.ops = sweep.collective == Collective::allgather ? std::vector{Op::sum} : one_or_all<Op>("-o", flags.op);
+  sweep.ops = has_op(sweep.collective) ? one_or_all<Op>("-o", flags.op) : std::vector{Op::sum};
   return sweep;
 }
 
@@ -64,7 +68,7 @@ Sweep make_sweep(const BenchFlags& flags) {
 class Report {
  public:
   Report(const Sweep& sweep, int ranks, const std::string& device, bool json)
-      : gathers_(sweep.collective == Collective::allgather), ranks_(ranks), json_(json) {
+      : collective_(sweep.collective), ranks_(ranks), json_(json) {
     document_ = {{"version", TUTTI_VERSION},
                  {"collective", name_of(sweep.collective)},
                  {"ranks", ranks},
@@ -82,13 +86,14 @@ class Report {
     if (!json_ && document_["rows"].empty()) print_head();
     wrong_ += row.out_of_place.wrong + row.in_place.wrong;
     const std::string_view type = kTypeNames[static_cast<std::size_t>(row.dtype)];
-    const std::string op = gathers_ ? "none" : name_of(row.op);
+    const std::string op = has_op(collective_) ? name_of(row.op) : "none";
     nlohmann::ordered_json entry{{"size", row.bytes}, {"count", row.count}, {"type", type}, {"redop", op}};
-    std::string line = fmt::format("{:12} {:12} {:>9} {:>6} {:5}", row.bytes, row.count, type, op, -1);
+    std::string line =
+        fmt::format("{:12} {:12} {:>9} {:>6} {:5}", row.bytes, row.count, type, op, has_root(collective_) ? 0 : -1);
     for (const auto& [name, placement] :
          {std::pair{"out_of_place", row.out_of_place}, std::pair{"in_place", row.in_place}}) {
       const double algbw = static_cast<double>(row.bytes) / placement.mean / 1e3;
-      const double busbw = algbw * (gathers_ ? 1 : 2) * (ranks_ - 1) / ranks_;
+      const double busbw = algbw * bus_factor();
       entry[name] = {
           {"time_us", placement.mean}, {"algbw_gbs", algbw}, {"busbw_gbs", busbw}, {"wrong", placement.wrong}};
       line += fmt::format("  {:9.2f} {:7.2f} {:7.2f} {:6}", placement.mean, algbw, busbw, placement.wrong);
@@ -108,6 +113,11 @@ class Report {
   }
 
  private:
+  double bus_factor() const {
+    if (has_root(collective_)) return 1;
+    return (collective_ == Collective::allreduce ? 2.0 : 1.0) * (ranks_ - 1) / ranks_;
+  }
+
   void print_head() const {
     constexpr std::string_view kLine =
         "#{:>11} {:>12} {:>9} {:>6} {:>5}  {:>9} {:>7} {:>7} {:>6}  {:>9} {:>7} {:>7} {:>6}  {:>9} {:>9}\n";
@@ -118,7 +128,7 @@ class Report {
                "(us)", "(us)");
   }
 
-  bool gathers_;
+  Collective collective_;
   int ranks_;
   bool json_;
   std::string title_;
@@ -176,7 +186,7 @@ void add_bench(CLI::App& app, int& status) {
       ->check(CLI::Range(0, 1'000'000));
   command->add_option("-t,--nthreads", flags->threads, "Ranks in this process")
       ->check(CLI::Range(1, detail::kMaxRanks));
-  command->add_option("--collective", flags->collective, "allreduce or allgather");
+  command->add_option("--collective", flags->collective, std::string{kCollectives});
   command->add_option("--device", flags->device, "host, cuda:N, hip:N, or auto: a GPU if there is one")
       ->envname("TUTTI_DEVICE");
   command->add_flag("--json", flags->json, "Print one JSON document instead of the table");

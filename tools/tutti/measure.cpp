@@ -4,7 +4,7 @@
 #include <array>
 
 #include "lib/names.hpp"
-#include "tools/harness/payload.hpp"
+#include "tools/harness/calls.hpp"
 #include "tools/harness/workbench.hpp"
 #include "tutti/communicator.hpp"
 #include "tutti/platform/pack.hpp"
@@ -21,30 +21,28 @@ class Bench {
         meet_(meet),
         comm_(options),
         workbench_(harness::make_workbench(options.device, std::max(sweep.calls, sweep.replays) + 1)),
-        gathers_(sweep.collective == detail::Collective::allgather),
         any_order_(options.order == Order::any),
         capacity_(detail::round_up<std::size_t>(sweep.sizes.back(), 256)),
         memory_(workbench_->allocate(2 * capacity_ + 256).data()) {}
 
   Row measure(std::size_t bytes, DType dtype, Op op) {
-    const std::size_t shares = gathers_ ? comm_.size() : 1;
+    const std::size_t shares = shares_of(sweep_.collective, comm_.size());
     const std::size_t count = bytes / detail::size_of(dtype) / shares;
+    const detail::Signature signature{sweep_.collective, dtype, op, 1, count};
+    const harness::Buffers buffers{signature, comm_.rank(), comm_.size()};
     Row row{count * detail::size_of(dtype) * shares, count, dtype, op, {}, {}, 0, 0};
-    std::byte* const out = memory_;
-    std::byte* const separate = memory_ + capacity_;
-    std::byte* const inside = out + (gathers_ ? comm_.rank() * (row.bytes / shares) : 0);
 
-    for (const auto& [placement, in] : {std::pair{&row.out_of_place, separate}, std::pair{&row.in_place, inside}}) {
-      const Work call = [&, in = in] {
-        gathers_ ? comm_.allgather(in, out, count, dtype, workbench_->stream())
-                 : comm_.allreduce(in, out, count, dtype, op, workbench_->stream());
-      };
-      placement->wrong = static_cast<std::size_t>(agree(static_cast<double>(check(row, in, call)), Op::sum));
+    for (const bool in_place : {false, true}) {
+      Row::Placement& placement = in_place ? row.in_place : row.out_of_place;
+      const std::span in{memory_ + (in_place ? buffers.in_at : capacity_), buffers.in};
+      const std::span out{memory_ + (in_place ? buffers.out_at : 0), buffers.out};
+      const Work call = [&] { harness::invoke(comm_, signature, in.data(), out.data(), workbench_->stream()); };
+      placement.wrong = static_cast<std::size_t>(agree(static_cast<double>(check(signature, in, out, call)), Op::sum));
       const Work batch = prepare([&] {
         for (std::size_t i = 0; i < sweep_.calls; ++i) call();
       });
-      placement->mean = agree(mean(call, batch), Op::max);
-      if (in != separate) continue;
+      placement.mean = agree(mean(call, batch), Op::max);
+      if (in_place) continue;
       const std::vector times = samples(call, batch);
       row.median = agree(times[times.size() / 2], Op::max);
       row.p99 = agree(times[(times.size() * 99 + 99) / 100 - 1], Op::max);
@@ -65,18 +63,19 @@ class Bench {
   Work prepare(const Work& calls) { return sweep_.replays != 0 ? workbench_->capture(calls) : calls; }
   std::size_t repeats() const { return std::max<std::size_t>(sweep_.replays, 1); }
 
-  std::size_t check(const Row& row, std::byte* in, const Work& call) {
-    const harness::Payload payload{row.dtype, comm_.size(), ++seed_, false, any_order_};
-    std::vector<std::byte> got(row.bytes, std::byte{0xa5});
-    std::vector<std::byte> expected(row.bytes);
-    workbench_->copy(memory_, got);
-    const std::span input = std::span{got}.first(row.count * detail::size_of(row.dtype));
-    payload.write_input(comm_.rank(), input);
-    workbench_->copy(in, input);
+  std::size_t check(const detail::Signature& signature, std::span<std::byte> in, std::span<std::byte> out,
+                    const Work& call) {
+    const harness::Payload payload{signature.dtype, comm_.size(), ++seed_, false, any_order_};
+    std::vector<std::byte> got(out.size(), std::byte{0xa5});
+    std::vector<std::byte> bytes(in.size());
+    payload.write_input(comm_.rank(), bytes);
+    workbench_->copy(out.data(), got);
+    workbench_->copy(in.data(), bytes);
     run(prepare(call));
-    workbench_->copy(got.data(), {memory_, row.bytes});
-    gathers_ ? payload.write_gathered(1, expected) : payload.write_reduction(row.op, expected);
-    return harness::count_wrong(got, expected, detail::size_of(row.dtype));
+    workbench_->copy(got.data(), out);
+    bytes.resize(out.size());
+    harness::write_result(payload, signature, comm_.rank(), bytes);
+    return harness::count_wrong(got, bytes, detail::size_of(signature.dtype));
   }
 
   double mean(const Work& call, const Work& batch) {
@@ -115,7 +114,7 @@ class Bench {
   const harness::Meet& meet_;
   Communicator comm_;
   std::unique_ptr<harness::Workbench> workbench_;
-  bool gathers_, any_order_;
+  bool any_order_;
   std::size_t capacity_;
   std::byte* memory_;
   std::uint64_t seed_ = 0;

@@ -5,20 +5,25 @@
 #include <functional>
 #include <vector>
 
+#include "lib/signature.hpp"
 #include "tools/harness/threads.hpp"
-#include "tutti/collective/call.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::cli {
 
 struct Sweep {
   detail::Collective collective = detail::Collective::allreduce;
-  std::vector<std::size_t> sizes;  // of the output, in bytes, rising
+  std::vector<std::size_t> sizes;  // of the longer buffer, in bytes, rising
   std::vector<DType> dtypes;
   std::vector<Op> ops;
   std::size_t calls = 20, warm_up = 5;
   std::size_t replays = 0;  // of a graph of `calls` calls; 0 for eager calls
 };
+
+/// Into how many shares of `count` elements the longer buffer falls.
+inline int shares_of(detail::Collective collective, int ranks) {
+  return collective == detail::Collective::allreduce || has_root(collective) ? 1 : ranks;
+}
 
 /// Times are in microseconds, and are the slowest rank's.
 struct Row {

@@ -33,11 +33,11 @@ TUTTI_DEVICE Value reduce_in_rank_order(const Arrived& inboxes, std::uint32_t at
   return result;
 }
 
-/// What reduces one pack of a `range` of the call's input into the output, and returns it too.
+/// What reduces one pack of the call's input, counted `from` there, into the output counted from `to`, and returns it.
 template <class P, class T, class Value, class Operator>
-TUTTI_DEVICE auto pack_reducer(const Call& call, Range range) {
-  return [in = call.in + range.begin, out = call.out + range.begin, op = Operator{call.op}](
-             std::uint32_t at, std::uint32_t valid, const auto& inboxes) {
+TUTTI_DEVICE auto pack_reducer(const Call& call, std::uint64_t from, std::uint64_t to) {
+  return [in = call.in + from, out = call.out + to, op = Operator{call.op}](std::uint32_t at, std::uint32_t valid,
+                                                                            const auto& inboxes) {
     const Value result = reduce_in_rank_order<P, T>(inboxes, at, P::template load_buffer<Value>(in + at, valid), op);
     P::store_buffer(out + at, result, valid);
     return result;
@@ -50,7 +50,7 @@ TUTTI_DEVICE void allreduce_one_shot(const View& view, const Call& call) {
   using Value = Words<P, T, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
   const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
-    take_broadcasts<Value>(exchange, call, chunk, pack_reducer<P, T, Value, Operator>(call, chunk));
+    take_broadcasts<Value>(exchange, call, chunk, pack_reducer<P, T, Value, Operator>(call, chunk.begin, chunk.begin));
   };
   pipeline<P>(view, call, send, reduce);
 }
@@ -69,7 +69,7 @@ TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call) {
     const Range mine = Pieces{chunk, view.size}.of(view.rank);
     const Outboxes<P> outboxes = exchange.outboxes();
     const Inboxes<P> inboxes = exchange.inboxes();
-    const auto reduced = pack_reducer<P, T, Value, Operator>(call, mine);
+    const auto reduced = pack_reducer<P, T, Value, Operator>(call, mine.begin, mine.begin);
     for_each_pack<P, Value>(
         mine.bytes, [=](std::uint32_t at, std::uint32_t valid) { outboxes.stage(at, reduced(at, valid, inboxes)); });
     exchange.send_to_all(mine.bytes);

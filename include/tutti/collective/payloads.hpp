@@ -49,11 +49,18 @@ struct Inboxes {
   /// Calls `visit(rank, pack)` in rank order, on `own` and on what each peer sent `at` bytes into its payload.
   template <class Value, class Visit>
   TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
+    for_each_rank(at, own, visit, [](int) { return true; });
+  }
+
+  /// The same, with zeros for a peer unless it `has_sent(peer)` that much.
+  template <class Value, class Visit, class HasSent>
+  TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit, HasSent has_sent) const {
     for (int batch = 0; batch < size; batch += P::kLoadsInFlight) {
       Value values[P::kLoadsInFlight]{};
       TUTTI_UNROLL
       for (int i = 0; i < P::kLoadsInFlight; ++i)
-        if (const int peer = batch + i; peer < size && peer != rank) values[i] = load<Value>(peer, at);
+        if (const int peer = batch + i; peer < size && peer != rank && has_sent(peer))
+          values[i] = load<Value>(peer, at);
       // Only now is `own` needed, so its load is in flight with the others.
       TUTTI_UNROLL
       for (int i = 0; i < P::kLoadsInFlight; ++i) {

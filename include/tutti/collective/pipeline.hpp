@@ -94,12 +94,16 @@ TUTTI_DEVICE auto pack_stager(const Exchange<P>& exchange, const Call& call, Ran
   };
 }
 
+template <class Value, class P>
+TUTTI_DEVICE void stage_for_all(const Exchange<P>& exchange, const Call& call, Range chunk) {
+  const auto stage = pack_stager<Value>(exchange, call, chunk);
+  for_each_pack<P, Value>(chunk.bytes, [=](std::uint32_t at, std::uint32_t) { stage(at); });
+}
+
 /// The step that opens a one-hop algorithm: sends a chunk of the call's input to every peer.
 template <class Value, class P>
 TUTTI_DEVICE void broadcast_input(Exchange<P>& exchange, const Call& call, Range chunk) {
-  if (is_first_on_context(call, chunk))
-    for_each_pack<P, Value>(chunk.bytes, [stage = pack_stager<Value>(exchange, call, chunk)](
-                                             std::uint32_t at, std::uint32_t) { stage(at); });
+  if (is_first_on_context(call, chunk)) stage_for_all<Value>(exchange, call, chunk);
   exchange.send_to_all(chunk.bytes);
 }
 

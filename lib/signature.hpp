@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "tutti/device/region.hpp"
+#include "tutti/dtype.hpp"
+
+namespace tutti::detail {
+
+/// From `barrier` on they are all-gathers too, of nothing or of the library's own business.
+enum class Collective : std::uint8_t {
+  allreduce,
+  allgather,
+  allgatherv,
+  reduce_scatter,
+  reduce,
+  broadcast,
+  alltoall,
+  barrier,
+  resource,
+  close
+};
+
+constexpr bool has_root(Collective collective) {
+  return collective == Collective::reduce || collective == Collective::broadcast;
+}
+constexpr bool has_op(Collective collective) {
+  return collective == Collective::allreduce || collective == Collective::reduce_scatter ||
+         collective == Collective::reduce;
+}
+
+/// The limit on a call's count, in bytes, and on its rows.
+inline constexpr std::uint64_t kMaxCallBytes = (std::uint64_t{1} << 40) - 1;
+
+/// The arguments of a call that all ranks must share.
+struct Signature {
+  Collective collective = Collective::allreduce;
+  DType dtype = DType::u8;
+  Op op = Op::sum;
+  std::uint64_t rows = 1;
+  std::uint64_t width = 0;  // in elements
+  int root = 0;
+  /// Of allgatherv. They do not fit a header, which has their sum as its width, and 40 bits of a hash as its rows.
+  std::span<const std::size_t> counts{};
+
+  Header encode() const {
+    static_assert(kMaxRanks <= 16);
+    std::uint64_t sum = width;
+    std::uint64_t hash = 0;
+    for (const std::size_t count : counts) sum += count, hash = ((hash ^ hash >> 29) + count + 1) * 0x9e3779b97f4a7c15;
+    return {sum, (counts.empty() ? rows : hash >> 24) << 24 | static_cast<std::uint64_t>(collective) << 16 |
+                     static_cast<std::uint64_t>(dtype) << 8 | static_cast<std::uint64_t>(root) << 4 |
+                     static_cast<std::uint64_t>(op)};
+  }
+  static Signature decode(Header header) {
+    return {.collective = static_cast<Collective>(header.shape >> 16 & 0xff),
+            .dtype = static_cast<DType>(header.shape >> 8 & 0xff),
+            .op = static_cast<Op>(header.shape & 0xf),
+            .rows = header.shape >> 24,
+            .width = header.count,
+            .root = static_cast<int>(header.shape >> 4 & 0xf)};
+  }
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,27 @@
+// Any collective by its signature: its buffers, its call and its right result. Shares no code with the library's.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "lib/signature.hpp"
+#include "tools/harness/payload.hpp"
+#include "tutti/communicator.hpp"
+
+namespace tutti::harness {
+
+/// One rank's buffers for a call, in bytes.
+struct Buffers {
+  Buffers(const detail::Signature& call, int rank, int size);
+
+  std::size_t in = 0, out = 0;
+  /// In place, where each lies in the longer one.
+  std::size_t in_at = 0, out_at = 0;
+};
+
+void invoke(Communicator& comm, const detail::Signature& call, const void* in, void* out, Stream stream);
+
+/// Writes what `rank` must get when every rank's input is the payload's.
+void write_result(const Payload& payload, const detail::Signature& call, int rank, std::span<std::byte> to);
+
+}  // namespace tutti::harness
