@@ -1,5 +1,6 @@
 sources = files(
   'arguments.cpp',
+  'c_interface.cpp',
   'communicator.cpp',
   'core.cpp',
   'costs.cpp',
@@ -76,6 +77,8 @@ internals_dep = declare_dependency(link_with: internals_lib, dependencies: libra
 tutti_lib = shared_library('tutti',
   link_whole: internals_lib,
   dependencies: library_deps,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_depends: 'exports.map',
   version: meson.project_version(),
   install: true,
 )

@@ -67,6 +67,7 @@ if verbs_dep.found()
 endif
 
 collective_test = executable('collective-test',
+  'collective/c_interface_test.cpp',
   'collective/failure_test.cpp',
   'collective/process_test.cpp',
   'collective/results_test.cpp',
@@ -102,6 +103,7 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
     test('mixed transports', find_program('command/mixed'), args: tutti_command, env: {'TUTTI_DEVICE': device},
          suite: suite, timeout: 300, kwargs: turns[suite])
   endif
+  test('C interface', collective_test, args: '[c]', env: {'TUTTI_DEVICE': device}, suite: suite, kwargs: turns[suite])
   test('beyond 4 GiB', collective_test, args: '[huge]', env: {'TUTTI_DEVICE': device}, suite: [suite, 'huge'],
        timeout: 600, kwargs: alone)
 endforeach
@@ -116,6 +118,7 @@ if native and with_command
   test('status', find_program('command/status'), args: tutti_command, suite: 'command', timeout: 120)
   test('cores', find_program('command/cores'), args: [hello_example, hwloc_dep.found().to_string()], suite: 'command')
   test('mpirun', find_program('command/mpirun'), args: hello_example, suite: 'install', timeout: 120)
+  test('symbols', find_program('command/symbols'), args: tutti_lib, suite: 'install')
   test('install', find_program('command/install'), args: meson.project_build_root(),
        depends: [tutti_command, tutti_lib], suite: 'install', timeout: 120)
 endif

@@ -1,0 +1,105 @@
+/* The C interface, for C99 and for any language that can call it. Each function is the tutti::Communicator member of
+ * the same name, and follows its rules. */
+#pragma once
+
+#include <stddef.h>
+
+#define TUTTI_C_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Enumerations are passed as int. Values never change, and later releases may add more. */
+
+typedef int tutti_status;
+enum {
+  TUTTI_OK = 0,
+  TUTTI_REFUSED = 1, /* on this rank alone: nothing was written, and the communicator is still usable */
+  TUTTI_FAILED = 2   /* the communicator has failed for good, or could not be made */
+};
+
+typedef int tutti_dtype;
+enum {
+  TUTTI_I8,
+  TUTTI_U8,
+  TUTTI_I16,
+  TUTTI_U16,
+  TUTTI_I32,
+  TUTTI_U32,
+  TUTTI_I64,
+  TUTTI_U64,
+  TUTTI_F8E4M3,
+  TUTTI_F8E5M2,
+  TUTTI_F16,
+  TUTTI_BF16,
+  TUTTI_F32,
+  TUTTI_F64
+};
+
+typedef int tutti_op;
+enum { TUTTI_SUM, TUTTI_PROD, TUTTI_MIN, TUTTI_MAX, TUTTI_AVG };
+
+typedef int tutti_log_level;
+enum { TUTTI_LOG_ERROR = 1, TUTTI_LOG_WARN, TUTTI_LOG_INFO };
+
+typedef struct tutti_comm tutti_comm;
+
+/* A cudaStream_t or a hipStream_t. Null is the GPU's default stream, and the only one on the host. */
+typedef void* tutti_stream;
+
+/* A member that is zero leaves the choice to the environment, as do all settings that have none. Later releases add
+ * members at the end:
+ *
+ *   tutti_options options = {.struct_size = sizeof options, .device = "cuda:0"}; */
+typedef struct tutti_options {
+  size_t struct_size;
+  int rank; /* used if `size` is set */
+  int size;
+  const char* address; /* "host:port", where rank 0 listens */
+  const char* device;  /* "host", "cuda:N" or "hip:N" */
+  const char* token;
+  /* The engine's own all-gather, used instead of an address while the communicator is made. Returns 0 on success. */
+  int (*allgather)(void* user, const void* in, void* out, size_t bytes);
+  /* Takes each line of the log, on any thread. The line has no terminator. */
+  void (*logger)(void* user, tutti_log_level level, const char* line, size_t length);
+  void* user;
+} tutti_options;
+
+/* Such as "0.1.0". */
+TUTTI_C_API const char* tutti_version(void);
+/* Why this thread's last call that did not return TUTTI_OK did not. Valid until its next such call. */
+TUTTI_C_API const char* tutti_last_error(void);
+
+/* Collective. `options` may be null. Unless it succeeds, `*comm` becomes null. */
+TUTTI_C_API tutti_status tutti_comm_create(tutti_comm** comm, const tutti_options* options);
+/* These two do nothing to a null communicator, and the next two return -1 for one. */
+TUTTI_C_API void tutti_comm_destroy(tutti_comm* comm);
+TUTTI_C_API void tutti_abort(tutti_comm* comm);
+TUTTI_C_API int tutti_rank(const tutti_comm* comm);
+TUTTI_C_API int tutti_size(const tutti_comm* comm);
+TUTTI_C_API tutti_status tutti_check(const tutti_comm* comm);
+TUTTI_C_API tutti_status tutti_set_timeout(tutti_comm* comm, double seconds);
+
+TUTTI_C_API tutti_status tutti_allreduce(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                         tutti_op op, tutti_stream stream);
+TUTTI_C_API tutti_status tutti_allgather(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                         tutti_stream stream);
+TUTTI_C_API tutti_status tutti_allgather_last_dim(tutti_comm* comm, const void* in, void* out, size_t rows,
+                                                  size_t width, tutti_dtype dtype, tutti_stream stream);
+/* `counts` has one for each rank. */
+TUTTI_C_API tutti_status tutti_allgatherv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
+                                          tutti_dtype dtype, tutti_stream stream);
+TUTTI_C_API tutti_status tutti_reduce_scatter(tutti_comm* comm, const void* in, void* out, size_t count,
+                                              tutti_dtype dtype, tutti_op op, tutti_stream stream);
+TUTTI_C_API tutti_status tutti_reduce(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                      tutti_op op, int root, tutti_stream stream);
+TUTTI_C_API tutti_status tutti_broadcast(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                         int root, tutti_stream stream);
+TUTTI_C_API tutti_status tutti_alltoall(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                        tutti_stream stream);
+TUTTI_C_API tutti_status tutti_barrier(tutti_comm* comm, tutti_stream stream);
+
+#ifdef __cplusplus
+}
+#endif

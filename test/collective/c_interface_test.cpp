@@ -1,0 +1,144 @@
+#include <cstring>
+
+#include "support/script.hpp"
+#include "tutti/tutti.h"
+
+namespace tutti::test {
+namespace {
+
+using Handle = std::unique_ptr<tutti_comm, decltype(&tutti_comm_destroy)>;
+
+constexpr bool is(int number, auto enumerator) { return number == static_cast<int>(enumerator); }
+static_assert(is(TUTTI_I8, DType::i8) && is(TUTTI_U8, DType::u8) && is(TUTTI_I16, DType::i16) &&
+              is(TUTTI_U16, DType::u16) && is(TUTTI_I32, DType::i32) && is(TUTTI_U32, DType::u32) &&
+              is(TUTTI_I64, DType::i64) && is(TUTTI_U64, DType::u64) && is(TUTTI_F8E4M3, DType::f8e4m3) &&
+              is(TUTTI_F8E5M2, DType::f8e5m2) && is(TUTTI_F16, DType::f16) && is(TUTTI_BF16, DType::bf16) &&
+              is(TUTTI_F32, DType::f32) && is(TUTTI_F64, DType::f64));
+static_assert(is(TUTTI_SUM, Op::sum) && is(TUTTI_PROD, Op::prod) && is(TUTTI_MIN, Op::min) && is(TUTTI_MAX, Op::max) &&
+              is(TUTTI_AVG, Op::avg));
+static_assert(is(TUTTI_LOG_ERROR, LogLevel::error) && is(TUTTI_LOG_WARN, LogLevel::warn) &&
+              is(TUTTI_LOG_INFO, LogLevel::info));
+
+void require_ok(tutti_status status) {
+  if (status != TUTTI_OK) throw Error(tutti_last_error());
+}
+
+void expect_status(tutti_status status, tutti_status expected, std::string_view words) {
+  const std::string_view error = tutti_last_error();
+  expect(status == expected && error.find(words) != std::string::npos,
+         fmt::format("status {} with {:?} is {} with {:?}", status, error, expected, words));
+}
+
+tutti_options options_of(const Rank& rank) {
+  tutti_options options{};
+  options.struct_size = sizeof options;
+  options.rank = rank.index(), options.size = rank.options.size, options.address = rank.options.address.c_str();
+  return options;
+}
+
+Handle create(const tutti_options& options) {
+  tutti_comm* comm = nullptr;
+  require_ok(tutti_comm_create(&comm, &options));
+  return {comm, tutti_comm_destroy};
+}
+
+tutti_status invoke(tutti_comm* comm, const Signature& call, const void* in, void* out, void* stream) {
+  const auto dtype = static_cast<tutti_dtype>(call.dtype);
+  const auto op = static_cast<tutti_op>(call.op);
+  switch (call.collective) {
+    case Collective::allreduce:
+      return tutti_allreduce(comm, in, out, call.width, dtype, op, stream);
+    case Collective::allgather:
+      return call.rows == 1 ? tutti_allgather(comm, in, out, call.width, dtype, stream)
+                            : tutti_allgather_last_dim(comm, in, out, call.rows, call.width, dtype, stream);
+    case Collective::allgatherv:
+      return tutti_allgatherv(comm, in, out, call.counts.data(), dtype, stream);
+    case Collective::reduce_scatter:
+      return tutti_reduce_scatter(comm, in, out, call.width, dtype, op, stream);
+    case Collective::reduce:
+      return tutti_reduce(comm, in, out, call.width, dtype, op, call.root, stream);
+    case Collective::broadcast:
+      return tutti_broadcast(comm, in, out, call.width, dtype, call.root, stream);
+    case Collective::alltoall:
+      return tutti_alltoall(comm, in, out, call.width, dtype, stream);
+    default:
+      return tutti_barrier(comm, stream);
+  }
+}
+
+TEST_CASE("every collective is exact through the C interface", "[c]") {
+  run_ranks(3, [](Rank& rank) {
+    const Handle comm = create(options_of(rank));
+    expect(tutti_rank(comm.get()) == rank.index() && tutti_size(comm.get()) == 3, "it knows its place");
+    Script script = random_script(test_seed(), rank, 100, 1 << 16);
+    script.push_back({{Collective::barrier}});
+    const auto caller = [&](const Signature& call, const std::byte* in, std::byte* out, Stream stream) {
+      require_ok(invoke(comm.get(), call, in, out, stream.handle()));
+    };
+    play(rank, script, caller, [&] { require_ok(tutti_check(comm.get())); });
+  });
+}
+
+TEST_CASE("a status tells a refused call from a failed communicator", "[c]") {
+  std::array<std::string, 2> logs;
+  run_ranks(2, [&](Rank& rank) {
+    tutti_options options = options_of(rank);
+    options.device = " Host\r", options.user = &logs[rank.index()];
+    options.logger = [](void* user, tutti_log_level level, const char* line, std::size_t length) {
+      if (level == TUTTI_LOG_ERROR) static_cast<std::string*>(user)->append(line, length);
+    };
+    const Handle owner = create(options);
+    tutti_comm* const comm = owner.get();
+    float value = 1;
+    expect_status(tutti_allreduce(comm, &value, &value, 1, 256, TUTTI_SUM, nullptr), TUTTI_REFUSED, "dtype is 256");
+    expect_status(tutti_allreduce(comm, &value, &value, 1, TUTTI_F32, -1, nullptr), TUTTI_REFUSED, "op is -1");
+    expect_status(tutti_allgatherv(comm, &value, &value, nullptr, TUTTI_F32, nullptr), TUTTI_REFUSED, "got 0 counts");
+    expect_status(tutti_set_timeout(comm, -1), TUTTI_REFUSED, "timeout");
+    expect_status(tutti_barrier(nullptr, nullptr), TUTTI_REFUSED, "comm is null");
+    require_ok(tutti_allreduce(comm, &value, &value, 1, TUTTI_F32, TUTTI_SUM, nullptr));
+    expect(value == 2, "the communicator still works");
+
+    rank.meet();
+    if (rank.index() == 1) tutti_abort(comm);
+    expect_status(tutti_barrier(comm, nullptr), TUTTI_FAILED, "rank 1 aborted the communicator");
+    expect_status(tutti_check(comm), TUTTI_FAILED, "rank 1 aborted the communicator");
+  });
+  CHECK_THAT(logs[0], says("rank 1 aborted the communicator"));
+}
+
+TEST_CASE("options may come from a later release, unless they use what is new", "[c]") {
+  struct Later {
+    tutti_options options;
+    int more;
+  };
+  Later later{};
+  std::memset(&later, 0, sizeof later);
+  later.options.struct_size = sizeof later, later.options.size = 1, later.options.device = "host";
+  CHECK(tutti_size(create(later.options).get()) == 1);
+  later.more = 1;
+  CHECK_THAT(error_of([&] { create(later.options); }),
+             says("has a member set that tutti " TUTTI_VERSION " does not know"));
+}
+
+TEST_CASE("bad options make no communicator, and name the cause", "[c]") {
+  const auto error_with = [](const std::function<void(tutti_options&)>& spoil) {
+    tutti_options options{};
+    options.struct_size = sizeof options;
+    spoil(options);
+    auto* comm = reinterpret_cast<tutti_comm*>(&options);
+    CHECK(tutti_comm_create(&comm, &options) == TUTTI_FAILED);
+    CHECK(comm == nullptr);
+    return std::string{tutti_last_error()};
+  };
+  CHECK_THAT(error_with([](tutti_options& o) { o.struct_size = 0; }), says("struct_size is 0"));
+  CHECK_THAT(error_with([](tutti_options& o) { o.rank = 1; }), says("rank is 1, but size is not set"));
+  CHECK_THAT(error_with([](tutti_options& o) { o.device = "gpu"; }), says("device is \"gpu\"; expected host"));
+  const auto broken_allgather = [](tutti_options& o) {
+    o.size = 2, o.allgather = [](void*, const void*, void*, std::size_t) { return 7; };
+  };
+  CHECK_THAT(error_with(broken_allgather), says("the engine's allgather returned 7"));
+  CHECK(tutti_comm_create(nullptr, nullptr) == TUTTI_FAILED);
+}
+
+}  // namespace
+}  // namespace tutti::test
