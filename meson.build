@@ -35,6 +35,7 @@ import('pkgconfig').generate(
   description: 'Low-latency GPU collectives for a few small machines',
   libraries: ['-L${libdir}', '-ltutti'],
 )
+subdir('cmake')
 meson.override_dependency('tutti', tutti_dep)
 
 subdir('tools')

@@ -1,0 +1,10 @@
+values = {
+  'version': meson.project_version(),
+  'soversion': meson.project_version().split('.')[0],
+  'libdir': get_option('prefix') / get_option('libdir'),
+  'includedir': get_option('prefix') / get_option('includedir'),
+}
+foreach name : ['tutti-config.cmake', 'tutti-config-version.cmake']
+  configure_file(input: name + '.in', output: name, configuration: values,
+                 install_dir: get_option('libdir') / 'cmake' / 'tutti')
+endforeach
