@@ -1,6 +1,6 @@
 values = {
   'version': meson.project_version(),
-  'soversion': meson.project_version().split('.')[0],
+  'soversion': soversion,
   'libdir': get_option('prefix') / get_option('libdir'),
   'includedir': get_option('prefix') / get_option('includedir'),
 }

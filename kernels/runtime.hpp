@@ -8,10 +8,16 @@
 
 #include "kernels/table.hpp"
 #include "lib/system/copy_engine.hpp"
+#include "tutti/error.hpp"
 #include "tutti/options.hpp"
 #include "tutti/stream.hpp"
 
 namespace tutti::detail {
+
+/// The device's runtime would not start a valid call, or may have started it: this rank is out of step.
+struct LaunchFailure : Error {
+  using Error::Error;
+};
 
 /// For kernels that run at set-up with no peers, and so touch no region.
 inline View lone_view(ContextState* states) {
@@ -60,7 +66,7 @@ class Runtime {
   /// Runs the kernel so many times behind earlier eager ones, on no stream of the engine's, and waits for it.
   virtual void run(std::size_t kernel, const View& view, const Call& call, int times) = 0;
 
-  /// Starts the kernel, or on the host runs it. If this throws, nothing has run.
+  /// Starts the kernel, or on the host runs it. If this throws anything but LaunchFailure, nothing has run.
   virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream) = 0;
 
   /// Returns when no kernel is queued or running.

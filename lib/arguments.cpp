@@ -35,7 +35,7 @@ Layout lay_out(const Signature& signature, Call& call, int rank, int size) {
   const Collective collective = signature.collective;
   if (collective == Collective::allreduce) return {bytes, bytes, 0, "in == out"};
   // With several rows, this rank's part of the output is not one stretch.
-  if (collective == Collective::allgather || collective >= Collective::barrier)
+  if (collective == Collective::allgather || !has_users_data(collective))
     return {bytes, size * bytes, rank * bytes, signature.rows == 1 || size == 1 ? "in == out + rank * count" : ""};
 
   auto& starts = call.parts.starts;

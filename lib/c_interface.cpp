@@ -4,6 +4,7 @@
 #include <span>
 
 #include "lib/names.hpp"
+#include "lib/options/environment.hpp"
 #include "lib/options/values.hpp"
 #include "lib/system/error.hpp"
 #include "tutti/communicator.hpp"
@@ -19,9 +20,14 @@ namespace {
 /// The size of the options in the first release that had them.
 constexpr std::size_t kLeastOptionsBytes = offsetof(tutti_options, user) + sizeof(void*);
 constexpr std::size_t kMostOptionsBytes = 4096;
+static_assert(std::has_unique_object_representations_v<tutti_options>, "earlier releases take padding for a member");
 
 /// Fixed, since the error may be a lack of memory.
 thread_local std::array<char, 2048> last_error;
+
+void remember(std::string_view error) noexcept {
+  *std::copy_n(error.begin(), std::min(error.size(), last_error.size() - 1), last_error.begin()) = 0;
+}
 
 /// Whether `action` returned.
 template <class Action>
@@ -29,9 +35,11 @@ bool attempt(Action action) noexcept {
   try {
     return action(), true;
   } catch (const std::exception& error) {
-    last_error[std::string_view{error.what()}.copy(last_error.data(), last_error.size() - 1)] = 0;
-    return false;
+    remember(error.what());
+  } catch (...) {
+    remember("a callback of the engine's threw");
   }
+  return false;
 }
 
 template <class Action>
@@ -67,16 +75,18 @@ tutti_options known_part(const tutti_options& given) {
 }
 
 Options options_from(const tutti_options& given) {
-  Options options = Options::from_env();
+  Options options;
   if (given.size == 0 && given.rank != 0) fail("rank is {}, but size is not set; expected both or neither", given.rank);
   if (given.size != 0) options.rank = given.rank, options.size = given.size;
   if (given.address) options.address = given.address;
-  if (given.token) options.token = trimmed(given.token);
   try {
     if (given.device) options.device = parse_device(trimmed(given.device));
   } catch (const Error& error) {
     fail("device is {:?}; {}", std::string_view{given.device}, error.what());
   }
+  options =
+      read_options(std::move(options), {given.size != 0, given.address || given.allgather, given.device != nullptr});
+  if (given.token) options.token = trimmed(given.token);
   if (given.allgather) {
     options.allgather = [given](const void* in, void* out, std::size_t bytes) {
       if (const int code = given.allgather(given.user, in, out, bytes))

@@ -164,7 +164,13 @@ void Core::run(const Signature& signature, const void* in, void* out, Stream str
   check();
   Call call = checked_call(signature, in, out, rank(), size());
   const std::size_t kernel = plan(signature, call);
-  runtime_->launch(kernel, view_, call, stream);
+  try {
+    runtime_->launch(kernel, view_, call, stream);
+  } catch (const LaunchFailure& failure) {
+    fail_with(fmt::format("rank {} failed: {}", rank(), failure.what()));
+    check();
+    throw;
+  }
   if (view_.driver) proxy_->finish_driving();
   if (calls_block_) check();
 }

@@ -17,7 +17,7 @@ constexpr std::int64_t kMostCalls = 32;
 /// Threads that have just started may share a core for a while, so passes go on until the times have settled.
 constexpr int kFewestPasses = 3;
 constexpr int kMostPasses = 12;
-constexpr Picoseconds kPatience = 200ms;
+constexpr Picoseconds kTimeForTrials = 200ms;
 
 Picoseconds median(const std::vector<Times>& of_ranks, std::size_t trial) {
   std::vector<Picoseconds> times(of_ranks.size());
@@ -34,7 +34,7 @@ Times best_times(Bootstrap& bootstrap, const RunTrial& run, const std::array<Cut
     return static_cast<int>(std::clamp<std::int64_t>(kBatch / best[trial], 1, kMostCalls));
   };
   Picoseconds spent{};
-  for (int pass = 1; pass <= kMostPasses && spent < kPatience; ++pass) {
+  for (int pass = 1; pass <= kMostPasses && spent < kTimeForTrials; ++pass) {
     const std::vector of_ranks = bootstrap.together([&] {
       run(cuts[0], 1);  // brings the ranks into step
       Times times{};

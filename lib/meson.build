@@ -74,12 +74,14 @@ internals_lib = static_library('tutti-internals', sources,
 internals_dep = declare_dependency(link_with: internals_lib, dependencies: library_deps,
                                    include_directories: private_includes)
 
+soversion = '0'  # for good: exports.map has the versions
 tutti_lib = shared_library('tutti',
   link_whole: internals_lib,
   dependencies: library_deps,
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   link_depends: 'exports.map',
   version: meson.project_version(),
+  soversion: soversion,
   install: true,
 )
 tutti_dep = declare_dependency(link_with: tutti_lib, include_directories: public_includes)

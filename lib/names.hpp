@@ -28,8 +28,8 @@ constexpr auto names(DType) {
 }
 constexpr auto names(Op) { return words("sum", "prod", "min", "max", "avg"); }
 constexpr auto names(Collective) {
-  return words("allreduce", "allgather", "allgatherv", "reduce_scatter", "reduce", "broadcast", "alltoall", "barrier",
-               "make_contexts or make_window", "~Communicator");
+  return words("allreduce", "allgather", "barrier", "make_contexts or make_window", "~Communicator", "allgatherv",
+               "reduce_scatter", "reduce", "broadcast", "alltoall");
 }
 constexpr auto names(Device::Platform) { return words("host", "cuda", "hip"); }
 constexpr auto names(Transport) { return words("auto", "shm", "verbs", "tcp"); }
@@ -74,7 +74,7 @@ constexpr std::size_t size_of(DType dtype) {
 
 /// "allreduce of 24576 bf16", "reduce (max) of 8 f32 with root 2", "allgather of [6, 38720] bf16".
 inline std::string describe(const Signature& call) {
-  if (call.collective >= Collective::barrier) return name_of(call.collective);
+  if (!has_users_data(call.collective)) return name_of(call.collective);
   std::string amount = std::to_string(call.width);
   std::string more;
   if (has_root(call.collective)) {

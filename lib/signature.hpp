@@ -9,20 +9,24 @@
 
 namespace tutti::detail {
 
-/// From `barrier` on they are all-gathers too, of nothing or of the library's own business.
+/// The numbers are on the wire and in the status page.
 enum class Collective : std::uint8_t {
   allreduce,
   allgather,
+  barrier,
+  resource,
+  close,
   allgatherv,
   reduce_scatter,
   reduce,
   broadcast,
-  alltoall,
-  barrier,
-  resource,
-  close
+  alltoall
 };
 
+/// The others run as all-gathers, of nothing or of the library's own business.
+constexpr bool has_users_data(Collective collective) {
+  return collective != Collective::barrier && collective != Collective::resource && collective != Collective::close;
+}
 constexpr bool has_root(Collective collective) {
   return collective == Collective::reduce || collective == Collective::broadcast;
 }

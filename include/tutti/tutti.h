@@ -61,9 +61,9 @@ typedef struct tutti_options {
   const char* token;
   /* The engine's own all-gather, used instead of an address while the communicator is made. Returns 0 on success. */
   int (*allgather)(void* user, const void* in, void* out, size_t bytes);
-  /* Takes each line of the log, on any thread. The line has no terminator. */
+  /* Takes each line of the log, on any thread. The line does not end in a NUL. */
   void (*logger)(void* user, tutti_log_level level, const char* line, size_t length);
-  void* user;
+  void* user; /* must outlive the communicator; the strings need not */
 } tutti_options;
 
 /* Such as "0.1.0". */

@@ -117,10 +117,13 @@ class GpuRuntime final : public Runtime {
     const std::scoped_lock lock{mutex_};
     if (capture != TUTTI_GPU(StreamCaptureStatusNone)) {
       has_graphs_ = true;
-      captured_.append(id, reinterpret_cast<std::uintptr_t>(stream), stream, start);
-    } else {
-      check(gpu::identify(stream, &id), "query the stream");
+      return captured_.append(id, reinterpret_cast<std::uintptr_t>(stream), stream, start);
+    }
+    check(gpu::identify(stream, &id), "query the stream");
+    try {
       eager_.append(0, id, stream, start);
+    } catch (const Error& error) {
+      throw LaunchFailure{error.what()};
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/system/fork.hpp"
+#include "lib/system/signals.hpp"
 #include "lib/system/socket.hpp"
 #include "tutti/error.hpp"
 
@@ -10,6 +11,12 @@ namespace tutti::detail {
 namespace {
 
 using Phase = Stage::Phase;
+
+/// The proxy's turns may be taken by a thread of the engine's.
+template <class Work>
+std::future<void> in_background(Work work) {
+  return without_signals([&] { return std::async(std::launch::async, std::move(work)); });
+}
 
 /// Between attempts, which on a dead cable take up to three seconds more.
 constexpr auto kRest = 250ms;
@@ -47,8 +54,7 @@ void Link::go_down(Time now) {
 void Link::discard(std::unique_ptr<Connection> connection) {
   std::erase_if(discarding_, is_done);
   if (connection && connection->shut())
-    discarding_.push_back(
-        std::async(std::launch::async, [doomed = std::move(connection)]() mutable { doomed.reset(); }));
+    discarding_.push_back(in_background([doomed = std::move(connection)]() mutable { doomed.reset(); }));
 }
 
 void Link::start_over(Time now) {
@@ -79,9 +85,9 @@ bool Link::revive(Time now) {
 
   // The first two steps are on a thread: a queue pair costs milliseconds, and an address that does not answer a second.
   if (phase == Phase::closed) {
-    step_ = std::async(std::launch::async, [this] { next_ = path_.nic->open(region_, rank_); });
+    step_ = in_background([this] { next_ = path_.nic->open(region_, rank_); });
   } else if (phase == Phase::offered) {
-    step_ = std::async(std::launch::async, [this, address = theirs().address] {
+    step_ = in_background([this, address = theirs().address] {
       next_->connect(path_.course, address);
       keep_mappings_from_children(kVerbsFolder);
     });

@@ -1,5 +1,7 @@
 // The only code that reads the environment.
 
+#include "lib/options/environment.hpp"
+
 #include <cstdlib>
 #include <initializer_list>
 #include <limits>
@@ -10,7 +12,6 @@
 #include "lib/system/error.hpp"
 #include "lib/system/number.hpp"
 #include "lib/system/text.hpp"
-#include "tutti/options.hpp"
 
 namespace tutti {
 namespace detail {
@@ -213,11 +214,12 @@ std::string read_address(int size) {
   return {};
 }
 
-Options read_options() {
-  Options options;
-  read_place(options);
-  options.address = read_address(options.size);
-  read(options.device, {"TUTTI_DEVICE"}, parse_device);
+}  // namespace
+
+Options read_options(Options options, Chosen chosen) {
+  if (!chosen.place) read_place(options);
+  if (!chosen.address) options.address = read_address(options.size);
+  if (!chosen.device) read(options.device, {"TUTTI_DEVICE"}, parse_device);
   read(options.transport, {"TUTTI_TRANSPORT"}, word<Transport>);
   read(options.timeout, {"TUTTI_TIMEOUT"}, seconds);
   read(options.on_failure, {"TUTTI_ON_FAILURE"}, word<OnFailure>);
@@ -234,9 +236,8 @@ Options read_options() {
   return options;
 }
 
-}  // namespace
 }  // namespace detail
 
-Options Options::from_env() { return detail::read_options(); }
+Options Options::from_env() { return detail::read_options({}, {}); }
 
 }  // namespace tutti

@@ -3,11 +3,11 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstdlib>
 
 #include "lib/proxy/cores.hpp"
 #include "lib/system/ranks.hpp"
+#include "lib/system/signals.hpp"
 #include "tutti/device/queue.hpp"
 #include "tutti/platform/host.hpp"
 
@@ -24,13 +24,6 @@ constexpr auto kCheckLivenessEvery = 250ms;
 constexpr int kTurnsInARow = 32;
 /// How long a rank that is going tries to tell its peers so, or why it has failed.
 constexpr Seconds kLastWords = 1s;
-
-/// The engine's signal handlers must run on the engine's threads.
-void block_signals() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-}
 
 }  // namespace
 
@@ -53,11 +46,10 @@ Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon
   for (Peer& peer : peers)
     for (Path& path : peer.paths) paths_.push_back(&path);
   log.info("the proxy runs on cores {}", name_cores(cores_));
-  thread_ = std::jthread{[this](const std::stop_token& closing) { run(closing); }};
+  thread_ = without_signals([this] { return std::jthread{[this](const std::stop_token& closing) { run(closing); }}; });
 }
 
 void Proxy::run(const std::stop_token& closing) {
-  block_signals();
   pthread_setname_np(pthread_self(), "tutti-proxy");
   pthread_setaffinity_np(pthread_self(), sizeof cores_, &cores_);
   std::unique_lock turn{turn_};
@@ -81,7 +73,8 @@ void Proxy::fail_with(const std::exception& error) noexcept {
 }
 
 bool Proxy::drive() noexcept {
-  driven_.store(true, std::memory_order_relaxed);
+  if (porter_.awake()) return false;  // users' kernels do not drive, and need the thread hot
+  driver_.store(Driving::under_way, std::memory_order_relaxed);
   const std::unique_lock turn{turn_, std::try_to_lock};
   owes_puts_.store(!turn, std::memory_order_relaxed);
   if (!turn || health_.failed()) return false;
@@ -100,9 +93,10 @@ bool Proxy::drive() noexcept {
 void Proxy::finish_driving() noexcept {
   // A relay's last signal may have come after its last turn.
   if (router_.relays()) drive();
-  if (!owes_puts_.load(std::memory_order_relaxed)) return;
+  if (!owes_puts_.load(std::memory_order_relaxed) || porter_.awake()) return;
   for (const Time last = Clock::now() + kNap; owes_puts_.load(std::memory_order_relaxed) && Clock::now() < last;)
     if (!drive()) std::this_thread::yield();
+  if (owes_puts_.exchange(false)) driver_ = Driving::given_up;
 }
 
 void Proxy::serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn) {
@@ -118,8 +112,8 @@ void Proxy::serve(const std::stop_token& closing, std::unique_lock<std::mutex>& 
       if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
     }
     if (busy) hot_until = now + kStayHot;
-    // Users' kernels do not drive.
-    if (driven_.load(std::memory_order_relaxed) && driven_.exchange(false) && !porter_.awake()) hot_until = Time::min();
+    if (driver_.load(std::memory_order_relaxed) != Driving::none)
+      hot_until = driver_.exchange(Driving::none) == Driving::given_up ? now + kStayHot : Time::min();
     if (now >= next_watch_) watch(now);
     turn.unlock();
     if (now >= hot_until) {

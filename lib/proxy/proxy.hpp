@@ -42,10 +42,12 @@ class Proxy final : public Driver {
   bool serves_users() const { return porter_.awake(); }
 
   bool drive() noexcept override;
-  /// Goes on for a moment if a call has ended before its own puts have left.
+  /// Goes on for a moment if a call has ended before its own puts have left, and then leaves them to the thread.
   void finish_driving() noexcept;
 
  private:
+  enum class Driving { none, under_way, given_up };
+
   void fail_with(const std::exception& error) noexcept;
   void run(const std::stop_token& closing);
   void serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn);
@@ -79,8 +81,9 @@ class Proxy final : public Driver {
   std::array<std::uint64_t, kContexts> taken_{};  // the last sequence of each queue
   Time next_watch_, next_liveness_check_;
   unsigned turns_driven_ = 0;
-  std::mutex turn_;  // guards all of the above
-  std::atomic<bool> driven_ = false, owes_puts_ = false;
+  std::mutex turn_;                              // guards all of the above
+  std::atomic<Driving> driver_ = Driving::none;  // since the thread last looked
+  std::atomic<bool> owes_puts_ = false;
   std::jthread thread_;
 };
 

@@ -1,6 +1,5 @@
-#include <cstring>
-
 #include "support/script.hpp"
+#include "support/variables.hpp"
 #include "tutti/tutti.h"
 
 namespace tutti::test {
@@ -109,15 +108,23 @@ TEST_CASE("a status tells a refused call from a failed communicator", "[c]") {
 TEST_CASE("options may come from a later release, unless they use what is new", "[c]") {
   struct Later {
     tutti_options options;
-    int more;
+    std::size_t more;
   };
   Later later{};
-  std::memset(&later, 0, sizeof later);
   later.options.struct_size = sizeof later, later.options.size = 1, later.options.device = "host";
   CHECK(tutti_size(create(later.options).get()) == 1);
   later.more = 1;
   CHECK_THAT(error_of([&] { create(later.options); }),
              says("has a member set that tutti " TUTTI_VERSION " does not know"));
+}
+
+TEST_CASE("options replace variables that would be refused", "[c]") {
+  const Variables larger_job{{"RANK", "20"}, {"WORLD_SIZE", "32"}, {"MASTER_ADDR", "a:1"}, {"TUTTI_DEVICE", "gpu"}};
+  tutti_options options{};
+  options.struct_size = sizeof options;
+  CHECK_THAT(with_only(larger_job, [&] { return error_of([&] { create(options); }); }), says("WORLD_SIZE"));
+  options.size = 1, options.address = "127.0.0.1:1", options.device = "host";
+  CHECK(with_only(larger_job, [&] { return tutti_size(create(options).get()); }) == 1);
 }
 
 TEST_CASE("bad options make no communicator, and name the cause", "[c]") {

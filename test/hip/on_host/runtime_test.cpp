@@ -76,6 +76,19 @@ TEST_CASE("a thread may wait for the whole GPU after another has begun to close"
   CHECK(log.text() == "");
 }
 
+TEST_CASE("a launch that fails on one rank fails them all", "[threads]") {
+  const std::vector errors = try_ranks(2, [](Rank& rank) {
+    rank.options.log = LogLevel::off, rank.options.timeout = 5s;
+    Communicator comm{rank.options};
+    softgpu::launches_fail = rank.index() == 1;
+    error_of([&] { comm.barrier(rank.workbench.stream()); });
+    rank.workbench.synchronize();
+    rank.meet();
+    comm.check();
+  });
+  CHECK_THAT(common_error(errors), says("rank 1 failed: HIP failed to launch a collective"));
+}
+
 TEST_CASE("whichever call of the runtime fails, all ranks end alike and nothing is left", "[threads]") {
   int set_ups = 0;
   int resources = 0;

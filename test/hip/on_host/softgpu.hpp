@@ -19,6 +19,8 @@ inline bool fails_now() {
   return --calls_until_failure == 0;
 }
 
+inline thread_local bool launches_fail = false;
+
 /// Allocations, mappings, registrations, streams, events and graphs.
 inline std::atomic<int> live_objects = 0;
 

@@ -111,6 +111,7 @@ hipError_t hipGraphExecDestroy(hipGraphExec_t executable) { return destroy(execu
 hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, const void*) { return *attributes = {1024}, hipSuccess; }
 hipError_t hipLaunchKernel(const void* kernel, unsigned, unsigned, void** arguments, std::size_t, hipStream_t stream) {
   using namespace tutti::detail;
+  if (softgpu::launches_fail) return hipErrorUnknown;
   return append(
       stream,
       [entry = reinterpret_cast<KernelEntry>(const_cast<void*>(kernel)), view = *static_cast<const View*>(arguments[0]),
