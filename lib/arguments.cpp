@@ -38,7 +38,7 @@ Layout lay_out(const Signature& signature, Call& call, int rank, int size) {
   if (collective == Collective::allgather || !has_users_data(collective))
     return {bytes, size * bytes, rank * bytes, signature.rows == 1 || size == 1 ? "in == out + rank * count" : ""};
 
-  auto& starts = call.parts.starts;
+  const std::span starts{call.parts.starts};
   for (int each = 0; each < size; ++each) {
     const std::uint64_t part = signature.counts.empty() ? bytes : signature.counts[each] * size_of(signature.dtype);
     starts[each + 1] = starts[each] + (has_root(collective) && each != signature.root ? 0 : part);

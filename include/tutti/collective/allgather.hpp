@@ -39,7 +39,7 @@ TUTTI_DEVICE void store_across_rows(std::byte* to, const Value& pack, std::uint3
   const auto words = __builtin_bit_cast(Plain, pack);
   TUTTI_UNROLL
   for (std::uint32_t i = 0; i < sizeof(Value); ++i) {
-    if (i >= valid) break;
+    if (i >= valid) continue;  // a `break` would keep clang from unrolling, and put the pack on a stack
     if (column++ == row_bytes) column = 1, to += (ranks - 1) * row_bytes;
     *to++ = static_cast<std::byte>(words.part[i / 4] >> i % 4 * 8);
   }

@@ -57,9 +57,8 @@ class Context {
     view_ = &view, index_ = index, header_ = header;
     ContextState& state = view.states[index];
     const bool leads = P::thread() == 0;
-    const std::uint64_t found = leads ? P::exchange(&state.sequence, kHeld) : 0;
     const std::uint64_t calls = leads ? P::load_relaxed(&state.calls) : 0;
-    sequence_ = P::share(found);
+    sequence_ = P::share(leads ? P::exchange(&state.sequence, kHeld) : 0);
     if (sequence_ == kHeld) return fail(Fault::overlap), false;
     // Ahead of the first signal's fence: a kernel that writes host memory after its last one takes longer to end.
     if (leads && view.outbound) describe_call(calls + 1);
