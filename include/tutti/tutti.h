@@ -52,7 +52,7 @@ typedef void* tutti_stream;
  * members at the end:
  *
  *   tutti_options options = {.struct_size = sizeof options, .device = "cuda:0"}; */
-typedef struct tutti_options {
+typedef struct tutti_options { /* NOLINT(readability-identifier-naming) */
   size_t struct_size;
   int rank; /* used if `size` is set */
   int size;

@@ -111,9 +111,9 @@ void Proxy::serve(const std::stop_token& closing, std::unique_lock<std::mutex>& 
       if (hot || watchdog_.waiting() || listener_.wait() || now >= next_watch_) busy |= progress();
       if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
     }
-    if (busy) hot_until = now + kStayHot;
-    if (driver_.load(std::memory_order_relaxed) != Driving::none)
-      hot_until = driver_.exchange(Driving::none) == Driving::given_up ? now + kStayHot : Time::min();
+    const Driving driver = driver_.exchange(Driving::none, std::memory_order_relaxed);
+    if (busy || driver == Driving::given_up) hot_until = now + kStayHot;
+    if (driver == Driving::under_way) hot_until = Time::min();
     if (now >= next_watch_) watch(now);
     turn.unlock();
     if (now >= hot_until) {
