@@ -134,9 +134,11 @@ void play(Rank& rank, const Script& script, const Caller& caller, const std::fun
   stage.perform("first replay", replay, check);
   stage.perform("second replay", replay, check);
   stage.perform("eager", all, check);
-  std::array halves{stage.calls(caller, 0, script.size() / 2), stage.calls(caller, script.size() / 2, script.size())};
-  halves[rank.index() % 2] = rank.workbench.capture(halves[rank.index() % 2]);
-  stage.perform("mixed", [&] { halves[0](), halves[1](); }, check);
+  auto first = stage.calls(caller, 0, script.size() / 2);
+  auto second = stage.calls(caller, script.size() / 2, script.size());
+  auto& captured = rank.index() % 2 == 0 ? first : second;
+  captured = rank.workbench.capture(captured);
+  stage.perform("mixed", [&] { first(), second(); }, check);
 }
 
 void play(Rank& rank, const Script& script, Communicator& comm) {
