@@ -132,9 +132,11 @@ TEST_CASE("each of set-up's sockets, memory files and mappings fails in turn", "
 TEST_CASE("each of set-up's verbs calls fails in turn", "[setup]") {
   for (const char* call :
        {"ibv_get_device_list", "ibv_open_device", "ibv_query_device", "ibv_query_port", "ibv_query_gid_ex",
-        "ibv_alloc_pd", "ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_modify_qp", "ibv_post_send"})
+        "ibv_alloc_pd", "ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_modify_qp"})
     sweep(Transport::verbs, {.verbs_call = call});
-  // Polls repeat for as long as an answer takes.
+  // The trials post for as long as their times take to settle, and polls repeat for as long as an answer takes.
+  sweep(Transport::verbs, {.verbs_call = "ibv_post_send"}, 1, 96);
+  sweep(Transport::verbs, {.verbs_call = "ibv_post_send"}, 41, 1000);
   sweep(Transport::verbs, {.verbs_call = "ibv_poll_cq"}, 1, 24);
 }
 
