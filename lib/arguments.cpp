@@ -1,8 +1,5 @@
 #include "lib/arguments.hpp"
 
-#include "lib/names.hpp"
-#include "lib/system/error.hpp"
-
 namespace tutti::detail {
 namespace {
 
@@ -14,8 +11,8 @@ struct Layout {
 };
 
 void require_valid(const Signature& call, int size) {
-  if (!is_named(call.dtype)) fail("dtype is {}; expected {}", name_of(call.dtype), one_of<DType>());
-  if (!is_named(call.op)) fail("op is {}; expected {}", name_of(call.op), one_of<Op>());
+  checked_enum<DType>("dtype", static_cast<int>(call.dtype));
+  checked_enum<Op>("op", static_cast<int>(call.op));
   if (call.root < 0 || call.root >= size) fail("root is {}; expected a rank from 0 to {}", call.root, size - 1);
   if (call.collective == Collective::allgatherv && std::cmp_not_equal(call.counts.size(), size))
     fail("allgatherv got {} counts; expected {}, one a rank", call.counts.size(), size);

@@ -1,9 +1,19 @@
 #pragma once
 
+#include "lib/names.hpp"
 #include "lib/signature.hpp"
+#include "lib/system/error.hpp"
 #include "tutti/collective/call.hpp"
 
 namespace tutti::detail {
+
+/// Throws Error unless `value` is an enumerator's. It is checked before it is narrowed, or 256 would pass for 0.
+template <class Enum>
+Enum checked_enum(std::string_view name, int value) {
+  if (static_cast<std::size_t>(value) >= names(Enum{}).size())
+    fail("{} is {}; expected {}", name, value, one_of<Enum>());
+  return static_cast<Enum>(value);
+}
 
 /// The call as its kernel will see it, but for its cut. Throws Error if rank `rank` of `size` must refuse it.
 Call checked_call(const Signature& signature, const void* in, void* out, int rank, int size);

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <span>
 
-#include "lib/names.hpp"
+#include "lib/arguments.hpp"
 #include "lib/options/environment.hpp"
 #include "lib/options/values.hpp"
 #include "lib/system/error.hpp"
@@ -48,18 +48,10 @@ tutti_status status_of(const tutti_comm* comm, Action action) noexcept {
   return !comm || attempt([&] { comm->check(); }) ? TUTTI_REFUSED : TUTTI_FAILED;
 }
 
-/// Before it is narrowed, or 256 would pass for 0.
-template <class Enum>
-Enum checked(std::string_view name, int value) {
-  if (static_cast<std::size_t>(value) >= names(Enum{}).size())
-    fail("{} is {}; expected {}", name, value, one_of<Enum>());
-  return static_cast<Enum>(value);
-}
-DType dtype_from(tutti_dtype dtype) { return checked<DType>("dtype", dtype); }
-Op op_from(tutti_op op) { return checked<Op>("op", op); }
-Stream stream_from(tutti_stream stream) {
-  return static_cast<CUstream_st*>(stream);
-}  // or HIP's: only the handle is kept
+DType dtype_from(tutti_dtype dtype) { return checked_enum<DType>("dtype", dtype); }
+Op op_from(tutti_op op) { return checked_enum<Op>("op", op); }
+/// Or HIP's: only the handle is kept.
+Stream stream_from(tutti_stream stream) { return static_cast<CUstream_st*>(stream); }
 
 /// The caller may have been built against an earlier release or a later one.
 tutti_options known_part(const tutti_options& given) {

@@ -26,11 +26,11 @@ class Bench {
         memory_(workbench_->allocate(2 * capacity_ + 256).data()) {}
 
   Row measure(std::size_t bytes, DType dtype, Op op) {
-    const std::size_t shares = shares_of(sweep_.collective, comm_.size());
-    const std::size_t count = bytes / detail::size_of(dtype) / shares;
+    const harness::Buffers of_one{{sweep_.collective, dtype, op, 1, 1}, comm_.rank(), comm_.size()};
+    const std::size_t count = bytes / std::max(of_one.in, of_one.out);
     const detail::Signature signature{sweep_.collective, dtype, op, 1, count};
     const harness::Buffers buffers{signature, comm_.rank(), comm_.size()};
-    Row row{count * detail::size_of(dtype) * shares, count, dtype, op, {}, {}, 0, 0};
+    Row row{std::max(buffers.in, buffers.out), count, dtype, op, {}, {}, 0, 0};
 
     for (const bool in_place : {false, true}) {
       Row::Placement& placement = in_place ? row.in_place : row.out_of_place;

@@ -20,11 +20,6 @@ struct Sweep {
   std::size_t replays = 0;  // of a graph of `calls` calls; 0 for eager calls
 };
 
-/// Into how many shares of `count` elements the longer buffer falls.
-inline int shares_of(detail::Collective collective, int ranks) {
-  return collective == detail::Collective::allreduce || has_root(collective) ? 1 : ranks;
-}
-
 /// Times are in microseconds, and are the slowest rank's.
 struct Row {
   struct Placement {
