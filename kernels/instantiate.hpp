@@ -1,4 +1,4 @@
-// Fills a platform's KernelTable. Only the files that compile kernels include this.
+// Fills a platform's table of kernels. Only the files that compile kernels include this.
 #pragma once
 
 #include <type_traits>
@@ -7,49 +7,64 @@
 #include "kernels/table.hpp"
 #include "tutti/collective/allgather.hpp"
 #include "tutti/collective/allreduce.hpp"
+#include "tutti/collective/argmax.hpp"
 #include "tutti/collective/parts.hpp"
 #include "tutti/collective/ring.hpp"
+#include "tutti/collective/rmsnorm.hpp"
+#include "tutti/collective/scale.hpp"
+#include "tutti/collective/transfer.hpp"
 
 namespace tutti::detail {
 
-// nvcc lets device code read a constant, but not call the constexpr function behind it.
-template <std::size_t Index>
-inline constexpr Kernel kKernelAt = kernel_at(Index);
-template <std::size_t Index>
-inline constexpr bool kTakesAnyOp = Index == table_index(kernel_at(Index), dtype_at(Index), Op::max);
-
-/// The body of the kernel at `Index` of the table.
-template <class P, std::size_t Index>
-TUTTI_DEVICE void run_kernel(const View& view, const Call& call) {
-  if constexpr (kKernelAt<Index> == Kernel::allgather) {
-    allgather<P, P::kPackBytes>(view, call);
-  } else if constexpr (kKernelAt<Index> == Kernel::allgatherv) {
-    allgatherv<P, P::kPackBytes>(view, call);
-  } else if constexpr (kKernelAt<Index> == Kernel::alltoall) {
-    alltoall<P, P::kPackBytes>(view, call);
-  } else {
-    using T = std::tuple_element_t<Index / kKernelsAType, ElementTypes>;
-    using Operator = std::conditional_t<kTakesAnyOp<Index>, AnyOp<T>, Sum<T>>;
-    constexpr int kWidth = P::kPackBytes / sizeof(T);
-    static_assert(static_cast<std::size_t>(dtype_of<T>) == Index / kKernelsAType);
-    if constexpr (kKernelAt<Index> == Kernel::one_shot) {
-      allreduce_one_shot<P, T, kWidth, Operator>(view, call);
-    } else if constexpr (kKernelAt<Index> == Kernel::two_shot) {
-      allreduce_two_shot<P, T, kWidth, Operator>(view, call);
-    } else if constexpr (kKernelAt<Index> == Kernel::ring) {
-      allreduce_ring<P, T, kWidth, Operator>(view, call);
-    } else {
-      reduce_scatter<P, T, kWidth, Operator>(view, call);
-    }
-  }
+template <class P, class... Types>
+TUTTI_DEVICE void scale_any(const ScaleCall& call, const std::tuple<Types...>*) {
+  ((call.dtype == dtype_of<Types> ? scale<P, Types>(call) : void()), ...);
 }
 
-/// `entry` maps a `std::integral_constant` index to that kernel's entry point.
-template <class Entry>
-constexpr KernelTable make_table(Entry entry) {
+/// The kernel at `Index` of the table.
+template <class P, std::size_t Index>
+struct Body {
+  static constexpr Kernel kKernel = kernel_at(Index);
+  static constexpr DType kDType = kCatalogue.instances[Index].dtype;
+  using Arguments = CallOf<kKernel>;
+  using T = TypeOf<kDType>;
+  using Operator = std::conditional_t<kCatalogue.instances[Index].any_op, AnyOp<T>, Sum<T>>;
+  static constexpr int kWidth = P::kPackBytes / sizeof(T);
+  static_assert(dtype_of<T> == kDType && sizeof(Arguments) <= sizeof(LargestCall));
+
+  static TUTTI_DEVICE void run(const View& view, const Arguments& call) {
+    if constexpr (kKernel == Kernel::one_shot) {
+      allreduce_one_shot<P, T, kWidth, Operator>(view, call);
+    } else if constexpr (kKernel == Kernel::two_shot) {
+      allreduce_two_shot<P, T, kWidth, Operator>(view, call);
+    } else if constexpr (kKernel == Kernel::ring) {
+      allreduce_ring<P, T, kWidth, Operator>(view, call);
+    } else if constexpr (kKernel == Kernel::reduce_scatter) {
+      reduce_scatter<P, T, kWidth, Operator>(view, call);
+    } else if constexpr (kKernel == Kernel::allgather) {
+      allgather<P, kWidth>(view, call);
+    } else if constexpr (kKernel == Kernel::allgatherv) {
+      allgatherv<P, kWidth>(view, call);
+    } else if constexpr (kKernel == Kernel::alltoall) {
+      alltoall<P, kWidth>(view, call);
+    } else if constexpr (kKernel == Kernel::transfer) {
+      transfer<P>(view, call);
+    } else if constexpr (kKernel == Kernel::scale) {
+      scale_any<P>(call, static_cast<const ElementTypes*>(nullptr));
+    } else if constexpr (kKernel == Kernel::argmax) {
+      argmax<P, T>(view, call);
+    } else {
+      allreduce_rmsnorm<P, T, kKernel == Kernel::norm_two_shot>(view, call);
+    }
+  }
+};
+
+/// `entry` maps a kernel's Body to its entry point.
+template <class P, class Entry>
+constexpr auto make_table(Entry entry) {
   return [&]<std::size_t... Index>(std::index_sequence<Index...>) {
-    return KernelTable{entry(std::integral_constant<std::size_t, Index>{})...};
-  }(std::make_index_sequence<std::tuple_size_v<KernelTable>>{});
+    return std::array{entry(Body<P, Index>{})...};
+  }(std::make_index_sequence<kKernels>{});
 }
 
 }  // namespace tutti::detail

@@ -13,4 +13,19 @@ std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_sequenc
   fail("device {0}:{1} is unknown: this build of tutti has no {0} platform", name_of(device.platform), device.index);
 }
 
+Device current_gpu() {
+#ifdef TUTTI_WITH_GPU
+  return {gpu_platform(), current_gpu_index()};
+#else
+  fail("this build of tutti has no GPU platform");
+#endif
+}
+
+std::shared_ptr<void> allocate_on([[maybe_unused]] Device device, std::size_t bytes) {
+#ifdef TUTTI_WITH_GPU
+  if (device != Device::host()) return allocate_on_gpu(device.index, bytes);
+#endif
+  return std::make_unique<std::byte[]>(bytes);
+}
+
 }  // namespace tutti::detail

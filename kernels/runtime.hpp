@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "kernels/table.hpp"
 #include "lib/system/copy_engine.hpp"
+#include "tutti/collective/foreign.hpp"
 #include "tutti/error.hpp"
 #include "tutti/options.hpp"
 #include "tutti/stream.hpp"
@@ -66,8 +68,16 @@ class Runtime {
   /// Runs the kernel so many times behind earlier eager ones, on no stream of the engine's, and waits for it.
   virtual void run(std::size_t kernel, const View& view, const Call& call, int times) = 0;
 
-  /// Starts the kernel, or on the host runs it. If this throws anything but LaunchFailure, nothing has run.
-  virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream) = 0;
+  /// Starts the kernel, or on the host runs it; or has `foreign` do so with one of its own. `call` is of the type that
+  /// the kernel takes. If this throws anything but LaunchFailure, nothing has run.
+  virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream, Starter foreign) = 0;
+  /// Throws Error if kernels would fault on a buffer. `launch` sees to the call's `in` and `out`.
+  virtual void require_reachable(std::string_view name, const void* buffer) const = 0;
+
+  /// From now on a graph's calls take their turn among the others when it is launched, as NCCL's do.
+  virtual void order_replays() = 0;
+  /// Whether any call has been captured.
+  virtual bool has_graphs() const = 0;
 
   /// Returns when no kernel is queued or running.
   virtual void quiesce() noexcept = 0;
@@ -77,7 +87,14 @@ class Runtime {
 std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_sequence);
 std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_sequence);
 
+/// The calling thread's. Throws Error if there is none.
+Device current_gpu();
+/// Memory of a device's that outlives any communicator.
+std::shared_ptr<void> allocate_on(Device device, std::size_t bytes);
+
 /// A build has at most one GPU platform. One with none lacks these.
+int current_gpu_index();
+std::shared_ptr<void> allocate_on_gpu(int index, std::size_t bytes);
 Device::Platform gpu_platform();
 std::unique_ptr<Runtime> make_gpu_runtime(int index, std::uint64_t first_sequence);
 

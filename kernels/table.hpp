@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <tuple>
-#include <utility>
 
 #include "tutti/collective/call.hpp"
 #include "tutti/device/context.hpp"
@@ -13,35 +12,83 @@
 
 namespace tutti::detail {
 
-/// In DType's order.
-using ElementTypes = std::tuple<std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t, std::uint32_t,
-                                std::int64_t, std::uint64_t, f8e4m3, f8e5m2, f16, bf16, float, double>;
 inline constexpr std::size_t kDTypes = std::tuple_size_v<ElementTypes>;
 
-/// From `allgather` on they move bytes, and serve all types.
-enum class Kernel : std::uint8_t { one_shot, two_shot, ring, reduce_scatter, allgather, allgatherv, alltoall };
+enum class Kernel : std::uint8_t {
+  // For each type.
+  one_shot,
+  two_shot,
+  ring,
+  reduce_scatter,
+  // One for all types.
+  allgather,
+  allgatherv,
+  alltoall,
+  transfer,
+  scale,
+  // For the types of activations.
+  norm_one_shot,
+  norm_two_shot,
+  argmax
+};
+inline constexpr std::size_t kKindsOfKernel = static_cast<std::size_t>(Kernel::argmax) + 1;
 
-/// On a GPU, an entry is the handle by which the runtime launches the kernel.
-using KernelEntry = void (*)(View, Call);
+constexpr bool is_activation(DType dtype) { return dtype >= DType::f16 && dtype <= DType::f32; }
 
-/// Each type has these. Of two that are alike, the first only sums, and the second takes any operator.
-inline constexpr std::array kKernelsOfAType{Kernel::one_shot, Kernel::one_shot, Kernel::two_shot,
-                                            Kernel::two_shot, Kernel::ring,     Kernel::reduce_scatter};
-inline constexpr std::size_t kKernelsAType = kKernelsOfAType.size();
-inline constexpr std::size_t kTypedKernels = kKernelsAType * kDTypes;
-using KernelTable = std::array<KernelEntry, kTypedKernels + 3>;
+struct Instance {
+  Kernel kernel;
+  DType dtype;
+  bool any_op;  // or it only sums
 
-constexpr std::size_t table_index(Kernel kernel, DType dtype, Op op) {
-  const auto number = static_cast<std::size_t>(kernel);
-  if (kernel >= Kernel::allgather) return kTypedKernels + number - static_cast<std::size_t>(Kernel::allgather);
-  return kKernelsAType * static_cast<std::size_t>(dtype) +
-         (kernel <= Kernel::two_shot ? 2 * number + (op != Op::sum) : number + 2);
+  friend bool operator==(const Instance&, const Instance&) = default;
+};
+
+/// The instance that serves a call, if its type has one.
+constexpr Instance instance_for(Kernel kernel, DType dtype, bool any_op) {
+  const bool typed = kernel < Kernel::allgather || (kernel > Kernel::scale && is_activation(dtype));
+  const DType otherwise = kernel > Kernel::scale ? DType::f16 : DType::i8;
+  return {kernel, typed ? dtype : otherwise, kernel <= Kernel::two_shot ? any_op : kernel < Kernel::allgather};
 }
 
-constexpr Kernel kernel_at(std::size_t index) {
-  if (index < kTypedKernels) return kKernelsOfAType[index % kKernelsAType];
-  return static_cast<Kernel>(index - kTypedKernels + static_cast<std::size_t>(Kernel::allgather));
+inline constexpr std::size_t kKernels = 6 * kDTypes + 5 + 3 * 3;
+
+/// Every instance, and the index of the one for each kind of call.
+inline constexpr auto kCatalogue = [] {
+  struct {
+    std::array<Instance, kKernels> instances;
+    std::uint8_t indices[kKindsOfKernel][kDTypes][2];
+  } all{};
+  for (std::size_t kind = 0, count = 0; kind < kKindsOfKernel; ++kind) {
+    for (std::size_t type = 0; type < kDTypes; ++type) {
+      for (const bool any_op : {false, true}) {
+        const Instance wanted = instance_for(static_cast<Kernel>(kind), static_cast<DType>(type), any_op);
+        std::size_t index = 0;
+        while (index != count && all.instances[index] != wanted) ++index;
+        if (index == count) all.instances[count++] = wanted;
+        all.indices[kind][type][any_op] = static_cast<std::uint8_t>(index);
+      }
+    }
+  }
+  return all;
+}();
+static_assert(kCatalogue.instances.back().kernel == Kernel::argmax);
+
+constexpr std::size_t table_index(Kernel kernel, DType dtype = {}, Op op = Op::sum) {
+  return kCatalogue.indices[static_cast<std::size_t>(kernel)][static_cast<std::size_t>(dtype)][op != Op::sum];
 }
-constexpr DType dtype_at(std::size_t index) { return static_cast<DType>(index / kKernelsAType); }
+constexpr Kernel kernel_at(std::size_t index) { return kCatalogue.instances[index].kernel; }
+
+/// Whether a GPU's block must have `kFixedThreads`.
+constexpr bool has_fixed_threads(Kernel kernel) { return kernel >= Kernel::transfer; }
+
+template <Kernel Which>
+using CallOf = std::conditional_t<
+    Which == Kernel::transfer, TransferCall,
+    std::conditional_t<
+        Which == Kernel::scale, ScaleCall,
+        std::conditional_t<Which == Kernel::norm_one_shot || Which == Kernel::norm_two_shot, NormCall, Call>>>;
+
+/// Zeroed, it is an empty call of any kind.
+using LargestCall = TransferCall;
 
 }  // namespace tutti::detail

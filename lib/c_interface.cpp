@@ -2,6 +2,7 @@
 #include <array>
 #include <cstring>
 #include <span>
+#include <vector>
 
 #include "lib/arguments.hpp"
 #include "lib/options/environment.hpp"
@@ -12,6 +13,7 @@
 
 struct tutti_comm final : tutti::Communicator {  // NOLINT(readability-identifier-naming): a C name
   using Communicator::Communicator;
+  explicit tutti_comm(Communicator made) : Communicator(std::move(made)) {}
 };
 
 namespace tutti::detail {
@@ -110,6 +112,15 @@ tutti_status tutti_comm_create(tutti_comm** comm, const tutti_options* options) 
   return attempt(create) ? TUTTI_OK : TUTTI_FAILED;
 }
 
+tutti_status tutti_comm_split(tutti_comm* comm, int color, int key, tutti_comm** split) {
+  if (!split) return status_of(comm, [] { fail("split is null; expected where to put the communicator"); });
+  *split = nullptr;
+  const tutti_status status = status_of(comm, [&] {
+    if (auto made = comm->split(color, key)) *split = new tutti_comm{std::move(*made)};
+  });
+  return comm && status != TUTTI_OK ? TUTTI_FAILED : status;
+}
+
 void tutti_comm_destroy(tutti_comm* comm) { delete comm; }
 
 void tutti_abort(tutti_comm* comm) {
@@ -175,4 +186,37 @@ tutti_status tutti_alltoall(tutti_comm* comm, const void* in, void* out, size_t 
 
 tutti_status tutti_barrier(tutti_comm* comm, tutti_stream stream) {
   return status_of(comm, [&] { comm->barrier(stream_from(stream)); });
+}
+
+tutti_status tutti_allreduce_rmsnorm(tutti_comm* comm, const void* in, void* out, void* residual, const void* weight,
+                                     size_t rows, size_t width, tutti_dtype dtype, float eps, int unit_offset,
+                                     tutti_stream stream) {
+  return status_of(comm, [&] {
+    comm->allreduce_rmsnorm(in, out, residual, weight, rows, width, dtype_from(dtype), {eps, unit_offset != 0},
+                            stream_from(stream));
+  });
+}
+
+tutti_status tutti_argmax(tutti_comm* comm, const void* in, int64_t* out, size_t rows, size_t width, tutti_dtype dtype,
+                          tutti_stream stream) {
+  return status_of(comm, [&] { comm->argmax(in, out, rows, width, dtype_from(dtype), stream_from(stream)); });
+}
+
+tutti_status tutti_send(tutti_comm* comm, const void* in, size_t count, tutti_dtype dtype, int peer,
+                        tutti_stream stream) {
+  return status_of(comm, [&] { comm->send(in, count, dtype_from(dtype), peer, stream_from(stream)); });
+}
+
+tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, tutti_dtype dtype, int peer, tutti_stream stream) {
+  return status_of(comm, [&] { comm->recv(out, count, dtype_from(dtype), peer, stream_from(stream)); });
+}
+
+tutti_status tutti_send_recv(tutti_comm* comm, const tutti_transfer* group, size_t count, tutti_stream stream) {
+  return status_of(comm, [&] {
+    if (count != 0 && !group) fail("group is null; expected {} transfers", count);
+    std::vector<tutti::Transfer> transfers;
+    for (const tutti_transfer& each : std::span{group, count})
+      transfers.push_back({each.data, each.count, dtype_from(each.dtype), each.peer, each.incoming != 0});
+    comm->send_recv(transfers, stream_from(stream));
+  });
 }

@@ -24,20 +24,25 @@ constexpr Costs kCostsOfCopying{.latency = 1, .put = 0, .lone_byte = 1, .byte = 
 
 }  // namespace
 
-Core::Core(const Options& options, std::uint64_t first_sequence)
-    : calls_block_(options.device.platform == Device::Platform::host),
+Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
+    : origin_(std::move(origin)),
+      options_(options),
+      calls_block_(options.device.platform == Device::Platform::host),
       abort_cause_(fmt::format("rank {} aborted the communicator", options.rank)),
       log_(options.rank, options.log, options.logger),
       windows_((options.window_bytes + kLineBytes - 1) / kLineBytes) {
   view_.rank = options.rank, view_.size = options.size;
+  options_.allgather = {};  // it is for set-up alone
   Bootstrap bootstrap{options, log_};
   require_agreement(bootstrap, options, log_);
   bootstrap.together([&] {
     runtime_ = make_runtime(options.device, first_sequence);
+    if (origin_.as_nccl) runtime_->order_replays();
+    users_pieces_ = reinterpret_cast<std::uint64_t*>(runtime_->allocate(kUsersChannels * sizeof set_up_pieces_));
     region_ = std::make_unique<Region>(options.size, first_sequence, options.window_bytes);
-    health_ = std::make_unique<Health>(*region_, options.on_failure);
+    health_ = std::make_unique<Health>(*region_, options.on_failure, origin_.as_nccl);
   });
-  fabric_ = connect_fabric(bootstrap, *region_, options, log_);
+  fabric_ = connect_fabric(bootstrap, *region_, options, log_, origin_.inheritance ? &*origin_.inheritance : nullptr);
   const std::vector marks = bootstrap.together([&] {
     fill_view();
     return calls_block_ ? 0 : process_mark();
@@ -52,7 +57,8 @@ Core::Core(const Options& options, std::uint64_t first_sequence)
       fill_wiring();
       make_copy_queues(options.copy_threshold);
       beacon_ = std::make_unique<Beacon>(*region_, options, paths().describe(), [this] { return paths().stats(); });
-      proxy_ = std::make_unique<Proxy>(*region_, fabric_.peers, *health_, *beacon_, options, log_, first_sequence);
+      proxy_ = std::make_unique<Proxy>(*region_, fabric_.peers, *health_, *beacon_, options, log_, first_sequence,
+                                       *origin_.rota);
       if (calls_block_ && view_.proxied) view_.driver = proxy_.get();
     });
     const Costs costs = has_choices ? measure(bootstrap, scratch) : kCostsOfCopying;
@@ -155,7 +161,7 @@ void Core::forget_trials() {
 }
 
 std::size_t Core::plan(const Signature& signature, Call& call) const {
-  const Plan plan = planner_.plan(signature.collective, signature.dtype, call.bytes);
+  const Plan plan = planner_.plan(signature.collective, signature.dtype, call.bytes, call.row_bytes);
   call.cut = plan.cut;
   return table_index(plan.kernel, signature.dtype, signature.op);
 }
@@ -163,9 +169,12 @@ std::size_t Core::plan(const Signature& signature, Call& call) const {
 void Core::run(const Signature& signature, const void* in, void* out, Stream stream) {
   check();
   Call call = checked_call(signature, in, out, rank(), size());
-  const std::size_t kernel = plan(signature, call);
+  launch(plan(signature, call), call, stream);
+}
+
+void Core::launch(std::size_t kernel, const Call& call, Stream stream, Starter foreign) {
   try {
-    runtime_->launch(kernel, view_, call, stream);
+    runtime_->launch(kernel, view_, call, stream, foreign);
   } catch (const LaunchFailure& failure) {
     fail_with(fmt::format("rank {} failed: {}", rank(), failure.what()));
     check();

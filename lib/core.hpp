@@ -11,15 +11,28 @@
 #include "lib/proxy/proxy.hpp"
 #include "lib/resources/arena.hpp"
 #include "lib/transport/copy_queue.hpp"
+#include "tutti/communicator.hpp"
 #include "tutti/views.hpp"
 
 namespace tutti::detail {
+
+class Core;
+
+/// What a communicator takes over from whatever makes it.
+struct Origin {
+  /// For NCCL's callers, which never ask for failures, leave replays unordered, and often never close.
+  bool as_nccl = false;
+  std::shared_ptr<Rota> rota = std::make_shared<Rota>();
+  /// Of a split: the communicator whose proxy may have to relay for it.
+  std::shared_ptr<Core> root{};
+  std::optional<Inheritance> inheritance{};
+};
 
 /// What a Communicator owns. Members are in the order that lets each outlive those that use it.
 class Core : public std::enable_shared_from_this<Core> {
  public:
   /// Collective. Sequences count on from `first_sequence`, which all ranks must share.
-  explicit Core(const Options& options, std::uint64_t first_sequence = 0);
+  explicit Core(const Options& options, std::uint64_t first_sequence = 0, Origin origin = {});
   ~Core();
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
@@ -31,6 +44,22 @@ class Core : public std::enable_shared_from_this<Core> {
   void abort() noexcept { health_->abort(abort_cause_); }
   void set_timeout(Seconds timeout);
   const PathTable& paths() const { return fabric_.table; }
+
+  // For calls of other shapes.
+
+  /// Cuts the call, and returns its kernel.
+  std::size_t plan(const Signature& signature, Call& call) const;
+  /// Starts a kernel on a call of the type that it takes. On the host it also runs it, and throws if that fails.
+  void launch(std::size_t kernel, const Call& call, Stream stream, Starter foreign = nullptr);
+  const Health& health() const { return *health_; }
+  const Options& options() const { return options_; }
+  const Origin& origin() const { return origin_; }
+  const View& view() const { return view_; }
+  Proxy& proxy() { return *proxy_; }
+  /// How many pieces each queue of the users' channels has moved, in the device's memory; and of the last, in the
+  /// host's.
+  std::uint64_t* users_pieces() const { return users_pieces_; }
+  std::uint64_t* set_up_pieces() { return set_up_pieces_.data(); }
 
   // For the device API's resources.
 
@@ -55,10 +84,10 @@ class Core : public std::enable_shared_from_this<Core> {
   void make_copy_queues(std::size_t threshold);
   Costs measure(Bootstrap& bootstrap, std::byte* scratch);
   void forget_trials();
-  /// Cuts the call, and returns its kernel.
-  std::size_t plan(const Signature& signature, Call& call) const;
   void close_together() noexcept;
 
+  Origin origin_;
+  Options options_;
   Planner planner_;
   bool calls_block_;
   bool has_gpu_threads_ = false;  // whether any two ranks on GPUs share a process
@@ -66,6 +95,8 @@ class Core : public std::enable_shared_from_this<Core> {
   Log log_;
   View view_{};
   Wiring wiring_{};
+  std::uint64_t* users_pieces_ = nullptr;
+  std::array<std::uint64_t, kQueues> set_up_pieces_{};
   Arena stripes_{kStripeLines}, windows_;
   std::unique_ptr<Region> region_;
   std::unique_ptr<Health> health_;
@@ -75,6 +106,12 @@ class Core : public std::enable_shared_from_this<Core> {
   std::deque<CopyQueue> copy_queues_;
   std::unique_ptr<Beacon> beacon_;
   std::unique_ptr<Proxy> proxy_;
+};
+
+/// The library's own way into a Communicator.
+struct Insider {
+  static Core& core_of(const Communicator& comm) { return comm.core(); }
+  static Communicator wrap(std::shared_ptr<Core> core) { return Communicator{std::move(core)}; }
 };
 
 }  // namespace tutti::detail

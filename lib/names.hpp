@@ -29,7 +29,8 @@ constexpr auto names(DType) {
 constexpr auto names(Op) { return words("sum", "prod", "min", "max", "avg"); }
 constexpr auto names(Collective) {
   return words("allreduce", "allgather", "barrier", "make_contexts or make_window", "~Communicator", "allgatherv",
-               "reduce_scatter", "reduce", "broadcast", "alltoall");
+               "reduce_scatter", "reduce", "broadcast", "alltoall", "send", "recv", "split", "allreduce_rmsnorm",
+               "allreduce_then", "argmax");
 }
 constexpr auto names(Device::Platform) { return words("host", "cuda", "hip"); }
 constexpr auto names(Transport) { return words("auto", "shm", "verbs", "tcp"); }
@@ -72,6 +73,15 @@ constexpr std::size_t size_of(DType dtype) {
   return std::array<std::size_t, 14>{1, 1, 2, 2, 4, 4, 8, 8, 1, 1, 2, 2, 4, 8}[static_cast<std::size_t>(dtype)];
 }
 
+/// What a queue's kernel has reported, or its peer has sent.
+inline Signature signature_of(Header message, int peer, bool incoming) {
+  const auto dtype = static_cast<DType>(message.shape);
+  return {.collective = incoming ? Collective::recv : Collective::send,
+          .dtype = dtype,
+          .width = message.count / (is_named(dtype) ? size_of(dtype) : 1),
+          .root = peer};
+}
+
 /// "allreduce of 24576 bf16", "reduce (max) of 8 f32 with root 2", "allgather of [6, 38720] bf16".
 inline std::string describe(const Signature& call) {
   if (!has_users_data(call.collective)) return name_of(call.collective);
@@ -79,6 +89,10 @@ inline std::string describe(const Signature& call) {
   std::string more;
   if (has_root(call.collective)) {
     more = fmt::format(" with root {}", call.root);
+  } else if (has_peer(call.collective)) {
+    more = fmt::format(" {} rank {}", call.collective == Collective::send ? "to" : "from", call.root);
+  } else if (call.collective == Collective::argmax) {
+    amount = fmt::format("{} rows of", call.rows);
   } else if (!call.counts.empty()) {
     amount = fmt::to_string(fmt::join(call.counts, " + "));
   } else if (call.collective == Collective::allgatherv) {

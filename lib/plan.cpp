@@ -55,9 +55,16 @@ Planner::Planner(const Options& options, Shape shape, const Costs& costs)
   }
 }
 
-Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes) const {
+Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const {
+  if (bytes == 0) row_bytes = kLineBytes;
+  // Its time goes on reading rows, not on the wire, and a block reads two at once.
+  if (collective == Collective::argmax)
+    return {Kernel::argmax,
+            cut(Kernel::allgather, dtype, blocks_ != 0 ? blocks_ : kContexts, bytes, 2 * kCandidateBytes)};
   const auto [kernel, blocks] = choose(collective, dtype, bytes);
-  return {kernel, cut(kernel, dtype, blocks, bytes)};
+  const Cut chunks = cut(kernel, dtype, blocks, bytes, has_epilogue(collective) ? row_bytes : kLineBytes);
+  if (collective != Collective::allreduce_rmsnorm) return {kernel, chunks};
+  return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot, chunks};
 }
 
 Planner::Choice Planner::choose(Collective collective, DType dtype, std::uint64_t bytes) const {
@@ -67,6 +74,9 @@ Planner::Choice Planner::choose(Collective collective, DType dtype, std::uint64_
       // The ring's many short steps overlap only between contexts.
       if (algorithm_ == Algorithm::ring || (algorithm_ == Algorithm::automatic && ring_pays(dtype, bytes)))
         return {Kernel::ring, static_cast<std::uint8_t>(most_blocks(bytes))};
+      [[fallthrough]];
+    case Collective::allreduce_rmsnorm:
+    case Collective::allreduce_then:
       return reductions_[index];
     case Collective::reduce_scatter:
     case Collective::reduce:
@@ -141,10 +151,10 @@ std::uint64_t Planner::longest_chunk(Kernel kernel, DType dtype) const {
 }
 
 /// Equal chunks, in as few rounds as the slots allow.
-Cut Planner::cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes) const {
-  if (bytes <= kLineBytes) return {1, kLineBytes};
-  const std::uint64_t rounds = ceil_div(bytes, blocks * longest_chunk(kernel, dtype));
-  const auto chunk = round_up<std::uint64_t>(ceil_div(bytes, rounds * blocks), kLineBytes);
+Cut Planner::cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t granule) const {
+  if (bytes <= granule) return {1, static_cast<std::uint32_t>(granule)};
+  const std::uint64_t rounds = ceil_div(bytes, longest_chunk(kernel, dtype) / granule * granule * blocks);
+  const std::uint64_t chunk = round_up(ceil_div(bytes, rounds * blocks), granule);
   return {static_cast<int>(std::min<std::uint64_t>(blocks, ceil_div(bytes, chunk))), static_cast<std::uint32_t>(chunk)};
 }
 

@@ -23,7 +23,8 @@ class Planner {
   Planner() = default;
   Planner(const Options& options, Shape shape, const Costs& costs);
 
-  Plan plan(Collective collective, DType dtype, std::uint64_t bytes) const;
+  /// Chunks are whole rows if an epilogue needs them.
+  Plan plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes = kLineBytes) const;
 
  private:
   struct Choice {
@@ -38,7 +39,7 @@ class Planner {
   Choice cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const;
   std::uint64_t cost(Kernel kernel, int blocks, std::uint64_t bytes) const;
   bool ring_pays(DType dtype, std::uint64_t bytes) const;
-  Cut cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes) const;
+  Cut cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t granule = kLineBytes) const;
   /// The longest chunk whose payloads fit the slots, a relay's too.
   std::uint64_t longest_chunk(Kernel kernel, DType dtype) const;
 

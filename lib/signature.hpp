@@ -20,12 +20,25 @@ enum class Collective : std::uint8_t {
   reduce_scatter,
   reduce,
   broadcast,
-  alltoall
+  alltoall,
+  send,
+  recv,
+  split,
+  allreduce_rmsnorm,
+  allreduce_then,
+  argmax
 };
 
 /// The others run as all-gathers, of nothing or of the library's own business.
 constexpr bool has_users_data(Collective collective) {
-  return collective != Collective::barrier && collective != Collective::resource && collective != Collective::close;
+  return collective != Collective::barrier && collective != Collective::resource && collective != Collective::close &&
+         collective != Collective::split;
+}
+constexpr bool has_epilogue(Collective collective) {
+  return collective == Collective::allreduce_rmsnorm || collective == Collective::allreduce_then;
+}
+constexpr bool has_peer(Collective collective) {
+  return collective == Collective::send || collective == Collective::recv;
 }
 constexpr bool has_root(Collective collective) {
   return collective == Collective::reduce || collective == Collective::broadcast;
@@ -45,13 +58,13 @@ struct Signature {
   Op op = Op::sum;
   std::uint64_t rows = 1;
   std::uint64_t width = 0;  // in elements
-  int root = 0;
+  int root = 0;             // or the peer
   /// Of allgatherv. They do not fit a header, which has their sum as its width, and 40 bits of a hash as its rows.
   std::span<const std::size_t> counts{};
 
   Header encode() const {
     static_assert(kMaxRanks <= 16);
-    std::uint64_t sum = width;
+    std::uint64_t sum = collective == Collective::argmax ? 0 : width;  // there each rank has its own
     std::uint64_t hash = 0;
     for (const std::size_t count : counts) sum += count, hash = ((hash ^ hash >> 29) + count + 1) * 0x9e3779b97f4a7c15;
     return {sum, (counts.empty() ? rows : hash >> 24) << 24 | static_cast<std::uint64_t>(collective) << 16 |

@@ -33,7 +33,8 @@ unit_test = executable('unit-test',
 )
 test('unit', unit_test, suite: 'unit', timeout: 300)
 
-# Where the collective tests run: each transport on each platform.
+# Where the collective tests run: each transport on each platform. Those tagged [host] use its memory, or close one
+# thread's communicator while another's call waits.
 transports = {'shm': {'TUTTI_TRANSPORT': 'shm'}, 'tcp': {'TUTTI_TRANSPORT': 'tcp'}}
 stand_in = []
 if verbs_dep.found()
@@ -51,6 +52,7 @@ if verbs_dep.found()
     'verbs/map_test.cpp',
     'verbs/relay_test.cpp',
     'verbs/simulation_test.cpp',
+    'verbs/split_test.cpp',
     'verbs/verbs_test.cpp',
     dependencies: [softnic_dep, rig_dep, doctor_dep],
     override_options: quick_build,
@@ -61,7 +63,7 @@ if verbs_dep.found()
   test('fault simulation', verbs_test, args: '[simulation]', suite: ['host', 'long'], env: env, timeout: 300)
   foreach tag : ['ring', 'failover']
     test(tag, verbs_test, args: '[' + tag + ']', suite: 'host', env: env, timeout: 300)
-    test(tag, verbs_test, args: '[' + tag + ']', suite: 'gpu', env: env + {'TUTTI_DEVICE': gpu_platform}, timeout: 300,
+    test(tag, verbs_test, args: '[' + tag + ']~[host]', suite: 'gpu', env: env + {'TUTTI_DEVICE': gpu_platform}, timeout: 300,
          kwargs: alone)
   endforeach
 endif
@@ -69,9 +71,12 @@ endif
 collective_test = executable('collective-test',
   'collective/c_interface_test.cpp',
   'collective/failure_test.cpp',
+  'collective/fused_test.cpp',
   'collective/process_test.cpp',
   'collective/results_test.cpp',
-  with_gpu ? ['gpu/stream_test.cpp'] : [],
+  'collective/split_test.cpp',
+  'collective/transfer_test.cpp',
+  with_gpu ? ['gpu/stream_test.cpp', compile_gpu.process('collective/running_sums.cu')] : [],
   dependencies: bed_dep,
   override_options: quick_build + single_objects,
 )
@@ -82,8 +87,8 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
   foreach transport, variables : transports
     env = variables + {'TUTTI_DEVICE': device}
     common = {'suite': suite, 'depends': stand_in, 'timeout': 150} + turns[suite]
-    test(transport + ' results', collective_test, args: '[results]', env: env, kwargs: common)
-    test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure],[gpu]' : '[failure]', env: env, kwargs: common)
+    test(transport + ' results', collective_test, args: suite == 'gpu' ? '[results]~[host]' : '[results]', env: env, kwargs: common)
+    test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure]~[host],[gpu]' : '[failure]', env: env, kwargs: common)
     # A slot or a command is free again once the peer has answered. TSan cannot follow that order through another
     # process's writes, so it judges the stand-in only with ranks as threads.
     hidden_from_tsan = 'SOFTNIC_NODES' in variables and get_option('b_sanitize') == 'thread'

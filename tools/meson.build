@@ -1,6 +1,7 @@
 gpu_workbench_source = files(with_gpu ? 'harness/workbench_gpu.cpp' : 'harness/workbench_no_gpu.cpp')
 harness_lib = static_library('harness',
   'harness/calls.cpp',
+  'harness/fused.cpp',
   'harness/payload.cpp',
   'harness/workbench.cpp',
   gpu_workbench_source,

@@ -2,7 +2,10 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -13,14 +16,22 @@
 #include "tutti/paths.hpp"
 #include "tutti/resources.hpp"
 #include "tutti/stream.hpp"
+#include "tutti/transfer.hpp"
 
 namespace tutti {
 
 namespace detail {
 class Core;
-}
+struct Insider;
+}  // namespace detail
 
-/// One rank's end of a group of 1 to 16 ranks, which must all make the same calls in the same order.
+struct RmsNorm {
+  float eps = 1e-6F;
+  /// Scales by 1 + weight, as Gemma does.
+  bool unit_offset = false;
+};
+
+/// One rank's end of a group of 1 to 16 ranks, which must all make the same collective calls in the same order.
 ///
 /// On a GPU a call launches one kernel on `stream`, and may be captured in a graph; its output is good if `check()`
 /// passes once the stream has synchronised. On the host a call blocks, and throws if it fails. A call refused for its
@@ -115,6 +126,54 @@ class TUTTI_API Communicator {
   /// Ends on any rank's stream only once all ranks' streams have come to it.
   void barrier(Stream stream = {});
 
+  // Fused steps, for f16, bf16 and f32. docs/fused.md has the formulas, and tutti/epilogue.hpp takes one of your own.
+
+  /// Adds the sum of all ranks' `[rows, width]` to `residual`, and writes that, normalised by row and scaled by
+  /// `weight`, to `out`. `in` may be `out`. A row has at most 128 KiB.
+  void allreduce_rmsnorm(const void* in, void* out, void* residual, const void* weight, std::size_t rows,
+                         std::size_t width, DType dtype, RmsNorm norm, Stream stream = {});
+
+  template <Element T>
+  void allreduce_rmsnorm(const T* in, T* out, T* residual, const T* weight, std::size_t rows, std::size_t width,
+                         RmsNorm norm, Stream stream = {}) {
+    allreduce_rmsnorm(in, out, residual, weight, rows, width, dtype_of<T>, norm, stream);
+  }
+
+  /// Gives each row's lowest index of its largest element, as if all ranks' `[rows, width]` lay side by side. Ranks may
+  /// differ in `width`.
+  void argmax(const void* in, std::int64_t* out, std::size_t rows, std::size_t width, DType dtype, Stream stream = {});
+
+  template <Element T>
+  void argmax(const T* in, std::int64_t* out, std::size_t rows, std::size_t width, Stream stream = {}) {
+    argmax(in, out, rows, width, dtype_of<T>, stream);
+  }
+
+  // Between two ranks. A rank's nth send to a peer meets that peer's nth recv from it, which must have the same count
+  // and type. Either may hold up its stream until the other has started.
+
+  /// Sends and receives that progress together, in whatever order they are listed.
+  void send_recv(std::span<const Transfer> group, Stream stream = {});
+
+  void send_recv(std::initializer_list<Transfer> group, Stream stream = {}) { send_recv(std::span{group}, stream); }
+  void send(const void* in, std::size_t count, DType dtype, int peer, Stream stream = {}) {
+    send_recv({Transfer::send(in, count, dtype, peer)}, stream);
+  }
+  void recv(void* out, std::size_t count, DType dtype, int peer, Stream stream = {}) {
+    send_recv({Transfer::recv(out, count, dtype, peer)}, stream);
+  }
+  template <Element T>
+  void send(const T* in, std::size_t count, int peer, Stream stream = {}) {
+    send(in, count, dtype_of<T>, peer, stream);
+  }
+  template <Element T>
+  void recv(T* out, std::size_t count, int peer, Stream stream = {}) {
+    recv(out, count, dtype_of<T>, peer, stream);
+  }
+
+  /// Makes a communicator of the ranks that pass the same `color`, in the order of `key` and then of rank, with this
+  /// one's options. A negative color joins none. Collective: it waits for earlier calls, and may not be captured.
+  std::optional<Communicator> split(int color, int key = 0);
+
   /// For the device API. Each is collective, waits for this communicator's earlier calls, and may not be captured. If
   /// the request does not fit or differs between ranks, all throw and the communicator stays usable.
   Contexts make_contexts(const Requirements& requirements);
@@ -138,6 +197,9 @@ class TUTTI_API Communicator {
   void abort() noexcept;
 
  private:
+  friend detail::Insider;
+
+  explicit Communicator(std::shared_ptr<detail::Core> core) : core_(std::move(core)) {}
   detail::Core& core() const;
 
   std::shared_ptr<detail::Core> core_;

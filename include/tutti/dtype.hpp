@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 
 #include "tutti/platform/minifloat.hpp"
 
@@ -32,6 +33,12 @@ using f8e5m2 = detail::Minifloat<std::uint8_t, 5, 2>;
 enum class Op : std::uint8_t { sum, prod, min, max, avg };
 
 namespace detail {
+
+/// In DType's order.
+using ElementTypes = std::tuple<std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t, std::uint32_t,
+                                std::int64_t, std::uint64_t, f8e4m3, f8e5m2, f16, bf16, float, double>;
+template <DType Which>
+using TypeOf = std::tuple_element_t<static_cast<int>(Which), ElementTypes>;
 
 template <class T, class... Others>
 concept OneOf = (std::same_as<T, Others> || ...);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define TUTTI_C_API __attribute__((visibility("default")))
 
@@ -66,6 +67,15 @@ typedef struct tutti_options { /* NOLINT(readability-identifier-naming) */
   void* user; /* must outlive the communicator; the strings need not */
 } tutti_options;
 
+/* One of a group for tutti_send_recv. It is passed in arrays, and so will never change. */
+typedef struct tutti_transfer { /* NOLINT(readability-identifier-naming) */
+  void* data;
+  size_t count;
+  tutti_dtype dtype;
+  int peer;
+  int incoming; /* 0 for a send */
+} tutti_transfer;
+
 /* Such as "0.1.0". */
 TUTTI_C_API const char* tutti_version(void);
 /* Why this thread's last call that did not return TUTTI_OK did not. Valid until its next such call. */
@@ -73,6 +83,8 @@ TUTTI_C_API const char* tutti_last_error(void);
 
 /* Collective. `options` may be null. Unless it succeeds, `*comm` becomes null. */
 TUTTI_C_API tutti_status tutti_comm_create(tutti_comm** comm, const tutti_options* options);
+/* Unless it succeeds with a color that is not negative, `*split` becomes null. */
+TUTTI_C_API tutti_status tutti_comm_split(tutti_comm* comm, int color, int key, tutti_comm** split);
 /* These two do nothing to a null communicator, and the next two return -1 for one. */
 TUTTI_C_API void tutti_comm_destroy(tutti_comm* comm);
 TUTTI_C_API void tutti_abort(tutti_comm* comm);
@@ -99,6 +111,19 @@ TUTTI_C_API tutti_status tutti_broadcast(tutti_comm* comm, const void* in, void*
 TUTTI_C_API tutti_status tutti_alltoall(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
                                         tutti_stream stream);
 TUTTI_C_API tutti_status tutti_barrier(tutti_comm* comm, tutti_stream stream);
+
+TUTTI_C_API tutti_status tutti_allreduce_rmsnorm(tutti_comm* comm, const void* in, void* out, void* residual,
+                                                 const void* weight, size_t rows, size_t width, tutti_dtype dtype,
+                                                 float eps, int unit_offset, tutti_stream stream);
+TUTTI_C_API tutti_status tutti_argmax(tutti_comm* comm, const void* in, int64_t* out, size_t rows, size_t width,
+                                      tutti_dtype dtype, tutti_stream stream);
+
+TUTTI_C_API tutti_status tutti_send(tutti_comm* comm, const void* in, size_t count, tutti_dtype dtype, int peer,
+                                    tutti_stream stream);
+TUTTI_C_API tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, tutti_dtype dtype, int peer,
+                                    tutti_stream stream);
+TUTTI_C_API tutti_status tutti_send_recv(tutti_comm* comm, const tutti_transfer* group, size_t count,
+                                         tutti_stream stream);
 
 #ifdef __cplusplus
 }

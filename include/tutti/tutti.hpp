@@ -7,3 +7,4 @@
 #include "tutti/options.hpp"
 #include "tutti/resources.hpp"
 #include "tutti/stream.hpp"
+#include "tutti/transfer.hpp"

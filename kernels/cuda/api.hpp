@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <span>
 #include <string>
 
 #include "tutti/options.hpp"
@@ -50,6 +51,22 @@ inline cudaError_t identify(cudaStream_t stream, unsigned long long* id) { retur
 inline cudaError_t get_captured_graph(cudaStream_t stream, cudaGraph_t* graph) {
   cudaStreamCaptureStatus status{};
   return cudaStreamGetCaptureInfo(stream, &status, nullptr, graph);
+}
+
+/// The tail is the nodes on which the next one that is captured will depend.
+inline cudaError_t get_capture_tail(cudaStream_t stream, cudaGraph_t* graph, std::span<const cudaGraphNode_t>* tail) {
+  cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  std::size_t count = 0;
+  const cudaError_t code = cudaStreamGetCaptureInfo(stream, &status, nullptr, graph, &nodes, &edges, &count);
+  return *tail = {nodes, count}, code;
+}
+inline cudaError_t set_capture_tail(cudaStream_t stream, cudaGraphNode_t node) {
+  return cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1, cudaStreamSetCaptureDependencies);
+}
+inline cudaError_t add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
+  return cudaGraphAddDependencies(graph, &from, &to, nullptr, 1);
 }
 
 inline cudaError_t upload(cudaGraphExec_t graph, cudaStream_t stream) { return cudaGraphUpload(graph, stream); }

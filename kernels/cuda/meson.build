@@ -15,7 +15,8 @@ cudart_dep = declare_dependency(
                  cpp.find_library('dl'), cpp.find_library('rt'), threads_dep],
 )
 
-nvcc_args = ['-std=c++20', '-O3', '--threads', '2', '-Xptxas=-warn-spills,-warn-lmem-usage',
+# With contraction, a norm's bits would differ from the host's.
+nvcc_args = ['-std=c++20', '-O3', '--fmad=false', '--threads', '2', '-Xptxas=-warn-spills,-warn-lmem-usage',
              '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra',
              '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include']
 foreach arch : get_option('nvcc_archs')

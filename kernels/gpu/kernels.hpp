@@ -6,6 +6,7 @@ namespace tutti::detail {
 
 inline constexpr unsigned kGpuPackBytes = 16;
 
-const KernelTable& gpu_kernels();
+/// The handles by which the runtime launches them.
+const std::array<const void*, kKernels>& gpu_kernels();
 
 }  // namespace tutti::detail

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "kernels/gpu/copy_engine.hpp"
 #include "kernels/gpu/handles.hpp"
 #include "kernels/gpu/kernels.hpp"
+#include "kernels/gpu/order.hpp"
 #include "kernels/gpu/shared_memory.hpp"
 #include "lib/names.hpp"
 #include "tutti/platform/pack.hpp"
@@ -17,29 +19,6 @@ namespace tutti::detail {
 namespace {
 
 using gpu::check;
-
-/// Puts each launch behind the one before, whatever their streams, within one scope: eager calls, or one capture.
-class LaunchOrder {
- public:
-  template <class Launch>
-  void append(unsigned long long scope, unsigned long long stream_id, TUTTI_GPU(Stream_t) stream, Launch launch) {
-    if (last_ && last_->scope == scope && last_->stream_id != stream_id)
-      check(TUTTI_GPU(StreamWaitEvent)(stream, done_.get(), 0), "order two streams");
-    launch();
-    // Recorded now, because by the next call the stream may have been destroyed.
-    check(TUTTI_GPU(EventRecord)(done_.get(), stream), "record an event");
-    last_ = {scope, stream_id};
-  }
-
-  void wait() const noexcept { std::ignore = TUTTI_GPU(EventSynchronize)(done_.get()); }
-
- private:
-  struct Last {
-    unsigned long long scope, stream_id;
-  };
-  gpu::Event done_ = gpu::make_event(TUTTI_GPU(EventDisableTiming));
-  std::optional<Last> last_;
-};
 
 class GpuRuntime final : public Runtime {
  public:
@@ -101,23 +80,28 @@ class GpuRuntime final : public Runtime {
   void run(std::size_t kernel, const View& view, const Call& call, int times) override {
     const gpu::OnDevice current{index_};
     const gpu::OutsideCaptures outside;  // a rank that has finished may already be capturing
-    launch(kernel, view, call, stream_.get());
+    launch(kernel, view, call, stream_.get(), nullptr);
     while (--times > 0) enqueue(kernel, view, call, stream_.get());
     check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "run a collective");
   }
 
-  void launch(std::size_t kernel, const View& view, const Call& call, Stream where) override {
+  void launch(std::size_t kernel, const View& view, const Call& call, Stream where, Starter foreign) override {
     const gpu::OnDevice current{index_};
     require_reachable("in", call.in), require_reachable("out", call.out);
     auto* stream = static_cast<TUTTI_GPU(Stream_t)>(where.handle());
-    const auto start = [&] { enqueue(kernel, view, call, stream); };
+    const auto start = [&] {
+      if (!foreign) return enqueue(kernel, view, call, stream);
+      if (const char* fault = foreign(view, call, stream))
+        fail("{} failed to launch an epilogue: {}", gpu::kName, fault);
+    };
     TUTTI_GPU(StreamCaptureStatus) capture = TUTTI_GPU(StreamCaptureStatusNone);
     unsigned long long id = 0;
     check(TUTTI_GPU(StreamGetCaptureInfo)(stream, &capture, &id), "query the stream");
     const std::scoped_lock lock{mutex_};
     if (capture != TUTTI_GPU(StreamCaptureStatusNone)) {
       has_graphs_ = true;
-      return captured_.append(id, reinterpret_cast<std::uintptr_t>(stream), stream, start);
+      return captured_.append(id, reinterpret_cast<std::uintptr_t>(stream), stream,
+                              [&] { replays_ ? replays_->append(id, stream, eager_, start) : start(); });
     }
     check(gpu::identify(stream, &id), "query the stream");
     try {
@@ -127,6 +111,25 @@ class GpuRuntime final : public Runtime {
     }
   }
 
+  /// A kernel's fault would take the engine's whole GPU context with it.
+  void require_reachable(std::string_view name, const void* buffer) const override {
+    const auto is_reachable = [&] {
+      gpu::PointerAttributes attributes{};
+      check(TUTTI_GPU(PointerGetAttributes)(&attributes, buffer), "look up a buffer");
+      return attributes.devicePointer != nullptr;
+    };
+    if (!buffer || reads_pageable_ || is_reachable()) return;
+    // A thread that has yet to use a device reaches nothing.
+    const gpu::OnDevice current{index_};
+    check(TUTTI_GPU(SetDevice)(index_), "choose the device");
+    if (!is_reachable())
+      fail("`{}` ({}) is not memory that {}:{} can reach; expected device, managed or pinned memory", name, buffer,
+           name_of(gpu::kPlatform), index_);
+  }
+
+  void order_replays() override { replays_.emplace(); }
+  bool has_graphs() const override { return has_graphs_; }
+
   void quiesce() noexcept override {
     const gpu::OnDevice current{index_};
     eager_.wait();
@@ -134,12 +137,14 @@ class GpuRuntime final : public Runtime {
   }
 
  private:
-  static const void* handle(std::size_t kernel) { return reinterpret_cast<const void*>(gpu_kernels()[kernel]); }
+  static const void* handle(std::size_t kernel) { return gpu_kernels()[kernel]; }
 
   void enqueue(std::size_t kernel, const View& view, const Call& call, TUTTI_GPU(Stream_t) stream) const {
     const auto warp = static_cast<unsigned>(warp_threads_);
     // A thread a pack, and a warp for headers and signals.
-    const unsigned threads = round_up(call.cut.chunk_bytes / kGpuPackBytes, warp) + warp;
+    const unsigned threads = has_fixed_threads(kernel_at(kernel))
+                                 ? kFixedThreads
+                                 : round_up(call.cut.chunk_bytes / kGpuPackBytes, warp) + warp;
     const void* arguments[] = {&view, &call};
     check(gpu::launch(handle(kernel), static_cast<unsigned>(call.cut.contexts),
                       std::min(threads, most_threads_[kernel]), const_cast<void**>(arguments), stream, starts_early_),
@@ -150,7 +155,7 @@ class GpuRuntime final : public Runtime {
   /// once here, on an empty call of a lone rank.
   void warm_up(TUTTI_GPU(Stream_t) stream) {
     const View lone = lone_view(states());
-    Call empty{};
+    LargestCall empty{};
     empty.cut = {1, kLineBytes};
     for (std::size_t kernel = 0; kernel < most_threads_.size(); ++kernel) {
       TUTTI_GPU(FuncAttributes) attributes{};
@@ -166,38 +171,36 @@ class GpuRuntime final : public Runtime {
     }
   }
 
-  /// A kernel's fault would take the engine's whole GPU context with it.
-  void require_reachable(std::string_view name, const void* buffer) const {
-    const auto is_reachable = [&] {
-      gpu::PointerAttributes attributes{};
-      check(TUTTI_GPU(PointerGetAttributes)(&attributes, buffer), "look up a buffer");
-      return attributes.devicePointer != nullptr;
-    };
-    if (!buffer || reads_pageable_ || is_reachable()) return;
-    // A thread that has yet to use a device reaches nothing.
-    check(TUTTI_GPU(SetDevice)(index_), "choose the device");
-    if (!is_reachable())
-      fail("`{}` ({}) is not memory that {}:{} can reach; expected device, managed or pinned memory", name, buffer,
-           name_of(gpu::kPlatform), index_);
-  }
-
   int index_;
   int reads_pageable_ = 0;
   int warp_threads_ = 0;
   bool starts_early_ = false;
-  std::array<unsigned, std::tuple_size_v<KernelTable>> most_threads_{};
+  std::array<unsigned, kKernels> most_threads_{};
   gpu::Queue stream_ = gpu::make_stream();
   std::vector<gpu::Memory> memory_;
   ContextState* states_;
   std::vector<gpu::Pinned> pinned_;
-  bool has_graphs_ = false;
+  std::atomic<bool> has_graphs_ = false;
   std::mutex mutex_;
-  LaunchOrder eager_, captured_;
+  gpu::LaunchOrder eager_, captured_;
+  std::optional<gpu::ReplayOrder> replays_;
 };
 
 }  // namespace
 
 Device::Platform gpu_platform() { return gpu::kPlatform; }
+
+int current_gpu_index() {
+  int index = 0;
+  check(TUTTI_GPU(GetDevice)(&index), "find a GPU");
+  return index;
+}
+
+std::shared_ptr<void> allocate_on_gpu(int index, std::size_t bytes) {
+  const gpu::OnDevice current{index};
+  const gpu::OutsideCaptures outside;
+  return gpu::allocate(bytes);
+}
 
 std::unique_ptr<Runtime> make_gpu_runtime(int index, std::uint64_t first_sequence) {
   const std::string device = fmt::format("device {}:{}", name_of(gpu::kPlatform), index);

@@ -4,6 +4,7 @@
 #include <hip/hip_runtime_api.h>
 
 #include <atomic>
+#include <span>
 #include <string>
 
 #include "tutti/options.hpp"
@@ -52,6 +53,20 @@ inline hipError_t identify(hipStream_t, unsigned long long* id) {
 inline hipError_t get_captured_graph(hipStream_t stream, hipGraph_t* graph) {
   hipStreamCaptureStatus status{};
   return hipStreamGetCaptureInfo_v2(stream, &status, nullptr, graph, nullptr, nullptr);
+}
+
+inline hipError_t get_capture_tail(hipStream_t stream, hipGraph_t* graph, std::span<const hipGraphNode_t>* tail) {
+  hipStreamCaptureStatus status{};
+  const hipGraphNode_t* nodes = nullptr;
+  std::size_t count = 0;
+  const hipError_t code = hipStreamGetCaptureInfo_v2(stream, &status, nullptr, graph, &nodes, &count);
+  return *tail = {nodes, count}, code;
+}
+inline hipError_t set_capture_tail(hipStream_t stream, hipGraphNode_t node) {
+  return hipStreamUpdateCaptureDependencies(stream, &node, 1, hipStreamSetCaptureDependencies);
+}
+inline hipError_t add_edge(hipGraph_t graph, hipGraphNode_t from, hipGraphNode_t to) {
+  return hipGraphAddDependencies(graph, &from, &to, 1);
 }
 
 #if HIP_VERSION >= 50300000

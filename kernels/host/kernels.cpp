@@ -8,15 +8,20 @@
 namespace tutti::detail {
 namespace {
 
-template <std::size_t Index>
-void kernel(const View view, const Call call) {
-  run_kernel<Host, Index>(view, call);
+/// On copies, which no store through a buffer can alias.
+template <class Which>
+void kernel(const View& view, const void* call) {
+  const View own_view = view;
+  typename Which::Arguments own_call;
+  __builtin_memcpy(static_cast<void*>(&own_call), call, sizeof own_call);
+  Which::run(own_view, own_call);
 }
 
-constexpr KernelTable kTable = make_table([](auto index) { return &kernel<decltype(index)::value>; });
+constexpr HostKernels kTable =
+    make_table<Host>([]<class Which>(Which) { return HostKernel{&kernel<Which>, sizeof(typename Which::Arguments)}; });
 
 }  // namespace
 
-const KernelTable& TUTTI_KERNEL_TABLE() { return kTable; }
+const HostKernels& TUTTI_KERNEL_TABLE() { return kTable; }
 
 }  // namespace tutti::detail

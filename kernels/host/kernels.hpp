@@ -4,10 +4,16 @@
 
 namespace tutti::detail {
 
+struct HostKernel {
+  void (*run)(const View& view, const void* call);
+  std::size_t call_bytes;
+};
+using HostKernels = std::array<HostKernel, kKernels>;
+
 /// For what every processor of the architecture has: SSE2 on x86-64, NEON on aarch64.
-const KernelTable& baseline_kernels();
+const HostKernels& baseline_kernels();
 
 /// For x86-64 with AVX2 and F16C.
-const KernelTable& avx2_kernels();
+const HostKernels& avx2_kernels();
 
 }  // namespace tutti::detail

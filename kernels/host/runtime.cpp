@@ -16,7 +16,7 @@
 namespace tutti::detail {
 namespace {
 
-const KernelTable& best_kernels() {
+const HostKernels& best_kernels() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) return avx2_kernels();
 #endif
@@ -69,21 +69,29 @@ class HostRuntime final : public Runtime {
   std::unique_ptr<SharedMemory> make_shared_memory(std::size_t) override { return nullptr; }
   std::unique_ptr<CopyEngine> make_copy_engine() override { return std::make_unique<HostCopyEngine>(); }
   void run(std::size_t kernel, const View& view, const Call& call, int times) override {
-    while (times-- > 0) launch(kernel, view, call, {});
+    while (times-- > 0) launch(kernel, view, call, {}, nullptr);
   }
+  void require_reachable(std::string_view, const void*) const override {}
+  void order_replays() override {}
+  bool has_graphs() const override { return false; }
   void quiesce() noexcept override {}
 
-  void launch(std::size_t kernel, const View& view, const Call& call, Stream stream) override {
+  void launch(std::size_t kernel, const View& view, const Call& call, Stream stream, Starter foreign) override {
     if (stream.handle())
       fail("got stream {} on the host platform; expected none, or Options::device set to the GPU", stream.handle());
     const IeeeMode ieee;
-    kernels_[kernel](view, call);
+    if (!foreign) return kernels_[kernel].run(view, &call);
+    try {
+      foreign(view, call, nullptr);
+    } catch (const std::exception& error) {
+      throw LaunchFailure{fmt::format("its epilogue threw: {}", error.what())};
+    }
   }
 
  private:
   std::array<ContextState, kContexts> states_{};
   std::vector<std::vector<std::byte>> memory_;
-  const KernelTable& kernels_ = best_kernels();
+  const HostKernels& kernels_ = best_kernels();
 };
 
 }  // namespace

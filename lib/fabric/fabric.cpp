@@ -5,12 +5,15 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <cstring>
 #include <fstream>
 
+#include "lib/fabric/interface.hpp"
 #include "lib/fabric/mesh.hpp"
 #include "lib/fabric/routes.hpp"
 #include "lib/fabric/survey.hpp"
 #include "lib/fabric/waves.hpp"
+#include "lib/failover/conduit.hpp"
 #include "lib/system/fork.hpp"
 #include "lib/system/ranks.hpp"
 #include "lib/transport/shm.hpp"
@@ -47,8 +50,14 @@ struct Card {
 
 class Builder {
  public:
-  Builder(Bootstrap& bootstrap, const Region& region, const Options& options, const Log& log)
-      : bootstrap_(bootstrap), region_(region), options_(options), log_(log), rank_(options.rank) {
+  Builder(Bootstrap& bootstrap, const Region& region, const Options& options, const Log& log,
+          const Inheritance* inheritance)
+      : bootstrap_(bootstrap),
+        region_(region),
+        options_(options),
+        log_(log),
+        inheritance_(inheritance),
+        rank_(options.rank) {
     fabric_.peers = std::vector<Peer>(static_cast<std::size_t>(options.size));
   }
 
@@ -57,10 +66,15 @@ class Builder {
     connect_shm();
     connect_verbs();
     const Routes routes{fabric_.nodes, fabric_.cabling.paths};
-    connect_tcp(routes);
+    for (int rank = 0; rank < options_.size; ++rank) {
+      fabric_.reached[rank] = routes.reached(rank);
+      fabric_.peers[rank].relayed_to = routes.reached(rank) & ~graph_of(fabric_.cabling.paths)[rank];
+    }
+    connect_by_post();
+    connect_tcp();
     lay_branches(routes);
     fabric_.shape = routes.shape();
-    fabric_.table = PathTable{rank_, fabric_.peers, fabric_.nodes, fabric_.cabling.paths, routes};
+    fabric_.table = PathTable{rank_, fabric_.peers, fabric_.nodes, fabric_.cabling.paths, routes, posted_to(rank_)};
     for (const PathInfo& path : fabric_.table.describe()) {
       log_.info("rank {}: {}", path.peer, path.text);
     }
@@ -73,6 +87,10 @@ class Builder {
   }
 
   RankSet others(int rank) const { return peers_of(rank, options_.size); }
+
+  /// The peers that neither mapped memory nor RDMA reaches.
+  RankSet beyond(int rank) const { return fabric_.nodes[rank].remote & ~fabric_.reached[rank]; }
+  RankSet posted_to(int rank) const { return inheritance_ ? beyond(rank) & inheritance_->posted[rank] : 0; }
 
   /// Whether `choose` gives any rank a peer. If not, all ranks skip the same rounds.
   template <class Choose>
@@ -131,13 +149,14 @@ class Builder {
   void connect_verbs() {
     if (!allows(Transport::verbs)) return;
     Prober prober{bootstrap_, region_, fabric_.nics, fabric_.nodes, options_};
-    fabric_.cabling = find_cabling(prober, fabric_.nodes, maps_, options_);
+    fabric_.cabling = inheritance_ ? prove_again(prober, fabric_.nodes, inheritance_->paths)
+                                   : find_cabling(prober, fabric_.nodes, maps_, options_);
     for (const Pairing& path : fabric_.cabling.paths) {
       for (const int rank : {path.low.rank, path.high.rank}) ++fabric_.peers[rank].rdma_paths[path.across(rank).rank];
       if (path.touches(rank_)) fabric_.peers[path.across(rank_).rank].paths.push_back(prober.take(path));
     }
     if (!fabric_.nics.empty()) keep_mappings_from_children(kVerbsFolder);
-    if (graph_of(fabric_.cabling.paths)[rank_] == 0) return;
+    if (inheritance_ || graph_of(fabric_.cabling.paths)[rank_] == 0) return;
     const auto passed_over = [&](const Trial& trial) {
       return trial.pairing.via >= 0 && trial.pairing.touches(rank_) &&
              fabric_.peers[trial.pairing.across(rank_).rank].paths.empty();
@@ -182,14 +201,28 @@ class Builder {
     if (any_device) log_.warn("using TCP to rank {}, as no RDMA path leads there: {}", peer, reason);
   }
 
-  void connect_tcp(const Routes& routes) {
-    const auto left_to = [&](int rank) { return fabric_.nodes[rank].remote & ~routes.reached(rank); };
+  void connect_by_post() {
+    if (!anyone_has([&](int rank) { return posted_to(rank); })) return;
+    const Nonce drawn = bootstrap_.together(fresh_nonce).front();
+    std::uint64_t tenant = 0;
+    std::memcpy(&tenant, drawn.data(), sizeof tenant);
+    bootstrap_.together([&] {
+      const std::vector<int>& ranks = inheritance_->office_ranks;
+      for (const int peer : Ranks{posted_to(rank_)})
+        fabric_.peers[peer].paths.emplace_back(
+            std::make_unique<Conduit>(region_, *inheritance_->office, tenant | 1, ranks[rank_], ranks[peer]));
+    });
+  }
+
+  void connect_tcp() {
+    const auto left_to = [&](int rank) { return beyond(rank) & ~posted_to(rank); };
     if (!anyone_has(left_to)) return;
     const RankSet rest = left_to(rank_);
     bootstrap_.together([&] {
       for (const int peer : Ranks{allows(Transport::verbs) ? rest : 0}) report_no_rdma(peer);
     });
-    std::vector<Fd> sockets = connect_mesh(bootstrap_, rest, [&] { return tcp_address(); });
+    std::vector<Fd> sockets =
+        connect_mesh(bootstrap_, rest, [&] { return fabric_.tcp_address.emplace(tcp_address()); });
     bootstrap_.together([&] {
       for (const int peer : Ranks{rest}) {
         auto name = fmt::format("TCP from {} to {}", Endpoint::local_end(sockets[peer]).host(), fabric_.hosts[peer]);
@@ -219,14 +252,14 @@ class Builder {
           fabric_.peers[source].branches[context].push_back(
               {own[routes.hop(source, context, next).path], routes.branch(source, context, next)});
       for (int step = 1; step < options_.size; ++step)
-        if (const int peer = (rank_ + step) % options_.size;
-            contains(fabric_.nodes[rank_].remote & ~routes.reached(rank_), peer))
+        if (const int peer = (rank_ + step) % options_.size; contains(beyond(rank_), peer))
           fabric_.peers[rank_].branches[context].push_back({fabric_.peers[peer].paths.data(), {peer}});
     }
   }
 
   /// The interface that the user names; else the one that reached the rendezvous; else a plausible one.
   Endpoint tcp_address() const {
+    if (inheritance_ && inheritance_->tcp_address) return *inheritance_->tcp_address;
     const NameList named{options_.socket_ifname};
     if (!named.is_explicit()) {
       if (std::ranges::all_of(cards_, &Card::joined_by_loopback) ||
@@ -235,22 +268,14 @@ class Builder {
       if (const auto address = bootstrap_.local_address(); named.empty() && address && !address->is_loopback())
         return *address;
     }
-    const NameList list = named.empty() ? NameList{"^docker,virbr,br-,veth"} : named;
-    std::vector<Interface> interfaces = list_interfaces();
-    std::ranges::stable_sort(interfaces, {}, [&](const Interface& each) { return list.place(each.name); });
-    std::vector<std::string> names;
-    for (const auto& [name, address, prefix] : interfaces) {
-      if (list.place(name) && (list.is_explicit() || !address.is_loopback())) return address;
-      if (std::ranges::count(names, name) == 0) names.push_back(name);
-    }
-    fail("{} {:?} selects no running interface; this machine has {}",
-         setting_of(options_, "socket_ifname", options_.socket_ifname), options_.socket_ifname, fmt::join(names, ", "));
+    return choose_interface(options_);
   }
 
   Bootstrap& bootstrap_;
   const Region& region_;
   const Options& options_;
   const Log& log_;
+  const Inheritance* inheritance_;
   int rank_;
   std::vector<Card> cards_;
   std::vector<PeerMap> maps_;
@@ -259,8 +284,22 @@ class Builder {
 
 }  // namespace
 
-Fabric connect_fabric(Bootstrap& bootstrap, const Region& region, const Options& options, const Log& log) {
-  return Builder{bootstrap, region, options, log}.build();
+Inheritance::Inheritance(const Fabric& parent, std::span<const int> members) : tcp_address(parent.tcp_address) {
+  const auto renumbered = [&](int rank) {
+    const auto member = std::ranges::find(members, rank);
+    return member == members.end() ? -1 : static_cast<int>(member - members.begin());
+  };
+  for (Pairing path : parent.cabling.paths) {
+    path.low.rank = renumbered(path.low.rank), path.high.rank = renumbered(path.high.rank);
+    path.via = renumbered(path.via);
+    if (path.high.rank < path.low.rank) std::swap(path.low, path.high);
+    if (path.low.rank >= 0) paths.push_back(path);
+  }
+}
+
+Fabric connect_fabric(Bootstrap& bootstrap, const Region& region, const Options& options, const Log& log,
+                      const Inheritance* inheritance) {
+  return Builder{bootstrap, region, options, log, inheritance}.build();
 }
 
 }  // namespace tutti::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "lib/fabric/path_table.hpp"
 #include "lib/fabric/rdma.hpp"
 #include "lib/fabric/shape.hpp"
+#include "lib/failover/post_office.hpp"
 #include "lib/transport/nic.hpp"
 #include "lib/transport/peer.hpp"
 
@@ -21,12 +23,28 @@ struct Fabric {
   std::vector<Node> nodes;
   RankSet same_machine = 0;  // as this rank
   Cabling cabling;
+  Graph reached{};  // over RDMA, with relays
+  std::optional<Endpoint> tcp_address;
   Shape shape;
   PathTable table;
 };
 
+/// What a split knows of the fabric beforehand, in its own ranks.
+struct Inheritance {
+  /// Takes over the paths between `members`, which are ranks of `parent`.
+  Inheritance(const Fabric& parent, std::span<const int> members);
+
+  Pairings paths;
+  std::optional<Endpoint> tcp_address;
+  /// For ranks that only others join: whom each can reach by post, and the number by which the office knows it.
+  PostOffice* office = nullptr;
+  Graph posted{};
+  std::vector<int> office_ranks;
+};
+
 /// Collective. Takes the best way to each peer that `options` allows: mapped memory; RDMA, direct, forwarded or
-/// relayed; then TCP.
-Fabric connect_fabric(Bootstrap& bootstrap, const Region& region, const Options& options, const Log& log);
+/// relayed; for a split, the post; then TCP.
+Fabric connect_fabric(Bootstrap& bootstrap, const Region& region, const Options& options, const Log& log,
+                      const Inheritance* inheritance = nullptr);
 
 }  // namespace tutti::detail

@@ -27,11 +27,12 @@ PathInfo describe_path(const Pairing& pairing, const Path& path, int rank, Nodes
 }  // namespace
 
 PathTable::PathTable(int rank, std::span<const Peer> peers, Nodes nodes, std::span<const Pairing> paths,
-                     const Routes& routes) {
+                     const Routes& routes, RankSet posted) {
   for (const int peer : Ranks{peers_of(rank, static_cast<int>(peers.size()))}) {
     auto path = peers[peer].paths.begin();
     if (!contains(routes.reached(rank), peer)) {
-      const PathKind kind = peers[peer].mapped.empty() ? PathKind::tcp : PathKind::shm;
+      const PathKind remote = contains(posted, peer) ? PathKind::relayed : PathKind::tcp;
+      const PathKind kind = peers[peer].mapped.empty() ? remote : PathKind::shm;
       add({.peer = peer, .kind = kind, .text = path->connection->name()}, *path->traffic, *path);
       continue;
     }

@@ -45,4 +45,14 @@ Cabling find_cabling(Prober& prober, Nodes nodes, std::span<const PeerMap> maps,
                          maps.front().setting.view(), format_maps(maps_of(cabling.paths, options.size))));
 }
 
+Cabling prove_again(Prober& prober, Nodes nodes, Pairings paths) {
+  const auto has_gone = [&](const End& end) {
+    return end.port >= nodes[end.rank].ports.size() || end.gid >= end.port_in(nodes).gids.size() ||
+           !end.port_in(nodes).usable();
+  };
+  std::erase_if(paths, [&](const Pairing& path) { return has_gone(path.low) || has_gone(path.high); });
+  const Trials trials = prober.probe(paths);
+  return {trials, trials, working(trials)};
+}
+
 }  // namespace tutti::detail

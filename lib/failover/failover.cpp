@@ -49,6 +49,8 @@ Failover::Turn Failover::turn(Time now, bool settled) {
   publish();
 
   const bool rerouted = std::exchange(must_survey_, false) && board_.survey();
+  if (rerouted) post_office_.show_cut_off(tunnelled_ & ~board_.reachable());
+  for (Letter& letter : post_office_.take_outgoing()) route(std::move(letter)), turn_.busy = true;
   in_use_ = turn_.busy;
   for (Neighbour& neighbour : all_) reroute(neighbour, settled);
   for (const int peer : Ranks{tunnelled_}) {
@@ -66,6 +68,7 @@ void Failover::take(Letter letter) {
   if (letter.head.kind == Letter::Kind::bulletin) return take_bulletin(from, letter);
   turn_.busy = true;
   if (std::cmp_not_equal(letter.head.to, rank_)) return route(std::move(letter));
+  if (letter.head.tenant != 0) return post_office_.deliver(std::move(letter));
   if (!tunnels_[from]) fail("rank {} used a tunnel, but never had a route here", from);
   tunnels_[from]->take(letter);
 }
@@ -226,10 +229,18 @@ RankSet Failover::lost(Time now) const {
   return lost;
 }
 
+RankSet Failover::cut_off() const {
+  RankSet ranks = 0;
+  for (const int peer : Ranks{tunnelled_ & ~board_.reachable()})
+    if (farewell_of(region_, peer) == Farewell::none) ranks |= only(peer);
+  return ranks;
+}
+
 void Failover::report_loss(RankSet lost, Time now) {
   if (!lost || verdict_due_) return;
   const int peer = *Ranks{lost};
-  board_.own().loss = decltype(Bulletin::loss){loss_of(peer, rank_, neighbours_[peer]->last_fault)};
+  const std::string_view cause = neighbours_[peer] ? std::string_view{neighbours_[peer]->last_fault} : kNoRoute;
+  board_.own().loss = decltype(Bulletin::loss){loss_of(peer, rank_, cause)};
   verdict_due_ = now + kGossipSettles;
   must_publish_ = true;
 }
@@ -256,6 +267,14 @@ RankSet Failover::finished(std::span<const std::uint64_t, kContexts> sequences) 
 
 bool Failover::all_have_finished() const {
   return !must_publish_ && !(board_.reachable() & ~finished(board_.of(rank_).last_sequences));
+}
+
+RankSet Failover::dependants() const {
+  RankSet open = 0;
+  for (const int rank : Ranks{board_.reachable()}) open |= board_.of(rank).closed ? 0 : only(rank);
+  RankSet ranks = 0;
+  for (const int rank : Ranks{open}) ranks |= peers_[rank].relayed_to & open;
+  return ranks;
 }
 
 void Failover::give_up() {

@@ -9,6 +9,7 @@
 
 #include "lib/failover/board.hpp"
 #include "lib/failover/link.hpp"
+#include "lib/failover/post_office.hpp"
 #include "lib/failover/tunnel.hpp"
 #include "lib/system/log.hpp"
 
@@ -34,8 +35,12 @@ class Failover {
   /// Whether it has work that should not wait for a turn in thirty.
   bool in_use() const { return in_use_; }
 
+  PostOffice& post_office() { return post_office_; }
+
   /// The neighbours that no route leads to any more, leaving out those that have closed.
   RankSet lost(Time now) const;
+  /// The same for ranks at any distance, as far as gossip tells.
+  RankSet cut_off() const;
   /// Tells all ranks that one of these is lost, unless there is none or another rank has said so much already.
   void report_loss(RankSet lost, Time now);
   bool awaits_verdict() const { return verdict_due_.has_value(); }
@@ -49,6 +54,8 @@ class Failover {
   void close(std::span<const std::uint64_t, kContexts> last_sequences);
   /// Whether every rank in reach has all of those exchanges, and so cannot need this one for a detour.
   bool all_have_finished() const;
+  /// The other ranks that have not closed, and whose messages to each other may need this one.
+  RankSet dependants() const;
   /// Takes the place of `turn` after that. True when the neighbours know that this rank is going.
   bool leave();
   /// For a rank that has failed: revives no more paths.
@@ -90,6 +97,7 @@ class Failover {
   std::array<Neighbour*, kMaxRanks> neighbours_{};
   RankSet tunnelled_;  // all ranks that RDMA reaches
   std::array<std::unique_ptr<Tunnel>, kMaxRanks> tunnels_;
+  PostOffice post_office_;
   std::optional<Time> verdict_due_;
   RankSet closers_ = 0;  // who wait to see that this rank has finished
   bool must_publish_ = false, must_survey_ = false, in_use_ = false;

@@ -22,8 +22,9 @@ struct Letter {
     std::uint64_t signal = 0;             // a piece is part of a put
     std::uint32_t cell = 0, target = 0;
     std::uint64_t bytes = 0;
+    std::uint64_t tenant = 0;  // the communicator that it belongs to, if that was split off this one
   };
-  static_assert(sizeof(Head) == 48);
+  static_assert(sizeof(Head) == 56);
 
   static constexpr std::uint32_t kBytes = 32 << 10;
   static constexpr std::uint32_t kLongestBody = kBytes - sizeof(Head);

@@ -17,6 +17,7 @@ class Tunnel final : public Connection {
       : Connection("other ranks' proxies"), region_(region), rank_(rank), peer_(peer) {}
 
   bool progress() override { return false; }
+  bool backed_up() const override { return !pieces_.empty(); }
   bool delivered() override { return pieces_.empty(); }
   void check_liveness() override {}
 

@@ -33,7 +33,7 @@ bool Porter::turn() {
   for (Queue& queue : queues_) {
     busy |= take_errands(queue);
     busy |= answer_gets(queue);
-    if (!queue.path->lane.idle()) send(queue);
+    if (!queue.path->lane.idle()) queue.path->send_lane(queue.index, rank_);
     busy |= finish_jobs(queue);
   }
   return serve_roll_call(asked) || busy;
@@ -93,12 +93,6 @@ bool Porter::answer_gets(Queue& queue) {
                            cell_in(offsetof(InboundHead, answers), queue.index, rank_), number});
   }
   return true;
-}
-
-void Porter::send(Queue& queue) const {
-  Path& path = *queue.path;
-  if (path.carrier && !path.paused)
-    path.lane.send(*path.carrier, path.nic ? cell_in(offsetof(InboundHead, marks), queue.index, rank_) : Put::kNoCell);
 }
 
 bool Porter::finish_jobs(Queue& queue) {

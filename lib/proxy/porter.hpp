@@ -45,7 +45,6 @@ class Porter {
   bool answer_gets(Queue& queue);
   bool finish_jobs(Queue& queue);
   bool serve_roll_call(std::uint64_t asked);
-  void send(Queue& queue) const;
   std::span<std::byte> in_window(std::uint32_t offset, std::uint32_t bytes, int author) const;
   /// The running total of a signal to the queue's peer, with this errand's amount.
   std::uint64_t add_up(const Queue& queue, const Errand& errand) const;

@@ -28,17 +28,19 @@ constexpr Seconds kLastWords = 1s;
 }  // namespace
 
 Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon& beacon, const Options& options,
-             const Log& log, std::uint64_t first_sequence)
+             const Log& log, std::uint64_t first_sequence, Rota& rota)
     : region_(region),
       peers_(peers),
       health_(health),
       beacon_(beacon),
+      rota_(rota),
       rank_(options.rank),
       log_(log),
       cores_(proxy_cores(options)),
       scheduler_(peers, options),
       router_(region, peers, options.rank, scheduler_, first_sequence),
       porter_(region, peers, options.rank),
+      courier_(region, peers, options.rank),
       listener_(region, options.rank, options.timeout, log),
       failover_(region, peers, options.rank, log),
       watchdog_(region, peers, failover_, options.rank, options.timeout, log) {
@@ -59,10 +61,22 @@ void Proxy::run(const std::stop_token& closing) {
   } catch (const std::exception& error) {
     fail_with(error);
   }
-  if (health_.must_log()) log_.error(health_.cause());
+  if (!turn) turn.lock();
+  if (health_.must_log() && !health_.defers_exit()) log_.error(health_.cause());
   if (health_.failed()) say_why(closing);
+  if (health_.defers_exit()) {
+    // A peer may just have ended its work and its process.
+    for (; !watchdog_.is_stuck(); std::this_thread::sleep_for(kWatchEvery))
+      if (closing.stop_requested()) return;
+    log_.error(health_.cause());
+  }
   if (health_.must_exit()) std::_Exit(EXIT_FAILURE);
   health_.abort("the communicator was closed");
+}
+
+void Proxy::stop() {
+  thread_.request_stop();
+  if (thread_.joinable()) thread_.join();
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the format is checked when it is compiled
@@ -81,9 +95,10 @@ bool Proxy::drive() noexcept {
   try {
     bool busy = dispatch();
     busy |= progress();
-    if (++turns_driven_ % kTurnsInARow == 0 || failover_.in_use()) busy |= mend(Clock::now());
+    if (++turns_driven_ % kTurnsInARow == 0 || failover_.in_use() || courier_.backed_up()) busy |= mend(Clock::now());
     const auto is_backed_up = [](const Path* path) { return path->connection && path->connection->backed_up(); };
-    owes_puts_.store(scheduler_.holds_puts() || std::ranges::any_of(paths_, is_backed_up), std::memory_order_relaxed);
+    owes_puts_.store(scheduler_.holds_puts() || courier_.backed_up() || std::ranges::any_of(paths_, is_backed_up),
+                     std::memory_order_relaxed);
     return busy;
   } catch (const std::exception& error) {
     return fail_with(error), false;
@@ -101,28 +116,47 @@ void Proxy::finish_driving() noexcept {
 
 void Proxy::serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn) {
   const bool takes_commands = !peers_[rank_].branches[0].empty() || std::ranges::any_of(peers_, &Peer::copy_queue);
-  Time hot_until = Time::min();
-  for (Time now = Clock::now(); !closing.stop_requested() && !health_.failed(); now = Clock::now()) {
-    const bool hot = now < hot_until;
-    bool busy = false;
-    for (int in_a_row = 0; in_a_row < (hot ? kTurnsInARow : 1); ++in_a_row) {
-      busy |= dispatch();
-      // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
-      if (hot || watchdog_.waiting() || listener_.wait() || now >= next_watch_) busy |= progress();
-      if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
-    }
-    const Driving driver = driver_.exchange(Driving::none, std::memory_order_relaxed);
-    if (busy || driver == Driving::given_up) hot_until = now + kStayHot;
-    if (driver == Driving::under_way) hot_until = Time::min();
-    if (now >= next_watch_) watch(now);
+  const std::function<bool()> is_wanted = [&] { return look(closing); };
+  while (!closing.stop_requested() && !health_.failed()) {
+    const Time now = Clock::now();
+    const bool busy = take_turns(now);
+    const bool hot = now < hot_until_;
     turn.unlock();
-    if (now >= hot_until) {
-      std::this_thread::sleep_for(takes_commands ? kNap : kWatchEvery);
+    if (!hot) {
+      rota_.sleep(takes_commands ? kNap : kWatchEvery, is_wanted);
     } else if (!busy) {
       std::this_thread::yield();
     }
     turn.lock();
   }
+}
+
+bool Proxy::take_turns(Time now) {
+  const bool hot = now < hot_until_;
+  bool busy = false;
+  for (int in_a_row = 0; in_a_row < (hot ? kTurnsInARow : 1); ++in_a_row) {
+    busy |= dispatch();
+    // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
+    if (hot || watchdog_.waiting() || listener_.wait() || now >= next_watch_) busy |= progress();
+    if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
+  }
+  const Driving driver = driver_.exchange(Driving::none, std::memory_order_relaxed);
+  if (busy || driver == Driving::given_up) hot_until_ = now + kStayHot;
+  if (driver == Driving::under_way) hot_until_ = Time::min();
+  if (now >= next_watch_) watch(now);
+  return busy;
+}
+
+/// Between naps. True if the proxy's own thread is wanted.
+bool Proxy::look(const std::stop_token& closing) noexcept {
+  const std::scoped_lock turn{turn_};
+  const Time now = Clock::now();
+  try {
+    if (!health_.failed()) take_turns(now);
+  } catch (const std::exception& error) {
+    fail_with(error);
+  }
+  return now < hot_until_ || closing.stop_requested() || health_.failed();
 }
 
 bool Proxy::dispatch() {
@@ -136,6 +170,7 @@ bool Proxy::dispatch() {
   busy |= scheduler_.advance();
   busy |= router_.relay();
   busy |= porter_.turn();
+  busy |= courier_.turn();
   return busy;
 }
 
@@ -191,10 +226,11 @@ bool Proxy::work_until(Time deadline, Done done) {
 }
 
 RankSet Proxy::undelivered() const {
-  RankSet owed = 0;
-  for (int peer = 0; std::cmp_less(peer, peers_.size()); ++peer)
-    for (const Path& path : peers_[peer].paths)
-      if (farewell_of(region_, peer) == Farewell::none && (path.paused || !path.is_settled())) owed |= only(peer);
+  RankSet owed = courier_.owed();
+  for (int peer = 0; std::cmp_less(peer, peers_.size()); ++peer) {
+    for (const Path& path : peers_[peer].paths) owed |= path.paused || !path.is_settled() ? only(peer) : 0;
+    if (farewell_of(region_, peer) != Farewell::none) owed &= ~only(peer);
+  }
   // A detour may have closed before its last receipts came back.
   return owed & ~(failover_.lost(Clock::now()) & failover_.finished(taken_));
 }
@@ -204,7 +240,7 @@ void Proxy::close() {
   // relay, and no later exchange can finish without it, so it need not wait for the others to close.
   const auto delivered = [&](Time now) {
     // A lost peer may be alive and in want of data, so it must not hear that all is well.
-    failover_.report_loss(undelivered() & failover_.lost(now), now);
+    failover_.report_loss(undelivered() & (failover_.lost(now) | (courier_.owed() & failover_.cut_off())), now);
     return !scheduler_.holds_puts() && !undelivered() && !failover_.awaits_verdict();
   };
   const Time deadline = deadline_after(watchdog_.timeout());
@@ -224,13 +260,25 @@ void Proxy::close() {
   work_until(deadline_after(kLateAfter), [&](Time now) {
     return !scheduler_.holds_puts() && !(undelivered() & ~failover_.lost(now)) && failover_.all_have_finished();
   });
+  stay_as_relay();
   for (const Time last = deadline_after(kLastWords); !health_.failed() && !failover_.leave() && Clock::now() < last;)
     std::this_thread::sleep_for(100us);
+}
+
+/// Ranks that share no cable can send, and use a split, long after the last call that this one took part in.
+void Proxy::stay_as_relay() {
+  const auto is_needless = [&](Time) { return !failover_.dependants(); };
+  const Time deadline = deadline_after(watchdog_.timeout());
+  if (health_.failed() || !failover_.dependants()) return;
+  if (work_until(std::min(deadline, deadline_after(kLateAfter)), is_needless)) return;
+  log_.warn("closing, and still relaying for {}, which are open", name_ranks(failover_.dependants()));
+  work_until(deadline, is_needless);
 }
 
 /// On every path, since some may be dead. Each rank that hears it fails and does the same, so it needs no relay.
 void Proxy::say_why(const std::stop_token& closing) {
   failover_.give_up();
+  failover_.post_office().shut(health_.cause());
   beacon_.show_paths();
   beacon_.show_failure(health_.cause());
   Note& note = region_.outbound_head().note;

@@ -12,9 +12,11 @@
 #include <vector>
 
 #include "lib/failover/failover.hpp"
+#include "lib/proxy/courier.hpp"
 #include "lib/proxy/health.hpp"
 #include "lib/proxy/listener.hpp"
 #include "lib/proxy/porter.hpp"
+#include "lib/proxy/rota.hpp"
 #include "lib/proxy/router.hpp"
 #include "lib/proxy/scheduler.hpp"
 #include "lib/proxy/watchdog.hpp"
@@ -32,7 +34,7 @@ namespace tutti::detail {
 class Proxy final : public Driver {
  public:
   Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon& beacon, const Options& options,
-        const Log& log, std::uint64_t first_sequence);
+        const Log& log, std::uint64_t first_sequence, Rota& rota);
 
   // From any thread.
 
@@ -40,6 +42,11 @@ class Proxy final : public Driver {
   void set_timeout(Seconds timeout) { watchdog_.set_timeout(timeout); }
   std::uint64_t call_roll() { return porter_.call_roll(); }
   bool serves_users() const { return porter_.awake(); }
+
+  void expect_messages() { courier_.wake(); }
+  PostOffice& post_office() { return failover_.post_office(); }
+  /// Closes as destruction does, without waiting for kernels.
+  void stop();
 
   bool drive() noexcept override;
   /// Goes on for a moment if a call has ended before its own puts have left, and then leaves them to the thread.
@@ -51,6 +58,8 @@ class Proxy final : public Driver {
   void fail_with(const std::exception& error) noexcept;
   void run(const std::stop_token& closing);
   void serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn);
+  bool take_turns(Time now);
+  bool look(const std::stop_token& closing) noexcept;
   bool dispatch();
   bool progress();
   bool mend(Time now);
@@ -58,6 +67,7 @@ class Proxy final : public Driver {
   void check_liveness(Time now);
 
   void close();
+  void stay_as_relay();
   void say_why(const std::stop_token& closing);
   RankSet undelivered() const;
   /// Goes on working until `done` or a failure, and says whether that came before the deadline.
@@ -68,17 +78,20 @@ class Proxy final : public Driver {
   std::span<Peer> peers_;
   Health& health_;
   Beacon& beacon_;
+  Rota& rota_;
   int rank_;
   Log log_;
   cpu_set_t cores_;
   Scheduler scheduler_;
   Router router_;
   Porter porter_;
+  Courier courier_;
   Listener listener_;
   Failover failover_;
   Watchdog watchdog_;
   std::vector<Path*> paths_;
   std::array<std::uint64_t, kContexts> taken_{};  // the last sequence of each queue
+  Time hot_until_ = Time::min();
   Time next_watch_, next_liveness_check_;
   unsigned turns_driven_ = 0;
   std::mutex turn_;                              // guards all of the above

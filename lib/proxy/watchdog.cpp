@@ -7,6 +7,13 @@
 #include "lib/system/ranks.hpp"
 
 namespace tutti::detail {
+namespace {
+
+Header header_of(Report& report) { return {acquire(report.header.count), acquire(report.header.shape)}; }
+
+constexpr std::string_view kCorrupt = "that cannot have been sent yet: memory or data is corrupt";
+
+}  // namespace
 
 std::optional<std::string> Watchdog::inspect(Time now) {
   if (auto cause = kernel_fault()) return cause;
@@ -27,17 +34,32 @@ std::optional<std::string> Watchdog::kernel_fault() const {
           "host thread, against the communicator's other calls",
           rank_);
   }
+  for (int channel = 0; channel < kChannels; ++channel)
+    for (int queue = 0; queue < 2 * size(); ++queue)
+      if (const std::uint64_t fault = acquire(region_.outbound_head().queue_reports[channel][queue].fault))
+        return queue_fault(channel, queue, static_cast<Fault>(fault));
   return std::nullopt;
+}
+
+std::string Watchdog::queue_fault(int channel, int queue, Fault fault) const {
+  Report& report = region_.outbound_head().queue_reports[channel][queue];
+  const int peer = peer_of(queue);
+  const std::string own = describe({.report = &report, .queue = queue});
+  if (fault == Fault::stray_signal) return fmt::format("in {}, rank {} has a signal {}", own, rank_, kCorrupt);
+  Header sent{};
+  std::memcpy(&sent, &region_.inbound()[piece_offset(channel, acquire(report.sequence), peer, size())], sizeof sent);
+  return fmt::format("ranks disagree about a message: rank {} called {}, rank {} {}", peer,
+                     detail::describe(signature_of(sent, rank_, false)), rank_, own);
 }
 
 std::string Watchdog::disagreement(int context) const {
   // The kernel never signals again, so the headers that it saw stay in their slots.
   const std::uint64_t sequence = acquire(region_.outbound_head().reports[context].sequence);
   const auto call_by = [&](int rank) {
-    Header header = header_of(context);
+    Header header = header_of(region_.outbound_head().reports[context]);
     if (rank != rank_)
       std::memcpy(&header, &region_.inbound()[slot_offset(context, sequence, rank, size())], sizeof header);
-    return describe(Signature::decode(header));
+    return detail::describe(Signature::decode(header));
   };
   int odd = 1;
   while (odd + 1 < size() && call_by(odd) == call_by(0)) ++odd;
@@ -50,8 +72,8 @@ std::string Watchdog::stray_signal(int context) const {
   RankSet ahead = 0;
   for (const int peer : Ranks{peers_of(rank_, size())})
     if (acquire(region_.inbound_head().stripes[context].from[peer]) > sequence + 1) ahead |= only(peer);
-  return fmt::format("in {}, rank {} has a signal from {} that cannot have been sent yet: memory or data is corrupt",
-                     call_of(context), rank_, ahead ? name_ranks(ahead) : "a peer");
+  return fmt::format("in {}, rank {} has a signal from {} {}", call_of(context), rank_,
+                     ahead ? name_ranks(ahead) : "a peer", kCorrupt);
 }
 
 std::optional<std::string> Watchdog::failure_of_peer() const {
@@ -70,6 +92,8 @@ std::optional<std::string> Watchdog::lost_peer(Time now) {
   }
   // A rank that has closed takes its detours with it, which harms nobody who has finished.
   if (!any_closed || waiting()) failover_.report_loss(failover_.lost(now), now);
+  // Then the neighbours of a relayed peer may have no reason to report it.
+  if (any_closed && stall_.queue >= 0) failover_.report_loss(stall_.late & failover_.cut_off(), now);
   return failover_.verdict(now);
 }
 
@@ -79,34 +103,54 @@ std::optional<std::string> Watchdog::late_peer(Time now) {
   for (int peer = 0; peer < size(); ++peer)
     if (farewell_of(region_, peer) == Farewell::closed) closed |= only(peer);
 
-  // A stuck context soon becomes the lowest that waits, so one clock is enough.
-  for (int context = 0; context < kContexts; ++context) {
-    const std::uint64_t sequence = acquire(region_.outbound_head().reports[context].sequence);
-    const RankSet late = yet_to_signal(context, sequence);
-    if (!late) continue;
-    if (wait_.context != context || wait_.sequence != sequence) wait_ = {context, sequence, now};
-    wait_.late = late;
-    const auto call = [&] {
-      return fmt::format("{}, {}", call_of(context), describe(Signature::decode(header_of(context))));
-    };
-    // A farewell can overtake a signal that is relayed another way, so its note says which were sent.
-    RankSet gone = 0;
-    for (const int peer : Ranks{late & closed})
-      if (region_.inbound_head().notes[peer].sequences[context] < sequence) gone |= only(peer);
-    if (gone)
-      return fmt::format("{} closed the communicator, but rank {} went on to {}", name_ranks(gone), rank_, call());
-    if (now >= deadline_after(timeout(), wait_.since))
-      return fmt::format("rank {} timed out after {} s waiting for {} in {}. TUTTI_TIMEOUT sets the limit", rank_,
-                         timeout().count(), culprits(), call());
-    if (now - wait_.since >= kLateAfter && !std::exchange(wait_.warned, true))
-      log_.warn("still waiting for {} after {} s in {}", culprits(), kLateAfter.count(), call());
-    return std::nullopt;
-  }
-  wait_ = {};
+  const Stall last = std::exchange(stall_, find_stall());
+  if (!waiting()) return std::nullopt;
+  if (last.report != stall_.report || last.sequence != stall_.sequence) since_ = now, warned_ = false;
+  // An exchange's signal may be relayed another way than the farewell, so the note says which were sent.
+  RankSet gone = 0;
+  for (const int peer : Ranks{stall_.late & closed})
+    if (stall_.context < 0 || region_.inbound_head().notes[peer].sequences[stall_.context] < stall_.sequence)
+      gone |= only(peer);
+  if (gone)
+    return fmt::format("{} closed the communicator, but rank {} went on to {}", name_ranks(gone), rank_,
+                       describe(stall_));
+  if (now >= deadline_after(timeout(), since_))
+    return fmt::format("rank {} timed out after {} s waiting for {} in {}. TUTTI_TIMEOUT sets the limit", rank_,
+                       timeout().count(), culprits(), describe(stall_));
+  if (now - since_ >= kLateAfter && !std::exchange(warned_, true))
+    log_.warn("still waiting for {} after {} s in {}", culprits(), kLateAfter.count(), describe(stall_));
   return std::nullopt;
 }
 
+/// One that is stuck soon becomes the first that waits, so one clock is enough.
+Watchdog::Stall Watchdog::find_stall() const {
+  for (int context = 0; context < kContexts; ++context) {
+    Report& report = region_.outbound_head().reports[context];
+    const std::uint64_t sequence = acquire(report.sequence);
+    if (const RankSet late = yet_to_signal(context, sequence)) return {&report, sequence, late, context};
+  }
+  InboundHead& cells = region_.inbound_head();
+  for (int channel = 0; channel < kChannels; ++channel) {
+    for (int queue = 0; queue < 2 * size(); ++queue) {
+      Report& report = region_.outbound_head().queue_reports[channel][queue];
+      const std::uint64_t sequence = acquire(report.sequence);
+      if (acquire((is_incoming(queue) ? cells.pieces : cells.credits)[channel].from[peer_of(queue)]) < sequence)
+        return {&report, sequence, only(peer_of(queue)), -1, queue};
+    }
+  }
+  return {};
+}
+
+bool Watchdog::is_stuck() const { return find_stall().late != 0 || kernel_fault(); }
+
+std::string Watchdog::describe(const Stall& stall) const {
+  const Header header = header_of(*stall.report);
+  if (stall.queue >= 0) return detail::describe(signature_of(header, peer_of(stall.queue), is_incoming(stall.queue)));
+  return fmt::format("{}, {}", call_of(stall.context), detail::describe(Signature::decode(header)));
+}
+
 std::string Watchdog::culprits() const {
+  if (stall_.queue >= 0) return name_ranks(stall_.late);
   RankSet late = 0;
   RankSet relays = 0;
   for (int context = 0; context < kContexts; ++context) {
@@ -122,11 +166,6 @@ RankSet Watchdog::yet_to_signal(int context, std::uint64_t sequence) const {
   for (int peer = 0; peer < size(); ++peer)
     if (peer != rank_ && acquire(region_.inbound_head().stripes[context].from[peer]) < sequence) late |= only(peer);
   return late;
-}
-
-Header Watchdog::header_of(int context) const {
-  Header& header = region_.outbound_head().reports[context].header;
-  return {acquire(header.count), acquire(header.shape)};
 }
 
 std::string Watchdog::call_of(int context) const {

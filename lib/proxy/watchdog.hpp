@@ -25,9 +25,11 @@ class Watchdog {
   /// The cause, if the communicator must fail.
   std::optional<std::string> inspect(Time now);
   /// Whether the last inspection found a kernel waiting for a peer.
-  bool waiting() const { return wait_.context >= 0; }
-  RankSet awaited() const { return wait_.late; }
-  Time awaited_since() const { return wait_.since; }
+  bool waiting() const { return stall_.late != 0; }
+  RankSet awaited() const { return stall_.late; }
+  Time awaited_since() const { return since_; }
+  /// Whether a kernel cannot end by itself, once the proxy has stopped.
+  bool is_stuck() const;
   /// What a peer that has failed gave as the cause.
   std::optional<std::string> failure_of_peer() const;
 
@@ -36,23 +38,25 @@ class Watchdog {
   void set_timeout(Seconds timeout) { timeout_.store(timeout, std::memory_order_relaxed); }
 
  private:
-  /// The exchange that has been seen waiting.
-  struct Wait {
-    int context = -1;
+  /// An exchange, or a channel's queue, that waits.
+  struct Stall {
+    Report* report = nullptr;
     std::uint64_t sequence = 0;
-    Time since;
-    bool warned = false;
     RankSet late = 0;
+    int context = -1;  // of an exchange
+    int queue = -1;
   };
 
   std::optional<std::string> kernel_fault() const;
   std::optional<std::string> lost_peer(Time now);
   std::optional<std::string> late_peer(Time now);
+  Stall find_stall() const;
+  std::string describe(const Stall& stall) const;
+  std::string queue_fault(int channel, int queue, Fault fault) const;
   std::string disagreement(int context) const;
   std::string stray_signal(int context) const;
   std::string culprits() const;
   RankSet yet_to_signal(int context, std::uint64_t sequence) const;
-  Header header_of(int context) const;
   std::string call_of(int context) const;
   int size() const { return static_cast<int>(peers_.size()); }
 
@@ -62,7 +66,9 @@ class Watchdog {
   int rank_;
   std::atomic<Seconds> timeout_;
   Log log_;
-  Wait wait_;
+  Stall stall_;
+  Time since_;
+  bool warned_ = false;
 };
 
 }  // namespace tutti::detail

@@ -8,7 +8,8 @@
 
 namespace tutti::detail {
 
-/// Users' puts on one path: in order, and with the effect of once each, whatever becomes of the carrier.
+/// The puts of users' kernels and of send on one path: in order, and with the effect of once each, whatever becomes of
+/// the carrier.
 ///
 /// A peer that has seen a signal may reuse the memory behind it, so no earlier data may be sent again. Therefore each
 /// signal is preceded by a mark, its piece's number, and the mark is what the peer reports when a carrier has died.
@@ -23,6 +24,7 @@ class Lane {
   /// The number up to which puts are done with their data.
   std::uint64_t finished(const Connection* carrier);
   bool idle() const { return entries_.empty(); }
+  bool holds_puts() const { return sent_ != entries_.size(); }
 
   /// Before the carrier changes. It has delivered everything, unless there is a `mark` that the peer has reported.
   void settle(std::optional<std::uint64_t> mark);

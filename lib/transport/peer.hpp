@@ -8,7 +8,7 @@
 
 #include "lib/transport/lane.hpp"
 #include "lib/transport/nic.hpp"
-#include "tutti/device/region.hpp"
+#include "lib/transport/region.hpp"
 
 namespace tutti::detail {
 
@@ -29,6 +29,11 @@ struct Path {
   /// What a dead carrier drops is sent again on the next.
   void post(const Put& put) const {
     if (carrier) carrier->post(put);
+  }
+  /// Posts what is new in the lane, for the path at `index` of those from `sender` to its peer.
+  void send_lane(int index, int sender) {
+    if (carrier && !paused)
+      lane.send(*carrier, nic ? cell_in(offsetof(InboundHead, marks), index, sender) : Put::kNoCell);
   }
   /// Whether nothing that was posted is still on its way.
   bool is_settled() const { return !carrier || carrier->delivered() || carrier->broken(); }
@@ -55,12 +60,12 @@ struct Branch {
 };
 
 struct Peer {
-  /// The paths on which users' contexts take turns.
+  /// The paths on which users' contexts, and channels, take turns.
   std::span<Path> connections() { return paths.empty() ? std::span{&tunnelled, 1} : paths; }
 
   /// In the same order at both ends. There are none to this rank itself, nor to a relayed peer.
   std::vector<Path> paths;
-  /// What takes users' puts to a relayed peer.
+  /// What takes their puts to a relayed peer.
   Path tunnelled;
   /// The peer's inbound part, if kernels can write it directly.
   std::span<std::byte> mapped;
@@ -74,6 +79,8 @@ struct Peer {
   std::array<Traffic, kContexts> relayed;
   /// How many RDMA paths the peer has to each rank.
   std::array<int, kMaxRanks> rdma_paths{};
+  /// The ranks that it reaches only through others' proxies.
+  RankSet relayed_to = 0;
 };
 
 }  // namespace tutti::detail

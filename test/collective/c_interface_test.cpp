@@ -41,6 +41,26 @@ Handle create(const tutti_options& options) {
   return {comm, tutti_comm_destroy};
 }
 
+tutti_status shift(tutti_comm* comm, const Signature& call, const void* in, void* out, void* stream) {
+  const auto dtype = static_cast<tutti_dtype>(call.dtype);
+  const auto further = [&](int by) { return (tutti_rank(comm) + by) % tutti_size(comm); };
+  const tutti_transfer group[] = {{const_cast<void*>(in), call.width, dtype, further(call.root), 0},
+                                  {out, call.width, dtype, further(tutti_size(comm) - call.root), 1}};
+  return tutti_send_recv(comm, group, 2, stream);
+}
+
+tutti_status normalize(tutti_comm* comm, const Signature& call, const std::byte* in, std::byte* out, void* stream) {
+  const auto dtype = static_cast<tutti_dtype>(call.dtype);
+  const std::size_t count = call.rows * call.width;
+  const std::size_t bytes = count * detail::size_of(call.dtype);
+  // It is short enough to wait in the slots.
+  require_ok(tutti_send(comm, in + bytes, count, dtype, tutti_rank(comm), stream));
+  require_ok(tutti_recv(comm, out + bytes, count, dtype, tutti_rank(comm), stream));
+  const auto [eps, unit_offset] = harness::norm_of(call);
+  return tutti_allreduce_rmsnorm(comm, in, out, out + bytes, in + 2 * bytes, call.rows, call.width, dtype, eps,
+                                 unit_offset, stream);
+}
+
 tutti_status invoke(tutti_comm* comm, const Signature& call, const void* in, void* out, void* stream) {
   const auto dtype = static_cast<tutti_dtype>(call.dtype);
   const auto op = static_cast<tutti_op>(call.op);
@@ -60,6 +80,12 @@ tutti_status invoke(tutti_comm* comm, const Signature& call, const void* in, voi
       return tutti_broadcast(comm, in, out, call.width, dtype, call.root, stream);
     case Collective::alltoall:
       return tutti_alltoall(comm, in, out, call.width, dtype, stream);
+    case Collective::send:
+      return shift(comm, call, in, out, stream);
+    case Collective::allreduce_rmsnorm:
+      return normalize(comm, call, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), stream);
+    case Collective::argmax:
+      return tutti_argmax(comm, in, static_cast<std::int64_t*>(out), call.rows, call.width, dtype, stream);
     default:
       return tutti_barrier(comm, stream);
   }
@@ -75,6 +101,17 @@ TEST_CASE("every collective is exact through the C interface", "[c]") {
       require_ok(invoke(comm.get(), call, in, out, stream.handle()));
     };
     play(rank, script, caller, [&] { require_ok(tutti_check(comm.get())); });
+  });
+}
+
+TEST_CASE("a split through the C interface gives its members a communicator, and the others null", "[c]") {
+  run_ranks(3, [](Rank& rank) {
+    const Handle comm = create(options_of(rank));
+    tutti_comm* made = comm.get();
+    require_ok(tutti_comm_split(comm.get(), rank.index() == 1 ? -1 : 7, -rank.index(), &made));
+    const Handle pair{made, tutti_comm_destroy};
+    expect(tutti_rank(made) == std::array{1, -1, 0}[rank.index()], "it has its place");
+    rank.meet();
   });
 }
 

@@ -132,9 +132,8 @@ TEST_CASE("sequences pass 2^31 and 2^32", "[results][quick]") {
       CAPTURE(edge);
       run_ranks(size, [&](Rank& rank) {
         rank.options.blocks = 2, rank.options.algorithm = Algorithm::two_shot;  // or the trials would pass the edge
-        detail::Core core{rank.options, edge - 3};
-        play(rank, random_script(edge, rank, 20, 1 << 16), std::bind_front(&detail::Core::run, &core),
-             [&] { core.check(); });
+        Communicator comm = detail::Insider::wrap(std::make_shared<detail::Core>(rank.options, edge - 3));
+        play(rank, random_script(edge, rank, 20, 1 << 16), comm);
       });
     }
   }

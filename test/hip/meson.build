@@ -2,7 +2,8 @@ if with_hip
   # For `check`: all that is compiled for HIP, linked without waiting for the rest of the library.
   shared_library('hip-parts', gpu_runtime_source, gpu_workbench_source, gpu_kernels, compile_hip.process('signals.cu'),
     # Only compiled, since it calls the rest.
-    link_with: static_library('hip-example', compile_hip.process('../../examples/dispatch.cpp'), build_by_default: false),
+    link_with: static_library('hip-example', compile_hip.process('../../examples/dispatch.cpp', '../collective/running_sums.cu'),
+                              build_by_default: false),
     dependencies: [fmt_dep, hip_dep],
     include_directories: private_includes,
     build_by_default: false,

@@ -78,10 +78,15 @@ class Stage {
   /// A different one for every call and round, so that a stale slot never passes for a fresh one.
   harness::Payload payload(const Placed& step) const {
     const bool order_shows = step.call.op != Op::min && step.call.op != Op::max;
+    // One NaN or infinity would decide a whole row.
+    const bool by_rows =
+        step.call.collective == Collective::allreduce_rmsnorm || step.call.collective == Collective::argmax;
     return {.dtype = step.call.dtype,
             .ranks = rank_.options.size,
             .seed = round_ << 32 | static_cast<std::uint64_t>(&step - placed_.data()),
-            .any_order = rank_.options.order == Order::any && order_shows};
+            .specials = !by_rows || step.call.width < 8,
+            .any_order = rank_.options.order == Order::any && order_shows && !by_rows,
+            .spread = by_rows ? 5 : 20};
   }
 
   Rank& rank_;
@@ -104,7 +109,10 @@ Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, st
     const std::size_t rows = 2 + shared() % 9;
     const auto ranks = static_cast<std::size_t>(rank.options.size);
     const auto root = static_cast<int>(shared() % ranks);
-    const std::array<Signature, 10> kinds{allreduce(dtype, op, count),
+    const auto activation = static_cast<DType>(static_cast<int>(DType::f16) + shared() % 3);
+    // Their references are slow.
+    const std::size_t width = std::min<std::size_t>(count / rows / 2, 1500 + shared() % 1000);
+    const std::array<Signature, 14> kinds{allreduce(dtype, op, count),
                                           allreduce(dtype, Op::sum, count),
                                           allreduce(dtype, Op::sum, count),
                                           allgather(dtype, 1, count),
@@ -113,12 +121,17 @@ Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, st
                                           {Collective::reduce_scatter, dtype, op, 1, count},
                                           {Collective::reduce, dtype, op, 1, count, root},
                                           {Collective::broadcast, dtype, Op::sum, 1, count, root},
-                                          {Collective::alltoall, dtype, Op::sum, 1, count}};
+                                          {Collective::alltoall, dtype, Op::sum, 1, count},
+                                          {Collective::send, dtype, Op::sum, 1, count, root},
+                                          {Collective::send, dtype, Op::sum, 1, count, root},
+                                          {Collective::allreduce_rmsnorm, activation, Op::sum, rows, width},
+                                          {Collective::argmax, activation, Op::sum, rows, width}};
     const Signature call = kinds[shared() % kinds.size()];
     std::vector<std::size_t> counts(call.collective == Collective::allgatherv ? ranks : 0);
     std::ranges::generate(counts, [&] { return shared() % 4 == 0 ? 0 : shared() % (count + 1); });
     const auto offset = [&] { return own() % 2 == 0 ? 0 : own() % 64; };
-    script.push_back({call, offset(), offset(), call.rows == 1 && own() % 3 == 0, counts});
+    script.push_back(
+        {call, offset(), offset(), call.rows == 1 && !has_peer(call.collective) && own() % 3 == 0, counts});
   }
   return script;
 }
@@ -148,6 +161,13 @@ void play(Rank& rank, const Script& script, Communicator& comm) {
 void play(Rank& rank, const Script& script) {
   Communicator comm{rank.options};
   play(rank, script, comm);
+}
+
+void play_in(Rank& rank, std::optional<Communicator>& split, std::uint64_t seed, std::size_t calls,
+             std::size_t most_bytes) {
+  Rank member{{.rank = split ? split->rank() : 0, .size = split ? split->size() : 1}, rank.workbench, rank.meet};
+  if (split) return play(member, random_script(seed, member, calls, most_bytes), *split);
+  play(member, {}, {}, [] {});
 }
 
 }  // namespace tutti::test

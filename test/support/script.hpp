@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "lib/names.hpp"
@@ -43,6 +44,10 @@ void play(Rank& rank, const Script& script, Communicator& comm);
 
 /// Makes a communicator with the rank's options, and plays on that.
 void play(Rank& rank, const Script& script);
+
+/// The same for a rank that may be in a split, or in none, in which case it only keeps the others company.
+void play_in(Rank& rank, std::optional<Communicator>& split, std::uint64_t seed, std::size_t calls,
+             std::size_t most_bytes);
 
 /// Enough to show that a communicator with the rank's options works.
 inline void play_some(Rank& rank) { play(rank, random_script(3, rank, 5, 1 << 16)); }

@@ -29,25 +29,27 @@ TEST_CASE("every plan fits the slots, a relay's too, and gives each context work
                           .algorithm = static_cast<Algorithm>(random() % 4),
                           .blocks = static_cast<int>(random() % (kContexts + 1)),
                           .order = Order::any};
-    const Shape chain{{}, false, static_cast<int>(1 + random() % options.size)};
+    const Shape chain{{}, false, static_cast<int>(1 + random() % std::max(options.size - 1, 1))};
     const Shape shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : chain;
     const auto cost = [&] { return 1 + (random() % 100'000'000 >> random() % 27); };
     const Planner planner{options, shape, {cost(), cost(), cost(), cost()}};
     for (int call = 0; call < 10; ++call) {
       const std::uint64_t bytes = (random() & kMaxCallBytes) >> random() % 42;
       const auto dtype = static_cast<DType>(random() % kDTypes);
-      const auto [kernel, cut] =
-          planner.plan(static_cast<Collective>(random() % names(Collective{}).size()), dtype, bytes);
+      const auto collective = static_cast<Collective>(random() % (names(Collective{}).size() - 1));  // but argmax
+      const std::uint64_t granule =
+          has_epilogue(collective) && bytes != 0 ? 1 + (random() % kPayloadBytes >> random() % 17) : kLineBytes;
+      const auto [kernel, cut] = planner.plan(collective, dtype, bytes, granule);
       const std::uint64_t piece = round_up((cut.chunk_bytes + options.size - 1) / options.size, kLineBytes);
       std::uint64_t payload = cut.chunk_bytes;
-      if (kernel == Kernel::two_shot) payload = piece * shape.widest_branch;
+      if (kernel == Kernel::two_shot || kernel == Kernel::norm_two_shot) payload = piece * shape.widest_branch;
       if (kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall) payload *= shape.widest_branch;
       if (kernel == Kernel::ring)
         payload =
             piece * std::max<std::size_t>(4 / size_of(dtype), 1) * (shape.is_ring || shape.widest_branch == 1 ? 1 : 2);
       CAPTURE(options.size, options.blocks, bytes, cut.contexts, cut.chunk_bytes);
       REQUIRE((cut.contexts >= 1 && cut.contexts <= kContexts));
-      REQUIRE((cut.chunk_bytes > 0 && cut.chunk_bytes % kLineBytes == 0 && payload <= kPayloadBytes));
+      REQUIRE((cut.chunk_bytes > 0 && cut.chunk_bytes % granule == 0 && payload <= kPayloadBytes));
       REQUIRE((cut.contexts == 1 || std::uint64_t{cut.chunk_bytes} * (cut.contexts - 1) < bytes));
       REQUIRE((options.blocks != 0 || bytes > 256 << 10 || cut.contexts <= 4));
     }

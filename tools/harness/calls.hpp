@@ -1,4 +1,7 @@
 // Any collective by its signature: its buffers, its call and its right result. Shares no code with the library's.
+//
+// A send stands for a group in which each rank sends to the one `root` further on. A norm's input is its rows, then the
+// residual, then the weight; its output is the normalised rows, then the new residual.
 #pragma once
 
 #include <cstddef>
@@ -18,6 +21,9 @@ struct Buffers {
   /// In place, where each lies in the longer one.
   std::size_t in_at = 0, out_at = 0;
 };
+
+/// Gemma's for an odd number of rows.
+inline RmsNorm norm_of(const detail::Signature& call) { return {1e-5F, call.rows % 2 != 0}; }
 
 void invoke(Communicator& comm, const detail::Signature& call, const void* in, void* out, Stream stream);
 

@@ -30,6 +30,8 @@ struct Payload {
   bool specials = true;
   /// Whether sums and products must be exact in fp32, and so the same in any order. They still are not in 16 bits.
   bool any_order = false;
+  /// The largest exponent of an ordinary value, if the type has it.
+  int spread = 20;
 };
 
 /// How many elements of `element_bytes` differ.

@@ -55,7 +55,8 @@ Sweep make_sweep(const BenchFlags& flags) {
   for (std::size_t bytes = flags.least; bytes <= flags.most; bytes = std::max<std::size_t>(bytes * flags.factor, 1))
     sweep.sizes.push_back(bytes);
   sweep.collective = detail::parse_name<Collective>(flags.collective).value_or(Collective::barrier);
-  if (!has_users_data(sweep.collective) || sweep.collective == Collective::allgatherv)
+  if (!has_users_data(sweep.collective) || sweep.collective == Collective::allgatherv ||
+      sweep.collective > Collective::alltoall)
     fail("--collective is {:?}; expected {}", flags.collective, kCollectives);
   const auto alias = std::ranges::find(kTypeNames, CLI::ignore_case(flags.dtype)) - kTypeNames.begin();
   sweep.dtypes = std::cmp_less(alias, kTypeNames.size()) ? std::vector{static_cast<DType>(alias)}

@@ -44,20 +44,27 @@ TUTTI_DEVICE auto pack_reducer(const Call& call, std::uint64_t from, std::uint64
   };
 }
 
+/// An all-reduce calls `finish(exchange, chunk)` when it has written a chunk's output.
+struct NothingMore {
+  template <class P>
+  TUTTI_DEVICE void operator()(Exchange<P>&, Range) const {}
+};
+
 /// Every rank sends its whole chunk to every peer and reduces locally: one hop, (n - 1) × the bytes.
-template <class P, class T, int Width, class Operator>
-TUTTI_DEVICE void allreduce_one_shot(const View& view, const Call& call) {
+template <class P, class T, int Width, class Operator, class Finish = NothingMore>
+TUTTI_DEVICE void allreduce_one_shot(const View& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
   const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
     take_broadcasts<Value>(exchange, call, chunk, pack_reducer<P, T, Value, Operator>(call, chunk.begin, chunk.begin));
+    finish(exchange, chunk);
   };
   pipeline<P>(view, call, send, reduce);
 }
 
 /// Rank r reduces piece r of the chunk and sends the result to every peer: two hops, 2 (n - 1) / n × the bytes.
-template <class P, class T, int Width, class Operator>
-TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call) {
+template <class P, class T, int Width, class Operator, class Finish = NothingMore>
+TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
   const auto scatter = [&](Exchange<P>& exchange, Range chunk) {
     const Pieces pieces{chunk, view.size};
@@ -76,8 +83,25 @@ TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call) {
   };
   const auto gather = [&](Exchange<P>& exchange, Range chunk) {
     gather_pieces<Value>(exchange, call, chunk, next_on_context(call, chunk));
+    finish(exchange, chunk);
   };
   pipeline<P>(view, call, scatter, reduce, gather);
+}
+
+/// A sum whose chunks are whole rows. All of a group's threads call `epilogue(first, count)` on the rows of each, once
+/// they can see its output.
+template <class P, class T, bool TwoShot, class Epilogue>
+TUTTI_DEVICE void allreduce_rows(const View& view, const Call& call, Epilogue epilogue) {
+  constexpr int kWidth = P::kPackBytes / sizeof(T);
+  const auto finish = [&](Exchange<P>& exchange, Range chunk) {
+    if (chunk.bytes == 0 || !exchange.confirm()) return;
+    epilogue(chunk.begin / call.row_bytes, chunk.bytes / static_cast<std::uint32_t>(call.row_bytes));
+  };
+  if constexpr (TwoShot) {
+    allreduce_two_shot<P, T, kWidth, Sum<T>>(view, call, finish);
+  } else {
+    allreduce_one_shot<P, T, kWidth, Sum<T>>(view, call, finish);
+  }
 }
 
 }  // namespace tutti::detail

@@ -32,7 +32,7 @@ struct Parts {
   std::uint64_t starts[kMaxRanks + 1];
 };
 
-/// A call as its kernel sees it. A buffer that this rank has no use for is null.
+/// A call as its kernel sees it. A buffer that this rank has no use for is null. Kernels that need more extend it.
 struct Call {
   const std::byte* in;
   std::byte* out;
@@ -43,5 +43,49 @@ struct Call {
   Op op;
   Parts parts{};
 };
+
+/// A send or a recv. The header has its bytes as the count, and its DType as the shape.
+struct Message {
+  std::byte* data;
+  Header header;
+};
+
+/// Messages that move together, on `cut.contexts` of the `channels` that they are striped over.
+struct TransferCall : Call {
+  static constexpr int kMostMessages = 2 * kQueues;
+
+  std::uint64_t* pieces_moved;  // [channel][queue], in the device's memory
+  int first_channel, channels;
+  std::uint8_t starts[kQueues + 1];  // of each queue's messages
+  Message messages[kMostMessages];
+};
+
+/// A message is shared among the channels once that is worth further puts.
+TUTTI_HOST_DEVICE std::uint32_t piece_bytes_of(std::uint64_t bytes) {
+  const auto share =
+      static_cast<std::uint32_t>(least<std::uint64_t>((bytes + kUsersChannels - 1) / kUsersChannels, kPieceBytes));
+  return round_up(share, kPieceBytes / 4);
+}
+
+/// `out` is the output of the all-reduce and then of the norm.
+struct NormCall : Call {
+  std::byte* residual;
+  const std::byte* weight;
+  float eps;
+  bool unit_offset;
+};
+
+/// Multiplies `in` by one element: the one at `factor`, or if that is null the one in `factor_bits`.
+struct ScaleCall : Call {
+  DType dtype;
+  const std::byte* factor;
+  std::uint64_t factor_bits;
+};
+
+/// What argmax sends for each row.
+inline constexpr std::uint32_t kCandidateBytes = 16;
+
+/// The size of a GPU's block in every kernel that does not fit it to the chunk.
+inline constexpr int kFixedThreads = 512;
 
 }  // namespace tutti::detail

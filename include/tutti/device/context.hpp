@@ -54,12 +54,10 @@ class Context {
  public:
   /// Takes the context. False if another kernel holds it: two calls overlap, or an earlier one failed and kept it.
   TUTTI_DEVICE bool open(const View& view, int index, Header header) {
-    view_ = &view, index_ = index, header_ = header;
-    ContextState& state = view.states[index];
+    header_ = header;
     const bool leads = P::thread() == 0;
-    const std::uint64_t calls = leads ? P::load_relaxed(&state.calls) : 0;
-    sequence_ = P::share(leads ? P::exchange(&state.sequence, kHeld) : 0);
-    if (sequence_ == kHeld) return fail(Fault::overlap), false;
+    const std::uint64_t calls = leads ? P::load_relaxed(&view.states[index].calls) : 0;
+    if (!hold(view, index)) return false;
     // Ahead of the first signal's fence: a kernel that writes host memory after its last one takes longer to end.
     if (leads && view.outbound) describe_call(calls + 1);
     return true;
@@ -69,7 +67,18 @@ class Context {
   TUTTI_DEVICE void close() const {
     if (P::thread() != 0) return;
     P::increment(&view_->states[index_].calls);
-    P::hand_over(&view_->states[index_].sequence, sequence_);
+    release();
+  }
+
+  /// The same two for a kernel that makes no exchange, but must not overlap one, or follow one that has failed.
+  TUTTI_DEVICE bool hold(const View& view, int index) {
+    view_ = &view, index_ = index;
+    sequence_ = P::share(P::thread() == 0 ? P::exchange(&view.states[index].sequence, kHeld) : 0);
+    if (sequence_ == kHeld) return fail(Fault::overlap), false;
+    return true;
+  }
+  TUTTI_DEVICE void release() const {
+    if (P::thread() == 0) P::hand_over(&view_->states[index_].sequence, sequence_);
   }
 
   /// Queues a put of `bytes_for(peer)` to each peer behind the proxy, to go out with the next signal.
@@ -110,10 +119,20 @@ class Context {
     if (P::thread() != 0) return;
     if (fault != Fault::overlap) describe_exchange();
     P::store_release(&head().reports[index_].fault, static_cast<std::uint64_t>(fault));
+    await_abort();
+  }
+  TUTTI_DEVICE void await_abort() const {
     for (std::uint64_t polls = 0; !P::load_acquire(&head().abort); ++polls) P::relax(polls);
   }
 
+  /// Takes a turn of the proxy's, if this platform does. True if anything moved.
+  TUTTI_DEVICE bool drive() const {
+    if constexpr (P::kOneGroup) return view_->driver && view_->driver->drive();
+    return false;
+  }
+
   TUTTI_DEVICE const View& view() const { return *view_; }
+  TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_->outbound); }
   TUTTI_DEVICE int index() const { return index_; }
   TUTTI_DEVICE Header header() const { return header_; }
   /// The sequence last signalled.
@@ -121,17 +140,9 @@ class Context {
 
  private:
   static constexpr std::uint64_t kHeld = ~std::uint64_t{0};
-  /// All blocks share the abort word, and many readers make a host line slow.
-  static constexpr std::uint64_t kPollsBetweenChecks = 256;
 
-  TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_->outbound); }
   TUTTI_DEVICE SignalStripe& stripe(int rank) const {
     return reinterpret_cast<InboundHead*>(view_->inbound[rank])->stripes[index_];
-  }
-
-  TUTTI_DEVICE bool drive() const {
-    if constexpr (P::kOneGroup) return view_->driver && view_->driver->drive();
-    return false;
   }
 
   TUTTI_DEVICE bool wait_for(const std::uint64_t* cell) const {

@@ -6,6 +6,7 @@
 //   head                        abort word, commands, reports      collectives' signals, peers' notes
 //   [context][parity][rank]     send slots                         receive slots
 //   [peer][path]                letters to its proxy               letters from it
+//   [channel][parity][peer]     pieces of messages to it           pieces from it
 //   [peer][path]                errands for users' kernels         its gets
 //   [line]                      users' signals: the totals sent    users' signals, counters and barriers
 //                                                                  windows
@@ -26,12 +27,18 @@ inline constexpr int kMaxRanks = 16;
 inline constexpr int kContexts = 8;
 /// Between two ranks.
 inline constexpr int kMaxPaths = 4;
+/// Send and recv stripe a message over the first of these. The last carries the set-up of a split.
+inline constexpr int kUsersChannels = 4;
+inline constexpr int kChannels = kUsersChannels + 1;
 
 /// A GPU's cache line. Shares are cut at multiples of it.
 inline constexpr std::uint32_t kLineBytes = 128;
 /// A slot is a line for the header and the envelope, then the payload.
 inline constexpr std::uint32_t kPayloadBytes = 128 << 10;
 inline constexpr std::uint32_t kSlotBytes = kLineBytes + kPayloadBytes;
+/// The same for a channel, whose line has the piece's length after the header.
+inline constexpr std::uint32_t kPieceBytes = 64 << 10;
+inline constexpr std::uint32_t kPieceSlotBytes = kLineBytes + kPieceBytes;
 inline constexpr std::uint32_t kHeadBytes = 96 << 10;
 inline constexpr std::uint32_t kCauseBytes = 960;
 inline constexpr std::uint32_t kMailboxBytes = 128 << 10;
@@ -39,11 +46,21 @@ inline constexpr std::uint32_t kMailboxBytes = 128 << 10;
 inline constexpr std::uint32_t kErrands = 256;
 inline constexpr std::uint32_t kStripeLines = 4096;
 
+/// All blocks share the abort word, and many readers make a host line slow.
+inline constexpr std::uint64_t kPollsBetweenChecks = 256;
+
 /// A set of ranks, one bit each.
 using RankSet = std::uint32_t;
 
 TUTTI_HOST_DEVICE RankSet only(int rank) { return RankSet{1} << rank; }
 TUTTI_HOST_DEVICE bool contains(RankSet set, int rank) { return set >> rank & 1; }
+
+/// A channel has a queue of messages to each peer, and one from each.
+inline constexpr int kQueues = 2 * kMaxRanks;
+
+TUTTI_HOST_DEVICE int queue_of(int peer, bool incoming) { return 2 * peer + incoming; }
+TUTTI_HOST_DEVICE int peer_of(int queue) { return queue / 2; }
+TUTTI_HOST_DEVICE bool is_incoming(int queue) { return queue % 2 != 0; }
 
 /// One context's signal cells, by sender. Each has one writer, and one load reads them all.
 struct alignas(kLineBytes) SignalStripe {
@@ -102,6 +119,10 @@ struct OutboundHead {
   Report reports[kContexts];
   Note note;
 
+  /// For the proxy to pass on, by peer: the last piece that has been staged for it, and the last of its own read.
+  SignalStripe pieces[kChannels], credits[kChannels];
+  Report queue_reports[kChannels][kQueues];
+
   alignas(kLineBytes) std::uint64_t errands_done[kMaxRanks][kMaxPaths];
   /// What the ranks gather when they make a resource.
   alignas(kLineBytes) std::byte proposals[kMaxRanks * kLineBytes];
@@ -109,6 +130,7 @@ struct OutboundHead {
 
 struct InboundHead {
   SignalStripe stripes[kContexts];
+  SignalStripe pieces[kChannels], credits[kChannels];
   SignalStripe farewells;
   SignalStripe heartbeats;
   /// By path: the last of users' puts that has landed, gets asked and answered, and roll calls.
@@ -130,9 +152,14 @@ TUTTI_HOST_DEVICE std::uint32_t mailbox_offset(int peer, int path, int size) {
   return slot_offset(kContexts, 0, 0, size) + static_cast<std::uint32_t>(peer * kMaxPaths + path) * kMailboxBytes;
 }
 
+TUTTI_HOST_DEVICE std::uint32_t piece_offset(int channel, std::uint64_t number, int peer, int size) {
+  return mailbox_offset(size, 0, size) +
+         static_cast<std::uint32_t>((channel * 2 + static_cast<int>(number & 1)) * size + peer) * kPieceSlotBytes;
+}
+
 TUTTI_HOST_DEVICE std::uint32_t errand_offset(int peer, int path, std::uint64_t number, int size) {
   const std::uint64_t index = static_cast<std::uint32_t>(peer * kMaxPaths + path) * kErrands + number % kErrands;
-  return mailbox_offset(size, 0, size) + static_cast<std::uint32_t>(index * sizeof(Errand));
+  return piece_offset(kChannels, 0, 0, size) + static_cast<std::uint32_t>(index * sizeof(Errand));
 }
 
 TUTTI_HOST_DEVICE std::uint32_t line_offset(std::uint32_t line, int size) {

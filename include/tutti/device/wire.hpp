@@ -116,8 +116,6 @@ class Wire {
   }
 
  private:
-  static constexpr std::uint64_t kPollsBetweenChecks = 256;
-
   TUTTI_DEVICE int rank() const { return view_.world.rank.value; }
   TUTTI_DEVICE int size() const { return view_.world.size; }
   TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_.wiring.outbound); }

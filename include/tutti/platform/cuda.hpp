@@ -56,6 +56,19 @@ struct Cuda {
     return shared;
   }
 
+  template <class T>
+  struct Shared {
+    TUTTI_DEVICE T& get() {
+      __shared__ T shared;  // NOLINT(bugprone-dynamic-static-initializers): it has no initializer
+      return shared;
+    }
+  };
+  /// The value of the thread whose index differs by the bits of `mask`, which is below `kFewestThreads`.
+  template <class T>
+  static TUTTI_DEVICE T trade(T value, int mask) {
+    return __shfl_xor_sync(~0U, value, mask);
+  }
+
   // Programmatic dependent launch, from Hopper on.
 
   static TUTTI_DEVICE void await_last_kernel() {
@@ -113,6 +126,7 @@ struct Cuda {
   // NOLINTEND(readability-non-const-parameter)
 
   static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
+  static TUTTI_DEVICE float square_root(float value) { return __fsqrt_rn(value); }
 
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return value; }
 

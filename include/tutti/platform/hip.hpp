@@ -55,6 +55,18 @@ struct Hip {
   static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) { return share_in_block(value, thread()); }
   // NOLINTEND(readability-static-accessed-through-instance)
 
+  template <class T>
+  struct Shared {
+    TUTTI_DEVICE T& get() {
+      __shared__ T shared;  // NOLINT(bugprone-dynamic-static-initializers): it has no initializer
+      return shared;
+    }
+  };
+  template <class T>
+  static TUTTI_DEVICE T trade(T value, int mask) {
+    return __shfl_xor(value, mask);
+  }
+
   static TUTTI_DEVICE void await_last_kernel() {}
   static TUTTI_DEVICE void admit_next_kernel() {}
 
@@ -95,6 +107,7 @@ struct Hip {
   // NOLINTEND(readability-non-const-parameter)
 
   static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
+  static TUTTI_DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
 
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return __ballot(value) != 0; }
 

@@ -53,6 +53,13 @@ struct Host {
   /// Gives all threads the value of thread 0. Once a kernel.
   static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) { return value; }
 
+  /// A T of which the group has one. On a GPU all of a kernel's are the same one.
+  template <class T>
+  struct Shared {
+    TUTTI_DEVICE T& get() { return value; }
+    T value;
+  };
+
   /// A kernel may start while the one before it on its stream is ending. It touches no memory until the first of these
   /// has returned, and with the second lets the next one start.
   static TUTTI_DEVICE void await_last_kernel() {}
@@ -98,6 +105,8 @@ struct Host {
   // NOLINTEND(readability-non-const-parameter)
 
   static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
+  /// Correctly rounded.
+  static TUTTI_DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
 
   /// Whether any of the threads that run in lockstep with this one passes `true`.
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return value; }

@@ -7,6 +7,7 @@
 
 #include "device/rig.hpp"
 #include "lib/core.hpp"
+#include "support/buffer.hpp"
 #include "support/script.hpp"
 #include "test/hip/on_host/softgpu.hpp"
 
@@ -74,6 +75,23 @@ TEST_CASE("a thread may wait for the whole GPU after another has begun to close"
     comm.check();
   });
   CHECK(log.text() == "");
+}
+
+TEST_CASE("for NCCL's callers, replays and eager calls run in the order they were made", "[threads]") {
+  run_ranks(1, [](Rank& rank) {
+    Communicator comm =
+        detail::Insider::wrap(std::make_shared<detail::Core>(rank.options, 0, detail::Origin{.as_nccl = true}));
+    const auto other = harness::make_workbench(rank.options.device);
+    const Buffer<int> buffer{rank, {7, 0, 0, 0, 0}};
+    const auto pass_on = [&](int from, Stream stream) {
+      comm.allreduce(buffer.at(from), buffer.at(from + 1), 1, stream);
+    };
+    const auto replay = other->capture([&] { pass_on(1, other->stream()), pass_on(2, other->stream()); });
+    pass_on(0, rank.workbench.stream());
+    replay();
+    pass_on(3, rank.workbench.stream());
+    expect(buffer.read() == std::vector(5, 7), "each has seen the last one's output");
+  });
 }
 
 TEST_CASE("a launch that fails on one rank fails them all", "[threads]") {

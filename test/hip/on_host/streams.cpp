@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <thread>
+#include <vector>
 
 #include "kernels/gpu/kernels.hpp"
 #include "kernels/host/kernels.hpp"
@@ -17,8 +18,10 @@ namespace softgpu {
 
 using Work = std::deque<std::function<void()>>;
 
+/// Its work is one line, with no edges. Events are waited for ahead of it, and recorded behind it.
 struct Graph {
   Work work;
+  std::vector<Event*> awaited, recorded;
 };
 struct Event {
   std::shared_ptr<Work> after = std::make_shared<Work>();
@@ -98,11 +101,31 @@ hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus* s
   *status = stream->capture ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
   return *id = stream->capture_id, hipSuccess;
 }
+hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus*, unsigned long long*,
+                                      hipGraph_t* graph, const hipGraphNode_t**, std::size_t*) {
+  return *graph = stream->capture, hipSuccess;
+}
+hipError_t hipStreamUpdateCaptureDependencies(hipStream_t, hipGraphNode_t*, std::size_t, unsigned) {
+  return hipSuccess;
+}
+hipError_t hipGraphAddDependencies(hipGraph_t, const hipGraphNode_t*, const hipGraphNode_t*, std::size_t) {
+  return hipSuccess;
+}
+hipError_t hipGraphAddEventWaitNode(hipGraphNode_t*, hipGraph_t graph, const hipGraphNode_t*, std::size_t,
+                                    hipEvent_t event) {
+  return graph->awaited.push_back(event), hipSuccess;
+}
+hipError_t hipGraphAddEventRecordNode(hipGraphNode_t*, hipGraph_t graph, const hipGraphNode_t*, std::size_t,
+                                      hipEvent_t event) {
+  return graph->recorded.push_back(event), hipSuccess;
+}
 hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* executable, hipGraph_t graph, unsigned) {
   return *executable = new Graph{*graph}, ++live_objects, hipSuccess;
 }
 hipError_t hipGraphUpload(hipGraphExec_t, hipStream_t) { return hipSuccess; }
 hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
+  for (Event* event : executable->awaited) hipStreamWaitEvent(stream, event, 0);
+  for (Event* event : executable->recorded) hipEventRecord(event, stream);
   return append(stream, [work = executable->work]() mutable { finish(work); });
 }
 hipError_t hipGraphDestroy(hipGraph_t graph) { return destroy(graph); }
@@ -112,13 +135,22 @@ hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, const void*) { re
 hipError_t hipLaunchKernel(const void* kernel, unsigned, unsigned, void** arguments, std::size_t, hipStream_t stream) {
   using namespace tutti::detail;
   if (softgpu::launches_fail) return hipErrorUnknown;
-  return append(
-      stream,
-      [entry = reinterpret_cast<KernelEntry>(const_cast<void*>(kernel)), view = *static_cast<const View*>(arguments[0]),
-       call = *static_cast<const Call*>(arguments[1])] { ++running_kernels, entry(view, call), --running_kernels; });
+  const auto& entry = *static_cast<const HostKernel*>(kernel);
+  LargestCall call;
+  std::memcpy(static_cast<void*>(&call), arguments[1], entry.call_bytes);
+  return append(stream, [&entry, call, view = *static_cast<const View*>(arguments[0])] {
+    ++running_kernels, entry.run(view, &call), --running_kernels;
+  });
 }
 
-const tutti::detail::KernelTable& tutti::detail::gpu_kernels() { return baseline_kernels(); }
+auto tutti::detail::gpu_kernels() -> const std::array<const void*, kKernels>& {
+  static const auto handles = [] {
+    std::array<const void*, kKernels> all{};
+    for (std::size_t index = 0; index < kKernels; ++index) all[index] = &baseline_kernels()[index];
+    return all;
+  }();
+  return handles;
+}
 
 void tutti::test::launch_on_gpu(const Programs& programs, Stream stream) {
   append(static_cast<hipStream_t>(stream.handle()), [programs] { run_on_host(programs); });

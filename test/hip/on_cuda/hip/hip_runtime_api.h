@@ -14,6 +14,7 @@ using hipEvent_t = cudaEvent_t;
 using hipFuncAttributes = cudaFuncAttributes;
 using hipGraph_t = cudaGraph_t;
 using hipGraphExec_t = cudaGraphExec_t;
+using hipGraphNode_t = cudaGraphNode_t;
 using hipIpcMemHandle_t = cudaIpcMemHandle_t;
 using hipPointerAttribute_t = cudaPointerAttributes;
 using hipStream_t = cudaStream_t;
@@ -40,6 +41,8 @@ using hipStreamCaptureStatus = cudaStreamCaptureStatus;
 #define hipGetDeviceCount cudaGetDeviceCount
 #define hipGetErrorString cudaGetErrorString
 #define hipGetLastError cudaGetLastError
+#define hipGraphAddEventRecordNode cudaGraphAddEventRecordNode
+#define hipGraphAddEventWaitNode cudaGraphAddEventWaitNode
 #define hipGraphDestroy cudaGraphDestroy
 #define hipGraphExecDestroy cudaGraphExecDestroy
 #define hipGraphGetNodes cudaGraphGetNodes
@@ -71,6 +74,7 @@ using hipStreamCaptureStatus = cudaStreamCaptureStatus;
 #define hipStreamEndCapture cudaStreamEndCapture
 #define hipStreamGetCaptureInfo cudaStreamGetCaptureInfo
 #define hipStreamNonBlocking cudaStreamNonBlocking
+#define hipStreamSetCaptureDependencies cudaStreamSetCaptureDependencies
 #define hipStreamSynchronize cudaStreamSynchronize
 #define hipStreamWaitEvent cudaStreamWaitEvent
 #define hipSuccess cudaSuccess
@@ -94,6 +98,17 @@ inline hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int index)
 }
 
 inline hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus* status, unsigned long long* id,
-                                             hipGraph_t* graph, std::nullptr_t, std::nullptr_t) {
-  return cudaStreamGetCaptureInfo(stream, status, id, graph);
+                                             hipGraph_t* graph, const hipGraphNode_t** tail, std::size_t* count) {
+  const cudaGraphEdgeData* edges = nullptr;
+  return cudaStreamGetCaptureInfo(stream, status, id, graph, tail, tail ? &edges : nullptr, count);
+}
+
+inline hipError_t hipStreamUpdateCaptureDependencies(hipStream_t stream, hipGraphNode_t* tail, std::size_t count,
+                                                     unsigned flags) {
+  return cudaStreamUpdateCaptureDependencies(stream, tail, nullptr, count, flags);
+}
+
+inline hipError_t hipGraphAddDependencies(hipGraph_t graph, const hipGraphNode_t* from, const hipGraphNode_t* to,
+                                          std::size_t count) {
+  return cudaGraphAddDependencies(graph, from, to, nullptr, count);
 }

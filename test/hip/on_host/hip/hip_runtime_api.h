@@ -15,6 +15,7 @@ struct ihipStream_t;
 using hipEvent_t = softgpu::Event*;
 using hipGraph_t = softgpu::Graph*;
 using hipGraphExec_t = softgpu::Graph*;
+using hipGraphNode_t = void*;
 using hipStream_t = ihipStream_t*;
 
 enum hipError_t { hipSuccess, hipErrorUnknown, hipErrorPeerAccessAlreadyEnabled };
@@ -25,7 +26,8 @@ enum hipStreamCaptureStatus { hipStreamCaptureStatusNone, hipStreamCaptureStatus
 // Flags, which it ignores.
 inline constexpr unsigned hipDeviceMallocFinegrained = 0, hipEventBlockingSync = 0, hipEventDefault = 0,
                           hipEventDisableTiming = 0, hipHostRegisterMapped = 0, hipIpcMemLazyEnablePeerAccess = 0,
-                          hipMemcpyDefault = 0, hipMemcpyHostToDevice = 0, hipStreamNonBlocking = 0;
+                          hipMemcpyDefault = 0, hipMemcpyHostToDevice = 0, hipStreamNonBlocking = 0,
+                          hipStreamSetCaptureDependencies = 0;
 
 struct hipDeviceProp_t {
   std::string name, gcnArchName;
@@ -81,8 +83,14 @@ hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode);
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode);
 hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* graph);
 hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus* status, unsigned long long* id);
-hipError_t hipStreamGetCaptureInfo_v2(hipStream_t, hipStreamCaptureStatus*, unsigned long long*, hipGraph_t*,
-                                      std::nullptr_t, std::nullptr_t);
+hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus*, unsigned long long*,
+                                      hipGraph_t* graph, const hipGraphNode_t**, std::size_t*);
+hipError_t hipStreamUpdateCaptureDependencies(hipStream_t, hipGraphNode_t*, std::size_t, unsigned);
+hipError_t hipGraphAddDependencies(hipGraph_t, const hipGraphNode_t*, const hipGraphNode_t*, std::size_t);
+hipError_t hipGraphAddEventWaitNode(hipGraphNode_t*, hipGraph_t graph, const hipGraphNode_t*, std::size_t,
+                                    hipEvent_t event);
+hipError_t hipGraphAddEventRecordNode(hipGraphNode_t*, hipGraph_t graph, const hipGraphNode_t*, std::size_t,
+                                      hipEvent_t event);
 hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* executable, hipGraph_t graph, unsigned flags);
 hipError_t hipGraphUpload(hipGraphExec_t executable, hipStream_t stream);
 hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream);

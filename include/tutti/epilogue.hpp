@@ -1,0 +1,62 @@
+// All-reduce with a last step of the user's own, in one kernel, on the platform that the including file is compiled
+// for.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "tutti/collective/allreduce.hpp"
+#include "tutti/collective/foreign.hpp"
+#include "tutti/communicator.hpp"
+#include "tutti/device.hpp"
+#include "tutti/platform/entry.hpp"
+
+namespace tutti {
+
+/// Rows of the output whose sums have been written. They are one block's alone, to read and to change.
+template <class T>
+struct Rows {
+  T* data;  // where row `first` starts
+  std::size_t first, count, width;
+};
+
+namespace detail {
+
+template <class P, class T, class Epilogue>
+struct EpilogueKernel {
+  struct Arguments : Call {
+    Epilogue epilogue;
+  };
+
+  template <bool TwoShot>
+  struct Body {
+    static TUTTI_DEVICE void run(const View& view, const Arguments& call) {
+      allreduce_rows<P, TypeOf<dtype_of<T>>, TwoShot>(view, call, [&](std::uint64_t first, std::uint32_t count) {
+        call.epilogue(
+            Rows<T>{reinterpret_cast<T*>(call.out + first * call.row_bytes), first, count, call.row_bytes / sizeof(T)});
+      });
+    }
+  };
+
+  template <bool TwoShot>
+  static const char* launch(const View& view, const Call& call, void* stream) {
+    return start<Body<TwoShot>, kFixedThreads>(view, static_cast<const Arguments&>(call), call.cut.contexts, stream);
+  }
+};
+
+}  // namespace detail
+
+/// Sums all ranks' `[rows, width]` into `out`, as `allreduce` does, and has all threads of a `Block` call
+/// `epilogue(Rows<T>)` on each stretch of rows as it is done. `in` may be `out`. A row has at most 128 KiB.
+template <Element T, class Epilogue, class Platform = detail::Native>
+  requires std::is_trivially_copyable_v<Epilogue>
+void allreduce_then(Communicator& comm, const T* in, T* out, std::size_t rows, std::size_t width,
+                    const Epilogue& epilogue, Stream stream = {}) {
+  using Kernel = detail::EpilogueKernel<Platform, T, Epilogue>;
+  typename Kernel::Arguments call{{}, epilogue};
+  detail::run_foreign(comm, {detail::kNativePlatform, Kernel::template launch<false>, Kernel::template launch<true>},
+                      call, in, out, rows, width, dtype_of<T>, stream);
+}
+
+}  // namespace tutti

@@ -1,0 +1,45 @@
+#include "lib/fabric/interface.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+
+#include "lib/options/peer_map.hpp"
+#include "lib/options/values.hpp"
+#include "lib/system/error.hpp"
+
+namespace tutti::detail {
+namespace {
+
+/// On a ring the RDMA ports have addresses too, but only neighbours reach those.
+std::string default_route_interface() {
+  std::ifstream routes{"/proc/net/route"};
+  for (std::string name, destination; routes >> name >> destination;) {
+    if (destination == "00000000") return name;
+    routes.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return {};
+}
+
+}  // namespace
+
+Endpoint choose_interface(const Options& options, bool allows_loopback) {
+  const NameList named{options.socket_ifname};
+  const NameList list = named.empty() ? NameList{"^docker,virbr,br-,veth"} : named;
+  const std::string routed = default_route_interface();
+  std::vector<Interface> interfaces = list_interfaces();
+  std::ranges::stable_sort(
+      interfaces, {}, [&](const Interface& each) { return std::pair{list.place(each.name), each.name != routed}; });
+  std::vector<std::string> names;
+  for (const auto& [name, address, prefix] : interfaces) {
+    if (list.place(name) && (list.is_explicit() || !address.is_loopback())) return address;
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  if (allows_loopback && !list.is_explicit()) return Endpoint::loopback();
+  fail("{} {:?} selects no running interface; this machine has {}",
+       setting_of(options, "socket_ifname", options.socket_ifname), options.socket_ifname, fmt::join(names, ", "));
+}
+
+}  // namespace tutti::detail

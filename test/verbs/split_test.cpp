@@ -1,0 +1,68 @@
+// Splits and messages on rings, where other ranks must carry them.
+
+#include "support/variables.hpp"
+#include "verbs/site.hpp"
+
+namespace tutti::test {
+namespace {
+
+TEST_CASE("a split keeps its parent's cables and forwarded paths, and has the rest relayed", "[ring]") {
+  const bool forwards = GENERATE(false, true);
+  const CapturedLog log;
+  std::array<std::string, 3> kinds;
+  run_on(softnic::spark_ring(4, forwards ? Forwarding::nic : Forwarding::off), 4, [&](Rank& rank) {
+    if (forwards) rank.options.peer_hca_maps = kUsualMaps;
+    Communicator comm{rank.options};
+    const std::array colors{rank.index() / 2, rank.index() % 2, rank.index() == 1 ? -1 : 0};
+    for (std::size_t index = 0; index < colors.size(); ++index) {
+      std::optional split = comm.split(colors[index], -rank.index());
+      if (rank.index() == 0) kinds[index] = kinds_of(split->describe());
+      play_in(rank, split, index, 12, 1 << 17);
+      rank.meet();
+    }
+  });
+  CHECK(kinds[0] == "0:direct 0:direct");
+  CHECK(kinds[1] == (forwards ? "0:forwarded 0:forwarded" : "0:relayed"));
+  CHECK(kinds[2] == (forwards ? "0:direct 0:direct 1:forwarded 1:forwarded" : "0:direct 0:direct 1:relayed"));
+  CHECK(log.text() == "");
+}
+
+void cut_off(const Hardware& hardware, const std::string& node, const std::string& port = "") {
+  for (const softnic::Device& device : hardware)
+    if (device.name.starts_with(node) && device.name.ends_with(port)) softnic::set_cable(device.name, false);
+}
+
+TEST_CASE("a relayed split survives a pulled cable", "[failover]") {
+  const Hardware hardware = softnic::spark_ring(4);
+  const std::string cage = GENERATE("f0", "f1");
+  run_on(hardware, 4, [&](Rank& rank) {
+    rank.options.log = LogLevel::off;
+    Communicator comm{rank.options};
+    std::optional split = comm.split(rank.index() % 2);
+    rank.meet();
+    std::jthread puller;
+    if (rank.index() == 0)
+      puller = std::jthread{[&] { std::this_thread::sleep_for(5ms), cut_off(hardware, "node0_", cage); }};
+    play_in(rank, split, 1, 40, 1 << 18);
+    rank.meet();
+  });
+}
+
+TEST_CASE("a relayed peer's loss is seen, even when its neighbours have closed", "[failover][host]") {
+  const bool in_split = GENERATE(false, true);
+  const Hardware hardware = softnic::spark_ring(4);
+  const Strings errors = try_on(hardware, 4, [&](Rank& rank) {
+    rank.options.log = LogLevel::off;
+    std::optional<Communicator> comm{rank.options};
+    if (in_split) comm = comm->split(rank.index() % 2 == 0 ? 0 : -1);
+    if (rank.index() % 2 != 0) return;
+    if (rank.index() == 2) std::this_thread::sleep_for(200ms), cut_off(hardware, "node2_");
+    int word = 0;
+    comm->recv(&word, 1, comm->rank() == 0 ? comm->size() / 2 : 0);
+  });
+  CHECK_THAT(errors[0], says(in_split ? "rank 0 lost rank 1: no route" : "rank 0 lost rank 2: no route"));
+  CHECK_THAT(errors[2], says(" lost rank "));
+}
+
+}  // namespace
+}  // namespace tutti::test
