@@ -88,7 +88,18 @@ void measure(const Options& options, const harness::Meet& meet) {
   const double bare = nap_for(5s);
   const double busy = (proxy_seconds() - before) / 5 / kRanks;
   if (prints) fmt::print("idle: {:.2f}% of a core a proxy, and {:.2f}% for naps alone\n", 100 * busy, 100 * bare);
+  {
+    // Splits share their parent's naps, as all of the drop-in's communicators do.
+    std::array<std::optional<Communicator>, 7> splits;
+    for (auto& split : splits) split = comm.split(0);
+    std::this_thread::sleep_for(200ms);
+    const double start = proxy_seconds();
+    std::this_thread::sleep_for(5s);
+    if (prints) fmt::print("idle: {:.2f}% for a rank's eight\n", 100 * (proxy_seconds() - start) / 5 / kRanks);
+    meet();
+  }
   std::fflush(stdout);
+  meet();
 
   for (const Microseconds pause : std::array<Microseconds, 7>{100us, 1ms, 10ms, 80ms, 200ms, 1s, 10s}) {
     if (comm.describe()[0].kind == PathKind::shm) break;  // no call passes through the proxy

@@ -1,6 +1,7 @@
 executable('idle', 'idle.cpp', dependencies: harness_dep)
 
 if with_cuda
+  executable('fused', 'fused.cpp', compile_cuda.process('fused_kernel.cu'), dependencies: harness_dep)
   executable('puts', 'puts.cpp', compile_cuda.process('puts_kernel.cu'), dependencies: harness_dep)
 endif
 
