@@ -89,3 +89,5 @@ tutti_lib = shared_library('tutti',
   install: true,
 )
 tutti_dep = declare_dependency(link_with: tutti_lib, include_directories: public_includes)
+
+subdir('nccl')

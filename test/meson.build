@@ -130,3 +130,4 @@ endif
 subdir('device')
 subdir('hip')
 subdir('leaks')
+subdir('nccl')

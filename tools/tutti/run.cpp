@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 
 #include "lib/bootstrap/secret.hpp"
@@ -30,6 +31,24 @@ void ensure_token() {
   std::string token;
   for (const std::byte byte : detail::fresh_nonce()) token += fmt::format("{:02x}", std::to_integer<int>(byte));
   detail::or_fail(setenv("TUTTI_TOKEN", token.c_str(), 1), "set TUTTI_TOKEN");
+}
+
+/// Puts the drop-in that was built or installed with this command ahead of NCCL, and of RCCL.
+void preload_drop_in() {
+  namespace fs = std::filesystem;
+  const fs::path here = fs::canonical("/proc/self/exe").parent_path();
+  const fs::path installed = (here / fs::path{TUTTI_DROP_IN_DIR}.lexically_relative(TUTTI_BINDIR)).lexically_normal();
+  const fs::path built = (here / "../../lib/nccl").lexically_normal();
+  const fs::path folder = fs::exists(built / "libnccl.so.2") ? built : installed;
+  // A build for HIP has both names, and its programs ask for RCCL's.
+  const fs::path library = folder / (fs::exists(folder / "librccl.so.1") ? "librccl.so.1" : "libnccl.so.2");
+  if (!fs::exists(library)) detail::fail("the drop-in is not at {:?}; expected it to be installed", library.string());
+  if (library.string().find_first_of(" :") != std::string::npos)
+    detail::fail("LD_PRELOAD cannot name {:?}; expected a path with no space or colon", library.string());
+  const char* others = std::getenv("LD_PRELOAD");
+  setenv("LD_PRELOAD", fmt::format("{}{}{}", library.string(), others ? ":" : "", others ? others : "").c_str(), 1);
+  // All ranks are here, so none need listen to the network.
+  if (!std::getenv("NCCL_SOCKET_IFNAME")) setenv("TUTTI_SOCKET_IFNAME", "lo", 0);
 }
 
 class Job {
@@ -115,11 +134,13 @@ void add_run(CLI::App& app, std::vector<std::string> command, int& status) {
   const auto size = std::make_shared<int>();
   CLI::App* run = app.add_subcommand("run", "Start ranks on this machine: tutti run -n 4 -- PROGRAM [ARGUMENT]...");
   run->add_option("-n,--ranks", *size, "How many ranks")->required()->check(CLI::Range(1, detail::kMaxRanks));
+  const CLI::Option* nccl = run->add_flag("--nccl")->description("Serve the program's calls of NCCL or RCCL");
   run->prefix_command();
-  run->callback([run, size, command = std::move(command), &status] {
+  run->callback([run, size, nccl, command = std::move(command), &status] {
     if (run->remaining_size() != 0 || command.empty())
       detail::fail("expected the program after --, as in: tutti run -n {} -- PROGRAM [ARGUMENT]...", *size);
     ensure_token();
+    if (*nccl) preload_drop_in();
     status = Job{*size, command}.wait();
   });
 }

@@ -1,0 +1,96 @@
+#include "lib/nccl/group.hpp"
+
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include "lib/transfers.hpp"
+
+namespace tutti::detail::nccl {
+namespace {
+
+struct Group {
+  int depth = 0;
+  ncclResult_t refusal = ncclSuccess;
+  std::vector<Batch> batches;
+};
+
+thread_local Group current_group;
+
+void run_transfers(const Batch& batch) {
+  // Calls run in the order they were made, so empty ones tie the other streams to the first, before and after.
+  const auto join_others = [&] {
+    for (CUstream_st* stream : std::span{batch.streams}.subspan(1)) send_recv(batch.handle->core(), {}, stream);
+  };
+  join_others();
+  send_recv(batch.handle->core(), batch.transfers, batch.streams.front());
+  join_others();
+}
+
+void run(Batch batch) {
+  try {
+    for (const auto& step : batch.steps) step();
+    if (!batch.transfers.empty()) run_transfers(batch);
+  } catch (const Verdict&) {
+    throw;
+  } catch (const Error&) {
+    batch.handle->check();  // or else it was an argument
+    throw;
+  }
+}
+
+/// One thread may hold several ranks, so batches that wait for other ranks get threads of their own.
+ncclResult_t run_all(std::string_view function, std::vector<Batch> batches) {
+  ncclResult_t result = ncclSuccess;
+  std::vector<std::future<void>> running;
+  for (Batch& batch : batches) {
+    if (batch.sets_up && !batch.handle->blocking) {
+      std::thread{[function, own = std::move(batch)]() mutable {
+        result_of(function, [&] { run(std::move(own)); });
+      }}.detach();
+      result = ncclInProgress;
+    } else if (batches.size() > 1 && (batch.sets_up || batch.handle->device == Device::host())) {
+      running.push_back(std::async(std::launch::async, run, std::move(batch)));
+    } else {
+      run(std::move(batch));
+    }
+  }
+  for (std::future<void>& each : running) each.get();
+  return result;
+}
+
+}  // namespace
+
+void Batch::add(Transfer transfer, ncclStream_t stream) {
+  transfers.push_back(transfer);
+  if (std::ranges::count(streams, stream) == 0) streams.push_back(stream);
+}
+
+Batch& batch_for(const Handle::Shared& handle) {
+  std::vector<Batch>& batches = current_group.batches;
+  const auto found = std::ranges::find(batches, handle, &Batch::handle);
+  return found != batches.end() ? *found : batches.emplace_back(Batch{handle});
+}
+
+void start_group() { ++current_group.depth; }
+
+ncclResult_t end_group(std::string_view function, ncclResult_t last_call) noexcept {
+  return result_of(function, [&] {
+    if (current_group.depth == 0) throw Verdict{ncclInvalidUsage, "no group has been started"};
+    if (current_group.refusal == ncclSuccess) current_group.refusal = last_call;
+    if (--current_group.depth != 0) return last_call;
+    Group ended = std::exchange(current_group, {});
+    return ended.refusal != ncclSuccess ? ended.refusal : run_all(function, std::move(ended.batches));
+  });
+}
+
+}  // namespace tutti::detail::nccl
+
+using namespace tutti::detail::nccl;
+
+ncclResult_t ncclGroupStart() { return start_group(), ncclSuccess; }
+ncclResult_t ncclGroupEnd() { return end_group(__func__); }
+
+ncclResult_t ncclGroupSimulateEnd(void* /*info*/) {
+  return end_group(__func__, result_of(__func__, [] { cannot("estimate a group's time"); }));
+}

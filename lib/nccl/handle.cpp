@@ -1,0 +1,137 @@
+#include "lib/nccl/handle.hpp"
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <thread>
+#include <vector>
+
+namespace tutti::detail::nccl {
+namespace {
+
+struct Registry {
+  const std::shared_ptr<Rota> rota = std::make_shared<Rota>();
+  std::mutex mutex;
+  std::map<ncclComm_t, Handle::Shared> open;
+  std::vector<Handle::Shared> aborted;
+};
+
+/// Never destroyed, since callers leave communicators open. A forked child has none of their threads, and starts
+/// afresh.
+Registry& registry() {
+  static std::atomic<Registry*> current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new Registry; });
+    return new Registry;
+  }();
+  return *current;
+}
+
+}  // namespace
+
+Handle::Shared Handle::open(Device device, bool blocking) {
+  std::vector<Shared> unneeded;  // freed last, outside the lock
+  const auto handle = std::make_shared<Handle>(device, blocking);
+  const std::scoped_lock lock{registry().mutex};
+  std::erase_if(registry().aborted, [&](const Shared& each) {
+    const std::scoped_lock its_lock{each->mutex_};
+    if (each->communicator_ && Insider::core_of(*each->communicator_).runtime().has_graphs()) return false;
+    return unneeded.push_back(each), true;
+  });
+  return registry().open[handle->comm()] = handle;
+}
+
+Handle::Shared Handle::find(ncclComm_t comm) {
+  const std::scoped_lock lock{registry().mutex};
+  const auto found = registry().open.find(comm);
+  if (found == registry().open.end()) fail("{} is not an open communicator", static_cast<void*>(comm));
+  return found->second;
+}
+
+Handle::Shared Handle::forget(ncclComm_t comm) {
+  Shared handle = find(comm);
+  const std::scoped_lock lock{registry().mutex};
+  registry().open.erase(comm);
+  return handle;
+}
+
+void Handle::abort(ncclComm_t comm) {
+  const Shared handle = forget(comm);
+  const std::scoped_lock lock{registry().mutex, handle->mutex_};
+  handle->aborted_ = true;
+  if (handle->communicator_) handle->communicator_->abort();
+  registry().aborted.push_back(handle);
+}
+
+std::shared_ptr<Rota> Handle::rota() { return registry().rota; }
+
+/// A rank can finish its last call before its own part of it has left.
+void Handle::close_at_exit() {
+  std::vector<std::jthread> closing;
+  const std::scoped_lock lock{registry().mutex};
+  for (const auto& [comm, handle] : registry().open) {
+    const std::scoped_lock its_lock{handle->mutex_};
+    if (!handle->communicator_) continue;
+    closing.emplace_back([kept = handle, &core = Insider::core_of(*handle->communicator_)] {
+      core.set_timeout(kLateAfter);
+      core.proxy().stop();
+    });
+  }
+}
+
+std::shared_ptr<const void> Handle::keep_busy(const Shared& handle) {
+  ++handle->busy_;
+  return {nullptr, [handle](const void*) { --handle->busy_; }};
+}
+
+void Handle::set_up(const std::function<std::shared_ptr<Core>()>& make) try {
+  Communicator made = Insider::wrap(make());
+  // Only now, so that it runs ahead of the handlers of the libraries that set-up has started.
+  static std::once_flag first;
+  std::call_once(first, [&] {
+    std::atexit(close_at_exit);
+    const Options& options = Insider::core_of(made).options();
+    if (options.log != LogLevel::off)
+      Log{options.rank, LogLevel::info}.info("tutti {} stands in for NCCL, on {} ranks", TUTTI_VERSION, options.size);
+  });
+  const std::scoped_lock lock{mutex_};
+  if (aborted_) made.abort();
+  communicator_ = std::move(made);
+} catch (const std::exception& error) {
+  const std::scoped_lock lock{mutex_};
+  throw Verdict{ncclSystemError, fault_ = error.what()};
+}
+
+Communicator& Handle::communicator() {
+  const std::scoped_lock lock{mutex_};
+  if (!communicator_) throw Verdict{is_busy() ? ncclInvalidUsage : ncclSystemError, fault_};
+  return *communicator_;
+}
+
+void Handle::check() {
+  const Health& health = core().health();
+  if (health.failed()) throw Verdict{ncclRemoteError, std::string{health.cause()}};
+}
+
+ncclRedOp_t Handle::add_factor(Factor factor) {
+  core().runtime().require_reachable("scalar", factor.place);
+  const std::scoped_lock lock{mutex_};
+  if (!scratch_) scratch_ = allocate_on(device, kScratchBytes);
+  const int op = factors_.empty() ? ncclNumOps : factors_.rbegin()->first + 1;
+  factors_.emplace(op, factor);
+  return static_cast<ncclRedOp_t>(op);
+}
+
+Factor Handle::factor_of(ncclRedOp_t op) {
+  const std::scoped_lock lock{mutex_};
+  const auto found = factors_.find(op);
+  if (found == factors_.end()) fail("{} is not an operator of this communicator's", static_cast<int>(op));
+  return found->second;
+}
+
+void Handle::remove_factor(ncclRedOp_t op) {
+  factor_of(op);
+  const std::scoped_lock lock{mutex_};
+  factors_.erase(op);
+}
+
+}  // namespace tutti::detail::nccl

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "lib/core.hpp"
+#include "lib/nccl/result.hpp"
+
+namespace tutti::detail::nccl {
+
+/// What a pre-multiplied sum multiplies by.
+struct Factor {
+  DType dtype;
+  const std::byte* place;  // or null for `bits`
+  std::uint64_t bits;
+};
+
+/// What an ncclComm_t stands for, from the call that starts to make it. Any thread may use it.
+class Handle {
+ public:
+  using Shared = std::shared_ptr<Handle>;
+
+  /// Makes one that `find` will find.
+  static Shared open(Device device, bool blocking);
+  /// Throws Error unless `comm` is open.
+  static Shared find(ncclComm_t comm);
+  /// What `comm` stood for. It closes when the calls that still use it have returned.
+  static Shared forget(ncclComm_t comm);
+  /// The same, but its memory stays: freeing it could wait for other communicators' kernels, and graphs may need it.
+  static void abort(ncclComm_t comm);
+  /// What the process's idle proxies share.
+  static std::shared_ptr<Rota> rota();
+
+  Handle(Device its_device, bool is_blocking) : device(its_device), blocking(is_blocking) {}
+
+  ncclComm_t comm() { return reinterpret_cast<ncclComm_t>(this); }
+
+  /// Counts as in progress while the result lives.
+  static std::shared_ptr<const void> keep_busy(const Shared& handle);
+  /// Keeps the communicator that `make` returns, or what it throws, which it also throws on.
+  void set_up(const std::function<std::shared_ptr<Core>()>& make);
+  bool is_busy() const { return busy_ != 0; }
+  /// Throws Verdict if it is not set up, or has failed.
+  void check();
+
+  /// Throws Verdict if it is not set up.
+  Communicator& communicator();
+  Core& core() { return Insider::core_of(communicator()); }
+
+  ncclRedOp_t add_factor(Factor factor);
+  Factor factor_of(ncclRedOp_t op);
+  void remove_factor(ncclRedOp_t op);
+  /// Where products wait for their sum, once there is a factor.
+  std::span<std::byte> scratch() const { return {static_cast<std::byte*>(scratch_.get()), kScratchBytes}; }
+
+  const Device device;
+  const bool blocking;
+
+ private:
+  static constexpr std::size_t kScratchBytes = 4 << 20;
+
+  static void close_at_exit();
+
+  std::mutex mutex_;
+  std::atomic<int> busy_ = 0;
+  bool aborted_ = false;
+  std::string fault_ = "the communicator is not set up yet";
+  std::map<int, Factor> factors_;
+  std::shared_ptr<void> scratch_;  // it outlives the kernels, which the next one waits for
+  std::optional<Communicator> communicator_;
+};
+
+}  // namespace tutti::detail::nccl

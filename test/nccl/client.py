@@ -1,0 +1,111 @@
+"""Binds NCCL through ctypes, as vLLM and SGLang do, and plays one rank on the host platform.
+
+usage: client.py FOLDER work|leave|die
+"""
+
+import ctypes
+import os
+import pathlib
+import sys
+import time
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
+
+INT32, SUM, MIN = 2, 0, 3
+RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+
+class UniqueId(ctypes.Structure):
+    _fields_ = (("internal", ctypes.c_byte * 128),)
+
+
+TWO_BUFFERS = (c_void_p, c_void_p, c_size_t, c_int)
+TAIL = (c_void_p, c_void_p)  # the communicator and the stream
+SIGNATURES = {
+    "GetVersion": (POINTER(c_int),),
+    "GetUniqueId": (POINTER(UniqueId),),
+    "CommInitRank": (POINTER(c_void_p), c_int, UniqueId, c_int),
+    "AllReduce": (*TWO_BUFFERS, c_int, *TAIL),
+    "Reduce": (*TWO_BUFFERS, c_int, c_int, *TAIL),
+    "AllGather": (*TWO_BUFFERS, *TAIL),
+    "ReduceScatter": (*TWO_BUFFERS, c_int, *TAIL),
+    "Broadcast": (*TWO_BUFFERS, c_int, *TAIL),
+    "Send": (c_void_p, c_size_t, c_int, c_int, *TAIL),
+    "Recv": (c_void_p, c_size_t, c_int, c_int, *TAIL),
+    "GroupStart": (),
+    "GroupEnd": (),
+    "CommWindowRegister": (c_void_p, c_void_p, c_size_t, POINTER(c_void_p), c_int),
+    "CommWindowDeregister": (c_void_p, c_void_p),
+    "CommDestroy": (c_void_p,),
+}
+
+library = ctypes.CDLL("libnccl.so.2")
+library.ncclGetErrorString.restype = c_char_p
+for function, types in SIGNATURES.items():
+    getattr(library, "nccl" + function).argtypes = types
+
+
+def call(name, *arguments):
+    result = getattr(library, "nccl" + name)(*arguments)
+    assert result == 0, library.ncclGetErrorString(result)
+
+
+def ints(*values):
+    return (ctypes.c_int32 * len(values))(*values)
+
+
+def connect(path):
+    unique = UniqueId()
+    if RANK == 0:
+        call("GetUniqueId", byref(unique))
+        path.with_suffix(".new").write_bytes(bytes(unique))
+        path.with_suffix(".new").rename(path)
+    while not path.exists():
+        time.sleep(0.01)
+    comm = c_void_p()
+    call("CommInitRank", byref(comm), SIZE, UniqueId.from_buffer_copy(path.read_bytes()), RANK)
+    return comm
+
+
+def work(comm):
+    version, window = c_int(), c_void_p()
+    call("GetVersion", byref(version))
+    assert str(version.value).startswith("228") and len(str(version.value)) == 5
+    own, one, each = ints(RANK + 1), ints(0), ints(*range(SIZE))
+    call("CommWindowRegister", comm, own, 4, byref(window), 1)
+    call("AllReduce", own, one, 1, INT32, MIN, comm, None)
+    assert one[0] == 1
+    call("Reduce", own, one, 1, INT32, SUM, 0, comm, None)
+    assert one[0] == (SIZE * (SIZE + 1) // 2 if RANK == 0 else 1)
+    call("ReduceScatter", each, one, 1, INT32, SUM, comm, None)
+    assert one[0] == SIZE * RANK
+    call("AllGather", own, each, 1, INT32, comm, None)
+    assert list(each) == list(range(1, SIZE + 1))
+    call("Broadcast", own, one, 1, INT32, SIZE - 1, comm, None)
+    assert one[0] == SIZE
+    call("GroupStart")
+    call("Recv", one, 1, INT32, (RANK + 1) % SIZE, comm, None)
+    call("Send", own, 1, INT32, (RANK - 1) % SIZE, comm, None)
+    call("GroupEnd")
+    assert one[0] == (RANK + 1) % SIZE + 1
+    call("CommWindowDeregister", comm, window)
+
+
+def main(folder, mode):
+    comm = connect(pathlib.Path(folder) / "id")
+    work(comm)
+    if mode == "work":
+        call("CommDestroy", comm)
+        return print("all is right")
+    call("AllReduce", ints(0), ints(0), 1, INT32, SUM, comm, None)
+    if RANK == 1:
+        time.sleep(0.1)
+        os._exit(0)
+    time.sleep(1)
+    print("an idle rank outlives its peer", flush=True)
+    if mode == "die":
+        library.ncclAllReduce(ints(0), ints(0), 1, INT32, SUM, comm, None)
+        print("the output is used")
+    return None
+
+
+main(*sys.argv[1:])

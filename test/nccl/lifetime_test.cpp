@@ -1,0 +1,95 @@
+#include "nccl/world.hpp"
+
+namespace tutti::test {
+namespace {
+
+constexpr ncclConfig_t kWithoutBlocking{sizeof(ncclConfig_t), ncclConfig_t::kMagic, 22800, 0};
+
+void await_set_up(ncclComm_t comm) {
+  await("it is set up", [&] { return state_of(comm) != ncclInProgress; });
+  require(state_of(comm));
+}
+
+/// Of each rank's number in the world, plus one.
+int sum_over(Rank& rank, ncclComm_t comm) {
+  const Buffer<int> buffer{rank, {rank.index() + 1}};
+  if (comm) require(ncclAllReduce(buffer.at(), buffer.at(), 1, ncclInt32, ncclSum, comm, stream_of(rank)));
+  return buffer.read()[0];
+}
+
+TEST_CASE("one thread sets up several ranks in a group, and calls on all of them") {
+  const bool all_at_once = GENERATE(false, true);
+  const ncclUniqueId id = fresh_id();
+  std::array<ncclComm_t, 2> comms{};
+  if (all_at_once) {
+    require(ncclCommInitAll(comms.data(), 2, std::array{0, 0}.data()));
+  } else {
+    ncclGroupStart();
+    for (const int index : {0, 1}) require(ncclCommInitRankScalable(&comms[index], 2, index, 1, &id, nullptr));
+    require(ncclGroupEnd());
+  }
+  run_ranks(1, [&](Rank& rank) {
+    const auto other = harness::make_workbench(rank.options.device);
+    const Buffer<int> buffer{rank, {5, 3}};
+    ncclGroupStart();
+    ncclAllReduce(buffer.at(0), buffer.at(0), 1, ncclInt32, ncclMin, comms[0], stream_of(rank));
+    ncclAllReduce(buffer.at(1), buffer.at(1), 1, ncclInt32, ncclMin, comms[1],
+                  static_cast<ncclStream_t>(other->stream().handle()));
+    require(ncclGroupEnd());
+    other->synchronize();
+    expect(buffer.read() == std::vector{3, 3}, "both have the least");
+  });
+  for (ncclComm_t comm : comms) require(ncclCommDestroy(comm));
+}
+
+TEST_CASE("set-up and split need not block") {
+  const ncclUniqueId id = fresh_id();
+  run_ranks(3, [&](Rank& rank) {
+    ncclComm_t comm = nullptr;
+    if (rank.index() != 0) rank.meet();
+    expect(ncclCommInitRankConfig(&comm, 3, id, rank.index(), &kWithoutBlocking) == ncclInProgress,
+           "it has only begun");
+    if (rank.index() == 0) expect(state_of(comm) == ncclInProgress, "it waits for the others"), rank.meet();
+    await_set_up(comm);
+    ncclComm_t pair = comm;
+    expect(ncclCommSplit(comm, rank.index() == 1 ? -1 : 4, -rank.index(), &pair, nullptr) == ncclInProgress,
+           "so has this");
+    await_set_up(comm);
+    int place = -1;
+    if (pair) await_set_up(pair), require(ncclCommUserRank(pair, &place));
+    expect(place == std::array{1, -1, 0}[rank.index()], "ranks follow the keys");
+    expect(sum_over(rank, pair) == (pair ? 4 : 2) && sum_over(rank, comm) == 6, "both work");
+    require(ncclCommDestroy(pair)), require(ncclCommDestroy(comm));
+  });
+}
+
+TEST_CASE("ranks shrink a communicator without the one that they leave out") {
+  run_world(3, [](Rank& rank, ncclComm_t comm) {
+    ncclComm_t rest = nullptr;
+    const int excluded = 0;
+    if (rank.index() != excluded) require(ncclCommShrink(comm, &excluded, 1, &rest, nullptr, 0));
+    expect(sum_over(rank, rest) == (rest ? 5 : 1), "the rest work");
+    require(ncclCommDestroy(rest));
+  });
+}
+
+TEST_CASE("another thread's abort frees a waiting call, and the peers hear of it") {
+  const ncclUniqueId id = fresh_id();
+  run_ranks(2, [&](Rank& rank) {
+    ncclComm_t comm = nullptr;
+    require(ncclCommInitRank(&comm, 2, id, rank.index()));
+    const Buffer<int> buffer{rank, {1}};
+    if (rank.index() == 1) {
+      await("it hears", [&] { return state_of(comm) == ncclRemoteError; });
+      expect(ncclBcast(buffer.at(), 1, ncclInt32, 0, comm, stream_of(rank)) == ncclRemoteError, "calls fail");
+      return require(ncclCommAbort(comm));
+    }
+    const auto wait = rank.workbench.capture([&] { ncclRecv(buffer.at(), 1, ncclInt32, 1, comm, stream_of(rank)); });
+    const std::jthread watchdog{[&] { std::this_thread::sleep_for(100ms), ncclCommAbort(comm); }};
+    wait(), rank.workbench.synchronize();
+    wait(), rank.workbench.synchronize();  // its graph is still valid
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test

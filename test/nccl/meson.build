@@ -1,0 +1,13 @@
+drop_in_test = executable('drop-in-test', 'calls_test.cpp', 'lifetime_test.cpp', link_with: drop_ins['nccl'],
+                          dependencies: bed_dep, override_options: quick_build)
+
+foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
+  foreach transport : ['shm', 'tcp']
+    test(transport + ' drop-in', drop_in_test, suite: suite, timeout: 120, kwargs: turns[suite],
+         env: {'TUTTI_DEVICE': device, 'TUTTI_TRANSPORT': transport, 'TUTTI_SOCKET_IFNAME': 'lo', 'TUTTI_ON_FAILURE': 'report'})
+  endforeach
+endforeach
+
+if native and with_command
+  test('drop-in', find_program('preload'), args: [tutti_command, drop_ins['nccl']], suite: 'install', timeout: 120)
+endif
