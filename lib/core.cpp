@@ -43,6 +43,7 @@ Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
     health_ = std::make_unique<Health>(*region_, options.on_failure, origin_.as_nccl);
   });
   fabric_ = connect_fabric(bootstrap, *region_, options, log_, origin_.inheritance ? &*origin_.inheritance : nullptr);
+  if (!fabric_.uses_post) origin_.root = nullptr;
   const std::vector marks = bootstrap.together([&] {
     fill_view();
     return calls_block_ ? 0 : process_mark();

@@ -23,7 +23,7 @@ struct Origin {
   /// For NCCL's callers, which never ask for failures, leave replays unordered, and often never close.
   bool as_nccl = false;
   std::shared_ptr<Rota> rota = std::make_shared<Rota>();
-  /// Of a split: the communicator whose proxy may have to relay for it.
+  /// Of a split: the communicator whose proxy relays for it, if any must.
   std::shared_ptr<Core> root{};
   std::optional<Inheritance> inheritance{};
 };

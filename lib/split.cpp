@@ -1,5 +1,6 @@
 // A split is a communicator like any other, with its own region, connections and proxy, so it is as fast and fails
-// alone. It meets through its parent, and where only other ranks join two of its own, the first ancestor relays.
+// alone. It meets through its parent, and where only other ranks join two of its own, the ancestor that has a route
+// relays.
 
 #include "lib/split.hpp"
 
@@ -36,15 +37,12 @@ Origin origin_for(Core& parent, std::span<const int> members) {
   Inheritance inheritance{parent.fabric(), members};
   for (const int member : members)
     inheritance.office_ranks.push_back(origin.root ? origin.inheritance->office_ranks[member] : member);
-  if (!origin.root && std::ranges::any_of(parent.fabric().peers, &Peer::relayed_to))
-    origin.root = parent.shared_from_this();
-  if (origin.root) {
-    inheritance.office = &origin.root->proxy().post_office();
-    const std::vector<int>& ranks = inheritance.office_ranks;
-    for (std::size_t from = 0; from < ranks.size(); ++from)
-      for (int to = 0; std::cmp_less(to, ranks.size()); ++to)
-        if (contains(origin.root->fabric().reached[ranks[from]], ranks[to])) inheritance.posted[from] |= only(to);
-  }
+  if (!origin.root) origin.root = parent.shared_from_this();
+  inheritance.office = &origin.root->proxy().post_office();
+  const std::vector<int>& ranks = inheritance.office_ranks;
+  for (std::size_t from = 0; from < ranks.size(); ++from)
+    for (int to = 0; std::cmp_less(to, ranks.size()); ++to)
+      if (contains(origin.root->fabric().reached[ranks[from]], ranks[to])) inheritance.posted[from] |= only(to);
   origin.inheritance = std::move(inheritance);
   return origin;
 }

@@ -41,7 +41,8 @@ class TUTTI_API Communicator {
   /// Collective: all ranks succeed, or all throw the same cause.
   explicit Communicator(const Options& options);
   /// Waits for its kernels and delivers what peers are still owed. Graphs that hold its calls must not run afterwards.
-  /// If it has made contexts or windows, it closes when they are gone too, and waits for all ranks to close.
+  /// If it has made contexts or windows, it closes when they are gone too, and waits for all ranks to close. Where
+  /// ranks share no cable, it may also wait for those that it relays for.
   ~Communicator();
   Communicator(Communicator&& other) noexcept;
   Communicator& operator=(Communicator&& other) noexcept;

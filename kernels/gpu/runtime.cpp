@@ -36,6 +36,7 @@ class GpuRuntime final : public Runtime {
 
   ~GpuRuntime() override {
     const gpu::OnDevice current{index_};
+    const gpu::OutsideCaptures outside;
     stream_.reset();
     memory_.clear();
     pinned_.clear();
@@ -43,6 +44,7 @@ class GpuRuntime final : public Runtime {
 
   std::byte* expose(std::span<std::byte> memory) override {
     const gpu::OnDevice current{index_};
+    const gpu::OutsideCaptures outside;
     check(TUTTI_GPU(HostRegister)(memory.data(), memory.size(), gpu::kMappedAndCoherent),
           fmt::format("pin {} MiB of host memory", memory.size() >> 20));
     pinned_.push_back(gpu::Pinned{memory.data()});
@@ -55,6 +57,7 @@ class GpuRuntime final : public Runtime {
 
   std::byte* allocate(std::size_t bytes) override {
     const gpu::OnDevice current{index_};
+    const gpu::OutsideCaptures outside;
     auto* memory = static_cast<std::byte*>(memory_.emplace_back(gpu::allocate(bytes)).get());
     clear({memory, bytes});
     return memory;
@@ -69,6 +72,7 @@ class GpuRuntime final : public Runtime {
 
   std::unique_ptr<SharedMemory> make_shared_memory(std::size_t bytes) override {
     const gpu::OnDevice current{index_};
+    const gpu::OutsideCaptures outside;
     return std::make_unique<GpuSharedMemory>(index_, bytes);
   }
 
@@ -133,7 +137,7 @@ class GpuRuntime final : public Runtime {
   void quiesce() noexcept override {
     const gpu::OnDevice current{index_};
     eager_.wait();
-    if (has_graphs_) std::ignore = TUTTI_GPU(DeviceSynchronize)();  // replays leave no event to wait for
+    if (has_graphs_ && !replays_) std::ignore = TUTTI_GPU(DeviceSynchronize)();  // such replays leave no event
   }
 
  private:
@@ -208,6 +212,7 @@ std::unique_ptr<Runtime> make_gpu_runtime(int index, std::uint64_t first_sequenc
   check(TUTTI_GPU(GetDeviceCount)(&count), "find " + device);
   if (index < 0 || index >= count) fail("{} is unknown; expected an index from 0 to {}", device, count - 1);
   const gpu::OnDevice current{index};
+  const gpu::OutsideCaptures outside;
   return std::make_unique<GpuRuntime>(index, first_sequence);
 }
 

@@ -202,7 +202,8 @@ class Builder {
   }
 
   void connect_by_post() {
-    if (!anyone_has([&](int rank) { return posted_to(rank); })) return;
+    fabric_.uses_post = anyone_has([&](int rank) { return posted_to(rank); });
+    if (!fabric_.uses_post) return;
     const Nonce drawn = bootstrap_.together(fresh_nonce).front();
     std::uint64_t tenant = 0;
     std::memcpy(&tenant, drawn.data(), sizeof tenant);

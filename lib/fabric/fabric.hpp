@@ -23,7 +23,8 @@ struct Fabric {
   std::vector<Node> nodes;
   RankSet same_machine = 0;  // as this rank
   Cabling cabling;
-  Graph reached{};  // over RDMA, with relays
+  Graph reached{};         // over RDMA, with relays
+  bool uses_post = false;  // between any two ranks
   std::optional<Endpoint> tcp_address;
   Shape shape;
   PathTable table;

@@ -67,7 +67,7 @@ void Failover::take(Letter letter) {
   const int from = static_cast<int>(letter.head.from);
   if (letter.head.kind == Letter::Kind::bulletin) return take_bulletin(from, letter);
   turn_.busy = true;
-  if (std::cmp_not_equal(letter.head.to, rank_)) return route(std::move(letter));
+  if (std::cmp_not_equal(letter.head.to, rank_)) return has_relayed_ = true, route(std::move(letter));
   if (letter.head.tenant != 0) return post_office_.deliver(std::move(letter));
   if (!tunnels_[from]) fail("rank {} used a tunnel, but never had a route here", from);
   tunnels_[from]->take(letter);
@@ -270,6 +270,7 @@ bool Failover::all_have_finished() const {
 }
 
 RankSet Failover::dependants() const {
+  if (all_.size() < 2) return 0;
   RankSet open = 0;
   for (const int rank : Ranks{board_.reachable()}) open |= board_.of(rank).closed ? 0 : only(rank);
   RankSet ranks = 0;

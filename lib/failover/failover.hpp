@@ -56,6 +56,8 @@ class Failover {
   bool all_have_finished() const;
   /// The other ranks that have not closed, and whose messages to each other may need this one.
   RankSet dependants() const;
+  /// Whether it has ever passed on others' letters.
+  bool has_relayed() const { return has_relayed_; }
   /// Takes the place of `turn` after that. True when the neighbours know that this rank is going.
   bool leave();
   /// For a rank that has failed: revives no more paths.
@@ -100,7 +102,7 @@ class Failover {
   PostOffice post_office_;
   std::optional<Time> verdict_due_;
   RankSet closers_ = 0;  // who wait to see that this rank has finished
-  bool must_publish_ = false, must_survey_ = false, in_use_ = false;
+  bool must_publish_ = false, must_survey_ = false, in_use_ = false, has_relayed_ = false;
   Turn turn_;
 };
 

@@ -15,7 +15,7 @@ namespace tutti::detail {
 
 inline constexpr std::string_view kNoRoute = "no route to it is left";
 
-/// Where communicators that were split off hand their letters to the proxy of the first one, which has routes to all
+/// Where communicators that were split off hand their letters to the proxy of an ancestor that has routes to all
 /// ranks. Like any relay it may drop them. Any thread may use it.
 class PostOffice {
  public:
@@ -32,7 +32,9 @@ class PostOffice {
     locked([&] { boxes_.erase(box); });
   }
   void send(Letter letter) {
-    locked([&] { outgoing_.push_back(std::move(letter)), has_outgoing_ = true; });
+    locked([&] {
+      if (failure_.view().empty()) outgoing_.push_back(std::move(letter)), has_outgoing_ = true;
+    });
   }
   Letters collect(Box box) {
     return locked([&] { return std::exchange(boxes_.at(box), {}); });

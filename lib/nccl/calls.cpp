@@ -24,19 +24,22 @@ void multiply(Core& core, const Factor& factor, const std::byte* in, std::byte* 
 }
 
 /// The input may not be changed, so the products pass through the scratch, a slice at a time.
-void premultiply_and_sum(Handle& handle, const Factor& factor, const Signature& whole, const Call& buffers,
-                         Stream stream) {
-  Core& core = handle.core();
-  const std::size_t element = size_of(whole.dtype);
+void add_premultiplied(Batch& batch, const Factor& factor, const Signature& whole, const Call& buffers, Stream stream) {
+  if (factor.dtype != whole.dtype)
+    fail("the operator was made for {}, and the call is of {}", name_of(factor.dtype), name_of(whole.dtype));
+  Core& core = batch.handle->core();
+  const std::span scratch = batch.handle->scratch();
   const std::size_t parts = whole.collective == Collective::reduce_scatter ? core.size() : 1;
-  const std::size_t longest = handle.scratch().size() / parts / kLineBytes * kLineBytes;
+  const std::size_t longest = scratch.size() / parts / kLineBytes * kLineBytes;
   for (std::uint64_t at = 0; at < buffers.bytes; at += longest) {
-    const std::uint64_t bytes = std::min(longest, buffers.bytes - at);
-    for (std::size_t part = 0; part < parts; ++part)
-      multiply(core, factor, buffers.in + part * buffers.bytes + at, &handle.scratch()[part * bytes], bytes, stream);
-    Signature slice = whole;
-    slice.width = bytes / element;
-    core.run(slice, handle.scratch().data(), buffers.out ? buffers.out + at : nullptr, stream);
+    batch.steps.emplace_back([=, &core] {
+      const std::uint64_t bytes = std::min(longest, buffers.bytes - at);
+      for (std::size_t part = 0; part < parts; ++part)
+        multiply(core, factor, buffers.in + part * buffers.bytes + at, &scratch[part * bytes], bytes, stream);
+      Signature slice = whole;
+      slice.width = bytes / size_of(whole.dtype);
+      core.run(slice, scratch.data(), buffers.out ? buffers.out + at : nullptr, stream);
+    });
   }
 }
 
@@ -49,14 +52,10 @@ ncclResult_t collective(std::string_view function, Collective kind, const void* 
     const bool is_built_in = static_cast<std::size_t>(op) < kOps.size();
     const Signature signature{kind, dtype_for(type), is_built_in ? kOps[op] : Op::sum, 1, count, root};
     const Call buffers = checked_call(signature, in, out, core.rank(), core.size());
-    std::function<void()> step = [=, &core] { core.run(signature, in, out, stream); };
-    if (!is_built_in) {
-      const Factor factor = handle->factor_of(op);
-      if (factor.dtype != signature.dtype)
-        fail("the operator was made for {}, and the call is of {}", name_of(factor.dtype), name_of(signature.dtype));
-      step = [=] { premultiply_and_sum(*handle, factor, signature, buffers, stream); };
-    }
-    if (count != 0) batch_for(handle).steps.push_back(std::move(step));
+    if (handle->device.platform == Device::Platform::hip && has_op(kind) && type >= ncclFloat8e4m3)
+      cannot("reduce RCCL's fp8, whose encoding depends on the GPU");
+    if (!is_built_in) return add_premultiplied(batch_for(handle), handle->factor_of(op), signature, buffers, stream);
+    if (count != 0) batch_for(handle).steps.emplace_back([=, &core] { core.run(signature, in, out, stream); });
   });
 }
 

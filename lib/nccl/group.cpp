@@ -27,34 +27,45 @@ void run_transfers(const Batch& batch) {
   join_others();
 }
 
-void run(Batch batch) {
-  try {
-    for (const auto& step : batch.steps) step();
-    if (!batch.transfers.empty()) run_transfers(batch);
-  } catch (const Verdict&) {
-    throw;
-  } catch (const Error&) {
-    batch.handle->check();  // or else it was an argument
-    throw;
-  }
+/// False if it has no such step.
+bool run_step(const Batch& batch, std::size_t index) try {
+  if (index < batch.steps.size()) batch.steps[index]();
+  if (index == batch.steps.size() && !batch.transfers.empty()) run_transfers(batch);
+  return index <= batch.steps.size();
+} catch (const Verdict&) {
+  throw;
+} catch (const Error&) {
+  batch.handle->check();  // or else it was an argument
+  throw;
+}
+
+/// A step of each in turn: the launches of one rank alone could fill the GPU's queue, behind one that waits for the
+/// rest.
+void run(std::vector<Batch> batches) {  // NOLINT(performance-unnecessary-value-param): they are busy until they end
+  for (std::size_t index = 0, running = batches.size(); running != 0; ++index)
+    running = std::ranges::count_if(batches, [&](const Batch& batch) { return run_step(batch, index); });
 }
 
 /// One thread may hold several ranks, so batches that wait for other ranks get threads of their own.
 ncclResult_t run_all(std::string_view function, std::vector<Batch> batches) {
   ncclResult_t result = ncclSuccess;
   std::vector<std::future<void>> running;
+  std::vector<Batch> here;
   for (Batch& batch : batches) {
-    if (batch.sets_up && !batch.handle->blocking) {
-      std::thread{[function, own = std::move(batch)]() mutable {
+    const bool detaches = batch.sets_up && !batch.handle->blocking;
+    const bool waits = batch.sets_up || batch.handle->device == Device::host();
+    std::vector<Batch> alone;
+    (detaches || (waits && batches.size() > 1) ? alone : here).push_back(std::move(batch));
+    if (detaches) {
+      std::thread{[function, own = std::move(alone)]() mutable {
         result_of(function, [&] { run(std::move(own)); });
       }}.detach();
       result = ncclInProgress;
-    } else if (batches.size() > 1 && (batch.sets_up || batch.handle->device == Device::host())) {
-      running.push_back(std::async(std::launch::async, run, std::move(batch)));
-    } else {
-      run(std::move(batch));
+    } else if (!alone.empty()) {
+      running.push_back(std::async(std::launch::async, run, std::move(alone)));
     }
   }
+  run(std::move(here));
   for (std::future<void>& each : running) each.get();
   return result;
 }

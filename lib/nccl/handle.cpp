@@ -66,15 +66,17 @@ std::shared_ptr<Rota> Handle::rota() { return registry().rota; }
 
 /// A rank can finish its last call before its own part of it has left.
 void Handle::close_at_exit() {
-  std::vector<std::jthread> closing;
   const std::scoped_lock lock{registry().mutex};
-  for (const auto& [comm, handle] : registry().open) {
-    const std::scoped_lock its_lock{handle->mutex_};
-    if (!handle->communicator_) continue;
-    closing.emplace_back([kept = handle, &core = Insider::core_of(*handle->communicator_)] {
-      core.set_timeout(kLateAfter);
-      core.proxy().stop();
-    });
+  // First the splits that another communicator relays for.
+  for (const bool relayed : {true, false}) {
+    std::vector<std::jthread> closing;
+    for (const auto& [comm, handle] : registry().open) {
+      const std::scoped_lock its_lock{handle->mutex_};
+      if (!handle->communicator_) continue;
+      Core& core = Insider::core_of(*handle->communicator_);
+      if ((core.origin().root != nullptr) == relayed)
+        closing.emplace_back([&core] { core.set_timeout(kLateAfter), core.runtime().quiesce(), core.proxy().stop(); });
+    }
   }
 }
 
@@ -109,7 +111,8 @@ Communicator& Handle::communicator() {
 
 void Handle::check() {
   const Health& health = core().health();
-  if (health.failed()) throw Verdict{ncclRemoteError, std::string{health.cause()}};
+  // A caller that heard of it would take a peer's clean end for an error, or abort and then use spoilt output.
+  if (health.failed() && !health.defers_exit()) throw Verdict{ncclRemoteError, std::string{health.cause()}};
 }
 
 ncclRedOp_t Handle::add_factor(Factor factor) {

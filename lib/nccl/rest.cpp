@@ -58,9 +58,10 @@ ncclResult_t ncclMemFree(void* memory) {
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* memory, std::size_t /*bytes*/, void** handle) {
   return pretend_to_register(__func__, comm, memory, handle);
 }
-ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* memory, std::size_t /*bytes*/, void** window,
+/// Kernels would look into any window but null.
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* /*memory*/, std::size_t /*bytes*/, void** window,
                                     int /*flags*/) {
-  return pretend_to_register(__func__, comm, memory, window);
+  return pretend_to_register(__func__, comm, nullptr, window);
 }
 ncclResult_t ncclCommDeregister(ncclComm_t /*comm*/, void* /*handle*/) { return ncclSuccess; }
 ncclResult_t ncclCommWindowDeregister(ncclComm_t /*comm*/, void* /*window*/) { return ncclSuccess; }

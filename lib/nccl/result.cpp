@@ -32,9 +32,10 @@ ncclResult_t report(std::string_view function) noexcept {
   Line line{};
   const auto keep = [&](ncclResult_t result, std::string_view cause) {
     fmt::format_to_n(line.data(), line.size() - 1, "{}: {}", function, cause);
-    // Many callers print only the result's name.
-    if (!is_silent()) std::fprintf(stderr, "tutti: %s\n", line.data());  // NOLINT(modernize-use-std-print)
     const std::scoped_lock lock{last_line_mutex};
+    // Many callers print only the result's name.
+    if (line != last_line && !is_silent())
+      std::fprintf(stderr, "tutti: %s\n", line.data());  // NOLINT(modernize-use-std-print)
     return last_line = line, result;
   };
   try {

@@ -21,7 +21,7 @@ struct Verdict : Error {
 /// TUTTI_DEVICE is `host`; its index is not looked up.
 Options settings();
 
-/// Keeps the exception that is being handled for ncclGetLastError, logs it, and returns its result.
+/// Keeps the exception that is being handled for ncclGetLastError, logs it if it is news, and returns its result.
 ncclResult_t report(std::string_view function) noexcept;
 
 template <class Action>

@@ -42,8 +42,9 @@ class Health {
 
   void record(std::string_view cause, State state) noexcept {
     const std::scoped_lock lock{mutex_};
-    if (failed()) return;
-    cause_ = FixedText<kCauseBytes>{cause};
+    // A caller that aborts will not use the output, and need not be ended.
+    if (failed() && !(defers_exit() && state == State::aborted)) return;
+    if (!failed()) cause_ = FixedText<kCauseBytes>{cause};
     state_ = state;
     // Kernels that stay put hold back their streams, so nobody can use their output before the exit.
     if (!must_exit()) release(abort_, 1);

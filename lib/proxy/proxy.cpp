@@ -43,7 +43,7 @@ Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon
       courier_(region, peers, options.rank),
       listener_(region, options.rank, options.timeout, log),
       failover_(region, peers, options.rank, log),
-      watchdog_(region, peers, failover_, options.rank, options.timeout, log) {
+      watchdog_(region, peers, failover_, courier_, options.rank, options.timeout, log) {
   taken_.fill(first_sequence);
   for (Peer& peer : peers)
     for (Path& path : peer.paths) paths_.push_back(&path);
@@ -64,14 +64,19 @@ void Proxy::run(const std::stop_token& closing) {
   if (!turn) turn.lock();
   if (health_.must_log() && !health_.defers_exit()) log_.error(health_.cause());
   if (health_.failed()) say_why(closing);
-  if (health_.defers_exit()) {
-    // A peer may just have ended its work and its process.
-    for (; !watchdog_.is_stuck(); std::this_thread::sleep_for(kWatchEvery))
-      if (closing.stop_requested()) return;
-    log_.error(health_.cause());
-  }
+  if (health_.defers_exit()) await_need_to_exit(closing);
   if (health_.must_exit()) std::_Exit(EXIT_FAILURE);
   health_.abort("the communicator was closed");
+  failover_.post_office().shut(health_.cause());
+}
+
+/// A peer may just have ended its work and its process, or all ranks may be aborting.
+void Proxy::await_need_to_exit(const std::stop_token& closing) {
+  for (Time last_free = Clock::now(); health_.defers_exit(); std::this_thread::sleep_for(kWatchEvery)) {
+    if (!watchdog_.is_stuck()) last_free = Clock::now();
+    if (Clock::now() - last_free >= kLastWords) return log_.error(health_.cause());
+    if (closing.stop_requested() && !watchdog_.is_stuck()) health_.abort({});
+  }
 }
 
 void Proxy::stop() {
@@ -137,7 +142,7 @@ bool Proxy::take_turns(Time now) {
   for (int in_a_row = 0; in_a_row < (hot ? kTurnsInARow : 1); ++in_a_row) {
     busy |= dispatch();
     // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
-    if (hot || watchdog_.waiting() || listener_.wait() || now >= next_watch_) busy |= progress();
+    if (hot || watchdog_.waiting() || listener_.wait() || courier_.awake() || now >= next_watch_) busy |= progress();
     if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
   }
   const Driving driver = driver_.exchange(Driving::none, std::memory_order_relaxed);
@@ -226,13 +231,15 @@ bool Proxy::work_until(Time deadline, Done done) {
 }
 
 RankSet Proxy::undelivered() const {
-  RankSet owed = courier_.owed();
+  RankSet owed = 0;
+  RankSet gone = 0;
   for (int peer = 0; std::cmp_less(peer, peers_.size()); ++peer) {
     for (const Path& path : peers_[peer].paths) owed |= path.paused || !path.is_settled() ? only(peer) : 0;
-    if (farewell_of(region_, peer) != Farewell::none) owed &= ~only(peer);
+    gone |= farewell_of(region_, peer) != Farewell::none ? only(peer) : 0;
   }
   // A detour may have closed before its last receipts came back.
-  return owed & ~(failover_.lost(Clock::now()) & failover_.finished(taken_));
+  owed &= ~(failover_.lost(Clock::now()) & failover_.finished(taken_));
+  return (owed | courier_.owed()) & ~gone;
 }
 
 void Proxy::close() {
@@ -241,6 +248,7 @@ void Proxy::close() {
   const auto delivered = [&](Time now) {
     // A lost peer may be alive and in want of data, so it must not hear that all is well.
     failover_.report_loss(undelivered() & (failover_.lost(now) | (courier_.owed() & failover_.cut_off())), now);
+    if (const auto cause = watchdog_.broken_path(undelivered())) health_.fail(*cause);
     return !scheduler_.holds_puts() && !undelivered() && !failover_.awaits_verdict();
   };
   const Time deadline = deadline_after(watchdog_.timeout());
@@ -265,14 +273,15 @@ void Proxy::close() {
     std::this_thread::sleep_for(100us);
 }
 
-/// Ranks that share no cable can send, and use a split, long after the last call that this one took part in.
+/// Ranks that share no cable can send, or use a split, long after the last call that this one took part in. If none
+/// has yet, it stays only briefly: ranks may close their communicators in different orders.
 void Proxy::stay_as_relay() {
   const auto is_needless = [&](Time) { return !failover_.dependants(); };
   const Time deadline = deadline_after(watchdog_.timeout());
   if (health_.failed() || !failover_.dependants()) return;
-  if (work_until(std::min(deadline, deadline_after(kLateAfter)), is_needless)) return;
+  if (work_until(std::min(deadline, deadline_after(kLateAfter)), is_needless) || !failover_.has_relayed()) return;
   log_.warn("closing, and still relaying for {}, which are open", name_ranks(failover_.dependants()));
-  work_until(deadline, is_needless);
+  if (!work_until(deadline, is_needless)) log_.warn("no longer relaying for {}", name_ranks(failover_.dependants()));
 }
 
 /// On every path, since some may be dead. Each rank that hears it fails and does the same, so it needs no relay.

@@ -68,6 +68,7 @@ class Proxy final : public Driver {
 
   void close();
   void stay_as_relay();
+  void await_need_to_exit(const std::stop_token& closing);
   void say_why(const std::stop_token& closing);
   RankSet undelivered() const;
   /// Goes on working until `done` or a failure, and says whether that came before the deadline.

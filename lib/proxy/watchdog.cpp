@@ -34,7 +34,7 @@ std::optional<std::string> Watchdog::kernel_fault() const {
           "host thread, against the communicator's other calls",
           rank_);
   }
-  for (int channel = 0; channel < kChannels; ++channel)
+  for (int channel = 0; channel < channels_in_use(); ++channel)
     for (int queue = 0; queue < 2 * size(); ++queue)
       if (const std::uint64_t fault = acquire(region_.outbound_head().queue_reports[channel][queue].fault))
         return queue_fault(channel, queue, static_cast<Fault>(fault));
@@ -82,14 +82,18 @@ std::optional<std::string> Watchdog::failure_of_peer() const {
   return std::nullopt;
 }
 
-std::optional<std::string> Watchdog::lost_peer(Time now) {
-  bool any_closed = false;
-  for (int peer = 0; peer < size(); ++peer) {
-    const bool closed = farewell_of(region_, peer) == Farewell::closed;
-    any_closed |= closed;
+std::optional<std::string> Watchdog::broken_path(RankSet peers) const {
+  for (const int peer : Ranks{peers})
     for (const Path& path : peers_[peer].paths)
-      if (!path.nic && path.connection->broken() && !closed) return loss_of(peer, rank_, path.connection->account());
-  }
+      if (!path.nic && path.connection->broken() && farewell_of(region_, peer) != Farewell::closed)
+        return loss_of(peer, rank_, path.connection->account());
+  return std::nullopt;
+}
+
+std::optional<std::string> Watchdog::lost_peer(Time now) {
+  if (auto cause = broken_path(ranks_below(size()))) return cause;
+  bool any_closed = false;
+  for (int peer = 0; peer < size(); ++peer) any_closed |= farewell_of(region_, peer) == Farewell::closed;
   // A rank that has closed takes its detours with it, which harms nobody who has finished.
   if (!any_closed || waiting()) failover_.report_loss(failover_.lost(now), now);
   // Then the neighbours of a relayed peer may have no reason to report it.
@@ -130,7 +134,7 @@ Watchdog::Stall Watchdog::find_stall() const {
     if (const RankSet late = yet_to_signal(context, sequence)) return {&report, sequence, late, context};
   }
   InboundHead& cells = region_.inbound_head();
-  for (int channel = 0; channel < kChannels; ++channel) {
+  for (int channel = 0; channel < channels_in_use(); ++channel) {
     for (int queue = 0; queue < 2 * size(); ++queue) {
       Report& report = region_.outbound_head().queue_reports[channel][queue];
       const std::uint64_t sequence = acquire(report.sequence);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "lib/failover/failover.hpp"
+#include "lib/proxy/courier.hpp"
 #include "lib/system/clock.hpp"
 #include "lib/system/log.hpp"
 #include "lib/transport/peer.hpp"
@@ -19,8 +20,15 @@ namespace tutti::detail {
 /// holds the only clocks.
 class Watchdog {
  public:
-  Watchdog(const Region& region, std::span<const Peer> peers, Failover& failover, int rank, Seconds timeout, Log log)
-      : region_(region), peers_(peers), failover_(failover), rank_(rank), timeout_(timeout), log_(std::move(log)) {}
+  Watchdog(const Region& region, std::span<const Peer> peers, Failover& failover, const Courier& courier, int rank,
+           Seconds timeout, Log log)
+      : region_(region),
+        peers_(peers),
+        failover_(failover),
+        courier_(courier),
+        rank_(rank),
+        timeout_(timeout),
+        log_(std::move(log)) {}
 
   /// The cause, if the communicator must fail.
   std::optional<std::string> inspect(Time now);
@@ -32,6 +40,9 @@ class Watchdog {
   bool is_stuck() const;
   /// What a peer that has failed gave as the cause.
   std::optional<std::string> failure_of_peer() const;
+
+  /// The loss of one of these peers that has not closed, if it is on a connection with no failover.
+  std::optional<std::string> broken_path(RankSet peers) const;
 
   Seconds timeout() const { return timeout_.load(std::memory_order_relaxed); }
   /// From any thread. It applies to a wait that has already begun.
@@ -58,11 +69,13 @@ class Watchdog {
   std::string culprits() const;
   RankSet yet_to_signal(int context, std::uint64_t sequence) const;
   std::string call_of(int context) const;
+  int channels_in_use() const { return courier_.awake() ? kChannels : 0; }
   int size() const { return static_cast<int>(peers_.size()); }
 
   const Region& region_;
   std::span<const Peer> peers_;
   Failover& failover_;
+  const Courier& courier_;
   int rank_;
   std::atomic<Seconds> timeout_;
   Log log_;

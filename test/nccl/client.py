@@ -1,12 +1,13 @@
 """Binds NCCL through ctypes, as vLLM and SGLang do, and plays one rank on the host platform.
 
-usage: client.py FOLDER work|leave|die
+usage: client.py FOLDER work|leave|die|abort
 """
 
 import ctypes
 import os
 import pathlib
 import sys
+import threading
 import time
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 
@@ -36,6 +37,8 @@ SIGNATURES = {
     "CommWindowRegister": (c_void_p, c_void_p, c_size_t, POINTER(c_void_p), c_int),
     "CommWindowDeregister": (c_void_p, c_void_p),
     "CommDestroy": (c_void_p,),
+    "CommAbort": (c_void_p,),
+    "CommGetAsyncError": (c_void_p, POINTER(c_int)),
 }
 
 library = ctypes.CDLL("libnccl.so.2")
@@ -97,10 +100,17 @@ def main(folder, mode):
         call("CommDestroy", comm)
         return print("all is right")
     call("AllReduce", ints(0), ints(0), 1, INT32, SUM, comm, None)
+    if mode == "abort":
+        threading.Timer(0.2 + 0.1 * RANK, call, ("CommAbort", comm)).start()
+        assert library.ncclRecv(ints(0), 1, INT32, (RANK + 1) % SIZE, comm, None) != 0
+        return print("it is free")
     if RANK == 1:
         time.sleep(0.1)
         os._exit(0)
     time.sleep(1)
+    state = c_int(-1)
+    call("CommGetAsyncError", comm, byref(state))
+    assert state.value == 0
     print("an idle rank outlives its peer", flush=True)
     if mode == "die":
         library.ncclAllReduce(ints(0), ints(0), 1, INT32, SUM, comm, None)

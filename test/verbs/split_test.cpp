@@ -27,6 +27,15 @@ TEST_CASE("a split keeps its parent's cables and forwarded paths, and has the re
   CHECK(log.text() == "");
 }
 
+TEST_CASE("ranks on a ring may close their communicators in different orders", "[ring][host]") {
+  const CapturedLog log;
+  run_on(softnic::spark_ring(4), 4, [](Rank& rank) {
+    std::array<std::optional<Communicator>, 2> comms{Communicator{rank.options}, Communicator{rank.options}};
+    comms[rank.index() % 2].reset();
+  });
+  CHECK(log.text() == "");
+}
+
 void cut_off(const Hardware& hardware, const std::string& node, const std::string& port = "") {
   for (const softnic::Device& device : hardware)
     if (device.name.starts_with(node) && device.name.ends_with(port)) softnic::set_cable(device.name, false);
@@ -46,6 +55,25 @@ TEST_CASE("a relayed split survives a pulled cable", "[failover]") {
     play_in(rank, split, 1, 40, 1 << 18);
     rank.meet();
   });
+}
+
+TEST_CASE("closing with a message for a lost peer says so, without waiting for the timeout", "[failover][host]") {
+  const bool in_split = GENERATE(false, true);
+  const Hardware hardware = softnic::spark_ring(4);
+  const CapturedLog log;
+  try_on(hardware, 4, [&](Rank& rank) {
+    rank.options.log = rank.index() == 0 ? LogLevel::warn : LogLevel::off;
+    Communicator comm{rank.options};
+    std::optional split = comm.split(in_split ? rank.index() % 2 : -1);
+    rank.meet();
+    if (const int word = 0; rank.index() == 0) {
+      cut_off(hardware, "node2_");
+      in_split ? split->send(&word, 1, 1) : comm.send(&word, 1, 2);
+      in_split ? split.reset() : void(Communicator{std::move(comm)});
+    }
+    rank.meet();
+  });
+  CHECK_THAT(log.text(), says(" lost rank ") && !says("had taken its last data"));
 }
 
 TEST_CASE("a relayed peer's loss is seen, even when its neighbours have closed", "[failover][host]") {

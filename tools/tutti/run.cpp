@@ -34,7 +34,7 @@ void ensure_token() {
 }
 
 /// Puts the drop-in that was built or installed with this command ahead of NCCL, and of RCCL.
-void preload_drop_in() {
+void preload_drop_in(int ranks) {
   namespace fs = std::filesystem;
   const fs::path here = fs::canonical("/proc/self/exe").parent_path();
   const fs::path installed = (here / fs::path{TUTTI_DROP_IN_DIR}.lexically_relative(TUTTI_BINDIR)).lexically_normal();
@@ -47,8 +47,8 @@ void preload_drop_in() {
     detail::fail("LD_PRELOAD cannot name {:?}; expected a path with no space or colon", library.string());
   const char* others = std::getenv("LD_PRELOAD");
   setenv("LD_PRELOAD", fmt::format("{}{}{}", library.string(), others ? ":" : "", others ? others : "").c_str(), 1);
-  // All ranks are here, so none need listen to the network.
-  if (!std::getenv("NCCL_SOCKET_IFNAME")) setenv("TUTTI_SOCKET_IFNAME", "lo", 0);
+  // All ranks are here, so none need listen to the network. A lone program may be a launcher of its own.
+  if (ranks > 1 && !std::getenv("NCCL_SOCKET_IFNAME")) setenv("TUTTI_SOCKET_IFNAME", "lo", 0);
 }
 
 class Job {
@@ -140,7 +140,7 @@ void add_run(CLI::App& app, std::vector<std::string> command, int& status) {
     if (run->remaining_size() != 0 || command.empty())
       detail::fail("expected the program after --, as in: tutti run -n {} -- PROGRAM [ARGUMENT]...", *size);
     ensure_token();
-    if (*nccl) preload_drop_in();
+    if (*nccl) preload_drop_in(*size);
     status = Job{*size, command}.wait();
   });
 }

@@ -54,10 +54,12 @@ class Context {
  public:
   /// Takes the context. False if another kernel holds it: two calls overlap, or an earlier one failed and kept it.
   TUTTI_DEVICE bool open(const View& view, int index, Header header) {
-    header_ = header;
+    view_ = &view, index_ = index, header_ = header;
+    ContextState& state = view.states[index];
     const bool leads = P::thread() == 0;
-    const std::uint64_t calls = leads ? P::load_relaxed(&view.states[index].calls) : 0;
-    if (!hold(view, index)) return false;
+    const std::uint64_t calls = leads ? P::load_relaxed(&state.calls) : 0;
+    sequence_ = take(state);
+    if (sequence_ == kHeld) return fail(Fault::overlap), false;
     // Ahead of the first signal's fence: a kernel that writes host memory after its last one takes longer to end.
     if (leads && view.outbound) describe_call(calls + 1);
     return true;
@@ -73,7 +75,7 @@ class Context {
   /// The same two for a kernel that makes no exchange, but must not overlap one, or follow one that has failed.
   TUTTI_DEVICE bool hold(const View& view, int index) {
     view_ = &view, index_ = index;
-    sequence_ = P::share(P::thread() == 0 ? P::exchange(&view.states[index].sequence, kHeld) : 0);
+    sequence_ = take(view.states[index]);
     if (sequence_ == kHeld) return fail(Fault::overlap), false;
     return true;
   }
@@ -140,6 +142,10 @@ class Context {
 
  private:
   static constexpr std::uint64_t kHeld = ~std::uint64_t{0};
+
+  static TUTTI_DEVICE std::uint64_t take(ContextState& state) {
+    return P::share(P::thread() == 0 ? P::exchange(&state.sequence, kHeld) : 0);
+  }
 
   TUTTI_DEVICE SignalStripe& stripe(int rank) const {
     return reinterpret_cast<InboundHead*>(view_->inbound[rank])->stripes[index_];
