@@ -132,7 +132,7 @@ int main() try {
   if (comm.rank() != 0) return 0;
   for (const std::int64_t token : text) std::cout << token << ' ';
   std::cout << "\nThese equal the reference's. " << std::lround(1 / seconds) << " tokens a second, "
-            << std::lround(1000 * communicating / seconds) / 10.0 << "% of the time communicating\n";
+            << std::round(1000 * communicating / seconds) / 10 << "% of the time communicating\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

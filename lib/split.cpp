@@ -36,7 +36,8 @@ Origin origin_for(Core& parent, std::span<const int> members) {
   Origin origin = parent.origin();
   Inheritance inheritance{parent.fabric(), members};
   for (const int member : members)
-    inheritance.office_ranks.push_back(origin.root ? origin.inheritance->office_ranks[member] : member);
+    inheritance.office_ranks.push_back(origin.root && origin.inheritance ? origin.inheritance->office_ranks[member]
+                                                                         : member);
   if (!origin.root) origin.root = parent.shared_from_this();
   inheritance.office = &origin.root->proxy().post_office();
   const std::vector<int>& ranks = inheritance.office_ranks;

@@ -43,7 +43,8 @@ class Health {
   void record(std::string_view cause, State state) noexcept {
     const std::scoped_lock lock{mutex_};
     // A caller that aborts will not use the output, and need not be ended.
-    if (failed() && !(defers_exit() && state == State::aborted)) return;
+    const bool calls_off_exit = defers_exit() && state == State::aborted;
+    if (failed() && !calls_off_exit) return;
     if (!failed()) cause_ = FixedText<kCauseBytes>{cause};
     state_ = state;
     // Kernels that stay put hold back their streams, so nobody can use their output before the exit.

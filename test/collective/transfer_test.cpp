@@ -28,42 +28,52 @@ TEST_CASE("messages are exact around every boundary of pack, piece, channel and 
   }
 }
 
+/// A rank's ends of random messages between all ranks, and its memory before and after them.
+struct Traffic {
+  struct End {
+    std::size_t at, count;
+    int peer;
+    bool incoming;
+  };
+
+  Traffic(int rank, int size) {
+    constexpr std::size_t kLong = 150'000;  // more than the slots hold
+    std::mt19937 shared{test_seed()};
+    for (std::uint32_t message = 0; message < 400; ++message) {
+      const auto from = static_cast<int>(shared() % size);
+      const auto to = static_cast<int>(shared() % size);
+      const Words words = counting(message % 100 < 3 ? kLong : shared() % 50, message << 20);
+      if (rank == from) add(words, to, false);
+      if (rank == to) add(words, from, true);
+    }
+    // All sends come first, so that one at a time would never end.
+    std::ranges::stable_sort(ends, {}, &End::incoming);
+  }
+
+  void add(const Words& words, int peer, bool incoming) {
+    ends.push_back({after.size(), words.size(), peer, incoming});
+    after.insert(after.end(), words.begin(), words.end());
+    if (!incoming) before.insert(before.end(), words.begin(), words.end());
+    before.resize(after.size());
+  }
+
+  std::vector<End> ends;
+  Words before, after;
+};
+
 TEST_CASE("a group of any length and order progresses together", "[results]") {
-  constexpr std::size_t kMessages = 400;
-  constexpr std::size_t kLong = 150'000;  // more than the slots hold
   for (const int size : sizes({2, 5})) {
     run_ranks(size, [&](Rank& rank) {
       Communicator comm{rank.options};
-      struct Planned {
-        std::size_t at, count;
-        int peer;
-        bool incoming;
-      };
-      std::vector<Planned> plan;
-      Words before;
-      Words after;
-      std::mt19937 shared{test_seed()};
-      for (std::uint32_t message = 0; message < kMessages; ++message) {
-        const auto from = static_cast<int>(shared() % size);
-        const auto to = static_cast<int>(shared() % size);
-        const Words words = counting(message % 100 < 3 ? kLong : shared() % 50, message << 20);
-        for (const bool incoming : {false, true}) {
-          if (rank.index() != (incoming ? to : from)) continue;
-          plan.push_back({after.size(), words.size(), incoming ? from : to, incoming});
-          after.insert(after.end(), words.begin(), words.end());
-          incoming ? before.resize(after.size()) : void(before.insert(before.end(), words.begin(), words.end()));
-        }
-      }
-      // All sends come first, so that one at a time would never end.
-      std::ranges::stable_sort(plan, {}, &Planned::incoming);
-      const Buffer buffer{rank, before};
+      const Traffic traffic{rank.index(), size};
+      const Buffer buffer{rank, traffic.before};
       std::vector<Transfer> group;
-      group.reserve(plan.size());
-      for (const auto& [at, count, peer, incoming] : plan)
+      group.reserve(traffic.ends.size());
+      for (const auto& [at, count, peer, incoming] : traffic.ends)
         group.push_back(incoming ? Transfer::recv(buffer.at(at), count, peer)
                                  : Transfer::send(buffer.at(at), count, peer));
       comm.send_recv(group, rank.workbench.stream());
-      expect(buffer.read() == after, "each message has come to its place");
+      expect(buffer.read() == traffic.after, "each message has come to its place");
       comm.check();
     });
   }

@@ -72,9 +72,9 @@ TEST_CASE("gather, scatter and RCCL's uneven all-to-all put each part in its pla
     const Sizes out_counts = own == 0 ? Sizes{0, 1, 2} : Sizes{};
     require(ncclAllToAllv(buffer.at(0), in_counts.data(), Sizes{3U - own}.data(), buffer.at(7), out_counts.data(),
                           Sizes{0, 3, 0}.data(), ncclInt32, comm, stream_of(rank)));
-    const std::vector<int> right[] = {{1, 2, 3, 0, 0, 0, 21, 22, 23, 0, 13},
-                                      {11, 12, 13, 1, 11, 21, 22, 0, 0, 0, 0},
-                                      {21, 22, 23, 0, 0, 0, 23, 0, 0, 0, 0}};
+    const std::vector<std::vector<int>> right{{1, 2, 3, 0, 0, 0, 21, 22, 23, 0, 13},
+                                              {11, 12, 13, 1, 11, 21, 22, 0, 0, 0, 0},
+                                              {21, 22, 23, 0, 0, 0, 23, 0, 0, 0, 0}};
     expect(buffer.read() == right[own], "all parts are right");
   });
 }
