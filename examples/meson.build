@@ -1,4 +1,8 @@
 hello_example = executable('hello', 'hello.cpp', dependencies: tutti_dep)
+groups_example = executable('groups', 'groups.cpp', dependencies: tutti_dep)
+if with_command
+  test('groups example', tutti_command, args: ['run', '-n', '5', '--', groups_example], suite: 'host')
+endif
 
 # These are one source for the host and for the GPU.
 foreach name, ranks : {'decode': '3', 'ping_pong': '2', 'dispatch': '4'}
