@@ -1,4 +1,4 @@
-"""Binds NCCL through ctypes, as vLLM and SGLang do, and plays one rank on the host platform.
+"""Binds NCCL through ctypes, as vLLM and SGLang do, and plays one rank on the platform that TUTTI_DEVICE names.
 
 usage: client.py FOLDER work|leave|die|abort
 """
@@ -42,6 +42,7 @@ SIGNATURES = {
 }
 
 library = ctypes.CDLL("libnccl.so.2")
+driver = ctypes.CDLL("libcuda.so.1") if os.environ["TUTTI_DEVICE"] == "cuda" else None
 library.ncclGetErrorString.restype = c_char_p
 for function, types in SIGNATURES.items():
     getattr(library, "nccl" + function).argtypes = types
@@ -50,10 +51,18 @@ for function, types in SIGNATURES.items():
 def call(name, *arguments):
     result = getattr(library, "nccl" + name)(*arguments)
     assert result == 0, library.ncclGetErrorString(result)
+    if driver and name in ("AllReduce", "Reduce", "AllGather", "ReduceScatter", "Broadcast", "GroupEnd"):
+        assert driver.cuCtxSynchronize() == 0
 
 
 def ints(*values):
-    return (ctypes.c_int32 * len(values))(*values)
+    kind, pinned = ctypes.c_int32 * len(values), c_void_p()
+    if not driver:
+        return kind(*values)
+    assert driver.cuMemAllocHost_v2(byref(pinned), c_size_t(ctypes.sizeof(kind))) == 0
+    array = kind.from_address(pinned.value)
+    array[:] = values
+    return array
 
 
 def connect(path):
