@@ -64,18 +64,24 @@ void Handle::abort(ncclComm_t comm) {
 
 std::shared_ptr<Rota> Handle::rota() { return registry().rota; }
 
-/// A rank can finish its last call before its own part of it has left.
+/// A rank can finish its last call before its own part of it has left, and abort before its peers have heard.
 void Handle::close_at_exit() {
   const std::scoped_lock lock{registry().mutex};
+  std::vector<Shared> all = registry().aborted;
+  for (const auto& [comm, handle] : registry().open) all.push_back(handle);
   // First the splits that another communicator relays for.
   for (const bool relayed : {true, false}) {
     std::vector<std::jthread> closing;
-    for (const auto& [comm, handle] : registry().open) {
+    for (const Shared& handle : all) {
       const std::scoped_lock its_lock{handle->mutex_};
       if (!handle->communicator_) continue;
       Core& core = Insider::core_of(*handle->communicator_);
-      if ((core.origin().root != nullptr) == relayed)
-        closing.emplace_back([&core] { core.set_timeout(kLateAfter), core.runtime().quiesce(), core.proxy().stop(); });
+      if ((core.origin().root != nullptr) != relayed) continue;
+      closing.emplace_back([&core, aborted = handle->aborted_] {
+        core.set_timeout(kLateAfter);
+        if (!aborted) core.runtime().quiesce();
+        core.proxy().stop();
+      });
     }
   }
 }
