@@ -41,7 +41,8 @@ class RowNorm {
 
   /// Each thread reads back only what it has stored itself.
   TUTTI_DEVICE void normalize(float squares) const {
-    const float scale = 1 / P::square_root(squares / static_cast<float>(bytes_ / kElementBytes) + call_.eps);
+    const std::uint32_t width = bytes_ / kElementBytes;
+    const float scale = 1 / P::square_root(squares / static_cast<float>(width) + call_.eps);
     const bool unit_offset = call_.unit_offset;
     for_each_pair(call_.residual + start_, call_.weight, [&](std::uint32_t at, const Pair& pair) {
       const Value y = combine(pair, [&](Floats z, Floats w) { return z * scale * (unit_offset ? w + 1 : w); });

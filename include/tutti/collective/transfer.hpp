@@ -14,8 +14,8 @@
 
 namespace tutti::detail {
 
-/// What a turn has come to. Of several, the later counts.
-enum class Turn { done, waiting, moved, failed };
+/// What a turn has come to. Of several, the least counts.
+enum class Turn { failed, moved, waiting, done };
 
 /// One channel's queues, served by one thread group. Thread r looks after the two that join this rank and rank r.
 template <class P>
@@ -185,7 +185,7 @@ class Channel {
   Context<P> context_;
   const TransferCall* call_ = nullptr;
   int index_ = 0, channel_ = 0;
-  typename P::template Shared<Pack<Cursor, kQueues>> cursors_;
+  P::template Shared<Pack<Cursor, kQueues>> cursors_;
 };
 
 /// A GPU's block serves one channel, and the host's one thread all of them in turn.
@@ -199,8 +199,7 @@ TUTTI_DEVICE void transfer(const View& view, const TransferCall& call) {
 
   for (std::uint64_t polls = 1;; ++polls) {
     Turn all = Turn::done;
-    for (int i = 0; i < count && all != Turn::failed; ++i)
-      if (const Turn turn = channels[i].turn(polls); turn > all) all = turn;
+    for (int i = 0; i < count && all != Turn::failed; ++i) all = least(all, channels[i].turn(polls));
     if (all == Turn::failed) return;
     if (all == Turn::done) break;
     if (all == Turn::moved) polls = 0;
