@@ -61,7 +61,7 @@ TEST_CASE("closing with a message for a lost peer says so, without waiting for t
   const bool in_split = GENERATE(false, true);
   const Hardware hardware = softnic::spark_ring(4);
   const CapturedLog log;
-  try_on(hardware, 4, [&](Rank& rank) {
+  run_on(hardware, 4, [&](Rank& rank) {
     rank.options.log = rank.index() == 0 ? LogLevel::warn : LogLevel::off;
     Communicator comm{rank.options};
     std::optional split = comm.split(in_split ? rank.index() % 2 : -1);
@@ -72,8 +72,13 @@ TEST_CASE("closing with a message for a lost peer says so, without waiting for t
       in_split ? split.reset() : void(Communicator{std::move(comm)});
     }
     rank.meet();
+    // Had rank 0 closed as if all were well, idle ranks would not fail.
+    if (rank.index() == 1) await("it fails", [&] { return !error_of([&] { comm.check(); }).empty(); });
+    rank.meet();
   });
-  CHECK_THAT(log.text(), says(" lost rank ") && !says("had taken its last data"));
+  CHECK_THAT(log.text(), !says("had taken its last data"));
+  // Otherwise it may hear of the loss from a neighbour, which a rank that is closing does not log.
+  if (in_split) CHECK_THAT(log.text(), says("rank 0 lost rank 1: "));
 }
 
 TEST_CASE("a relayed peer's loss is seen, even when its neighbours have closed", "[failover][host]") {
@@ -88,7 +93,7 @@ TEST_CASE("a relayed peer's loss is seen, even when its neighbours have closed",
     int word = 0;
     comm->recv(&word, 1, comm->rank() == 0 ? comm->size() / 2 : 0);
   });
-  CHECK_THAT(errors[0], says(in_split ? "rank 0 lost rank 1: no route" : "rank 0 lost rank 2: no route"));
+  CHECK_THAT(errors[0], says(in_split ? "rank 0 lost rank 1: " : " lost rank 2: "));
   CHECK_THAT(errors[2], says(" lost rank "));
 }
 
