@@ -63,17 +63,17 @@ TEST_CASE("closing with a message for a lost peer says so, without waiting for t
   const CapturedLog log;
   run_on(hardware, 4, [&](Rank& rank) {
     rank.options.log = rank.index() == 0 ? LogLevel::warn : LogLevel::off;
-    Communicator comm{rank.options};
-    std::optional split = comm.split(in_split ? rank.index() % 2 : -1);
+    std::optional<Communicator> comm{rank.options};
+    std::optional split = comm->split(in_split ? rank.index() % 2 : -1);
     rank.meet();
     if (const int word = 0; rank.index() == 0) {
       cut_off(hardware, "node2_");
-      in_split ? split->send(&word, 1, 1) : comm.send(&word, 1, 2);
-      in_split ? split.reset() : void(Communicator{std::move(comm)});
+      in_split ? split->send(&word, 1, 1) : comm->send(&word, 1, 2);
+      (in_split ? split : comm).reset();
     }
     rank.meet();
     // Had rank 0 closed as if all were well, idle ranks would not fail.
-    if (rank.index() == 1) await("it fails", [&] { return !error_of([&] { comm.check(); }).empty(); });
+    if (rank.index() == 1) await("it fails", [&] { return !error_of([&] { comm->check(); }).empty(); });
     rank.meet();
   });
   CHECK_THAT(log.text(), !says("had taken its last data"));
