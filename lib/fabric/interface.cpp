@@ -32,12 +32,12 @@ Endpoint choose_interface(const Options& options, bool allows_loopback) {
   std::vector<Interface> interfaces = list_interfaces();
   std::ranges::stable_sort(
       interfaces, {}, [&](const Interface& each) { return std::pair{list.place(each.name), each.name != routed}; });
-  std::vector<std::string> names;
-  for (const auto& [name, address, prefix] : interfaces) {
+  for (const auto& [name, address, prefix] : interfaces)
     if (list.place(name) && (list.is_explicit() || !address.is_loopback())) return address;
-    if (std::ranges::count(names, name) == 0) names.push_back(name);
-  }
   if (allows_loopback && !list.is_explicit()) return Endpoint::loopback();
+  std::vector<std::string> names;  // in the system's order
+  for (const Interface& each : list_interfaces())
+    if (std::ranges::count(names, each.name) == 0) names.push_back(each.name);
   fail("{} {:?} selects no running interface; this machine has {}",
        setting_of(options, "socket_ifname", options.socket_ifname), options.socket_ifname, fmt::join(names, ", "));
 }

@@ -130,7 +130,7 @@ TEST_CASE("one rank's bad option is every rank's error") {
 
 TEST_CASE("a named transport or interface is used, or set-up fails") {
   CHECK_THAT(error_when(2, [](Options& o) { o.transport = Transport::tcp, o.socket_ifname = "nosuch"; }),
-             says("rank 0: socket_ifname \"nosuch\" selects no running interface; this machine has ") && says("lo"));
+             says("rank 0: socket_ifname \"nosuch\" selects no running interface; this machine has lo"));
   const CapturedLog log;
   run_ranks(2, [](Rank& rank) {
     rank.options.log = LogLevel::info;
