@@ -1,9 +1,10 @@
 // Times each fused step against the calls that it replaces, in bf16 and graph replay, with ranks as threads on one GPU.
+// A spaced step is followed by an empty kernel, since in an engine it cannot overlap its launch with the next one's.
 // The transport is the environment's. With SOFTNIC_NODES set the ranks use the stand-in.
 
 #include "bench/fused.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -17,45 +18,57 @@ namespace {
 using namespace tutti;
 using bench::kHidden;
 
-constexpr int kCalls = 100;
-constexpr int kReplays = 21;
+constexpr std::size_t kReplays = 21;
+constexpr std::size_t kSteps = 5;
 constexpr int kMostRows = 96;
 constexpr std::size_t kLogits = 38720;
 
 void measure(const Options& options, const harness::Meet& meet) {
-  const auto bench = harness::make_workbench(options.device, kReplays + 1);
-  const std::span memory = bench->allocate((options.size + 1) * kMostRows * kLogits * sizeof(bf16));
+  const auto bench = harness::make_workbench(options.device, kReplays * kSteps + 1);
+  const std::span memory = bench->allocate((options.size + 2) * kMostRows * kLogits * sizeof(bf16));
   bench->copy(memory.data(), std::vector<std::byte>(memory.size()));
   auto* const in = reinterpret_cast<bf16*>(memory.data());
   bf16* const out = in + kMostRows * kLogits;
-  bf16* const weight = out + kMostRows * kHidden;
+  bf16* const residual = out + options.size * kMostRows * kLogits;
+  bf16* const weight = residual + kMostRows * kHidden;
+  // A residual of zeros would send the divisions down their slow path.
+  bench->copy(reinterpret_cast<std::byte*>(residual), std::vector(kMostRows * kHidden * sizeof(bf16), std::byte{0x3c}));
   Communicator comm{options};
   const Stream stream = bench->stream();
 
-  const auto time = [&](const std::function<void()>& call) {
-    const auto replay = bench->capture([&] {
-      for (int each = 0; each < kCalls; ++each) call();
-    });
+  // They take turns, so that all see the same drift.
+  const auto time = [&](std::span<const std::function<void()>> steps, int calls, bool spaced) {
+    std::vector<std::function<void()>> replays;
+    for (const std::function<void()>& step : steps) {
+      replays.push_back(bench->capture([&] {
+        for (int call = 0; call < calls; ++call) step(), spaced ? bench::launch_nothing(stream) : void();
+      }));
+    }
     meet();
-    for (std::size_t mark = 0; mark <= kReplays; ++mark) replay(), bench->mark(mark);
+    for (std::size_t mark = 0; mark <= kReplays * kSteps; ++mark) replays[mark % kSteps](), bench->mark(mark);
     bench->synchronize();
     comm.check();
     meet();
-    std::vector<double> times(kReplays);
-    for (std::size_t mark = 0; mark < kReplays; ++mark) times[mark] = bench->between(mark, mark + 1) / kCalls;
-    std::ranges::sort(times);
-    return times[kReplays / 2];
+    std::array<std::vector<double>, kSteps> times;
+    for (std::size_t mark = 1; mark <= kReplays * kSteps; ++mark)
+      times[mark % kSteps].push_back(bench->between(mark - 1, mark) / calls);
+    std::array<double, kSteps> medians{};
+    for (std::size_t step = 0; step < kSteps; ++step)
+      std::ranges::sort(times[step]), medians[step] = times[step][kReplays / 2];
+    return medians;
   };
   for (const int rows : {1, 6, kMostRows}) {
     const auto reduce = [&] { comm.allreduce(in, in, rows * kHidden, stream); };
-    const std::array times{time(reduce),
-                           time([&] { reduce(), bench::launch_norm(in, out, weight, rows, 1e-5F, stream); }),
-                           time([&] { comm.allreduce_rmsnorm(in, in, out, weight, rows, kHidden, {1e-5F}, stream); }),
-                           time([&] { comm.allgather_last_dim(in, out, rows, kLogits, stream); }),
-                           time([&] { comm.argmax(in, reinterpret_cast<std::int64_t*>(out), rows, kLogits, stream); })};
-    if (options.rank == 0)
-      fmt::print("{:5}{:5}{:11.1f}{:11.1f}{:11.1f}{:11.1f}{:11.1f}\n", options.size, rows, times[0], times[1], times[2],
-                 times[3], times[4]);
+    const std::array<std::function<void()>, kSteps> steps{
+        reduce, [&] { reduce(), bench::launch_norm(in, residual, weight, rows, 1e-5F, stream); },
+        [&] { comm.allreduce_rmsnorm(in, in, residual, weight, rows, kHidden, {1e-5F}, stream); },
+        [&] { comm.allgather_last_dim(in, out, rows, kLogits, stream); },
+        [&] { comm.argmax(in, reinterpret_cast<std::int64_t*>(out), rows, kLogits, stream); }};
+    for (const bool spaced : {true, false}) {
+      const std::array times = time(steps, rows == kMostRows ? 5 : 50, spaced);
+      if (options.rank == 0)
+        fmt::print("{:5}{:5}{:>7}{:11.1f}\n", options.size, rows, spaced ? "yes" : "no", fmt::join(times, ""));
+    }
   }
   meet();
 }
@@ -65,7 +78,7 @@ void measure(const Options& options, const harness::Meet& meet) {
 int main() try {
   if (harness::count_gpus() == 0) throw Error("there is no GPU\n");
   fmt::print("# {}, microseconds a call on rank 0\n", harness::gpu_name(0));
-  fmt::print("ranks rows  allreduce  then norm      fused  allgather     argmax\n");
+  fmt::print("ranks rows spaced  allreduce  then norm      fused  allgather     argmax\n");
   for (const int size : {2, 4}) {
     const harness::ReservedPort port;
     harness::throw_any(harness::run_threads(size, [&](int rank, const harness::Meet& meet) {

@@ -43,11 +43,15 @@ __global__ void __launch_bounds__(kThreads) norm(Words* data, Words* residual, c
   data[at] = x;
 }
 
+__global__ void nothing() {}
+
 }  // namespace
 
 void launch_norm(bf16* data, bf16* residual, const bf16* weight, int rows, float eps, Stream stream) {
   norm<<<rows, kThreads, 0, static_cast<cudaStream_t>(stream.handle())>>>(
       reinterpret_cast<Words*>(data), reinterpret_cast<Words*>(residual), reinterpret_cast<const Words*>(weight), eps);
 }
+
+void launch_nothing(Stream stream) { nothing<<<1, 1, 0, static_cast<cudaStream_t>(stream.handle())>>>(); }
 
 }  // namespace tutti::bench

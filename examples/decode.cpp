@@ -1,6 +1,7 @@
 // Tensor-parallel decoding. A step is recorded once, as a graph on a GPU, and replayed for each token.
 // Start it with: tutti run -n 2 -- ./decode
 
+#include <algorithm>
 #include <chrono>
 #include <iostream>
 
@@ -52,19 +53,14 @@ class Decoder {
     }
     vocabulary_ = 0;
     for (const Shard& shard : shards_) vocabulary_ += shard.score(hidden_, logits_ + vocabulary_);
-    choose_token();
+    // Each rank passes the width of its own part of the vocabulary.
+    comm_.argmax(logits_, token_, 1, vocabulary_, engine_.stream());
     engine_.for_each(1, Advance{token_, position_, text_});
   }
 
-  /// A step with nothing but tutti's calls.
-  void communicate() {
-    for (int call = 0; call < 2 * kLayers; ++call) reduce();
-    choose_token();
-  }
-
   /// The seconds that a token takes.
-  double run(void (Decoder::*what)()) {
-    const auto replay = engine_.record([=, this] { (this->*what)(); });
+  double run() {
+    const auto replay = engine_.record([this] { step(); });
     comm_.barrier(engine_.stream()), text();
     const auto start = std::chrono::steady_clock::now();
     for (int token = 0; token < kTokens; ++token) replay();
@@ -84,14 +80,7 @@ class Decoder {
     const auto count = static_cast<int>(shards_.size());
     for (int shard = 0; shard < count; ++shard) half(shards_[shard], partial_ + shard * kHidden);
     if (count > 1) engine_.for_each(kHidden, SumInOrder{partial_, count});
-    reduce();
-  }
-  void reduce() {
     comm_.allreduce_rmsnorm(partial_, hidden_, residual_, weight_, 1, kHidden, {.eps = 1e-5F}, engine_.stream());
-  }
-  void choose_token() {
-    // Each rank passes the width of its own part of the vocabulary.
-    comm_.argmax(logits_, token_, 1, vocabulary_, engine_.stream());
   }
 
   tutti::Communicator& comm_;
@@ -108,13 +97,6 @@ class Decoder {
   int vocabulary_ = 0;
 };
 
-std::vector<std::int64_t> reference_text(tutti::Device device, int size) {
-  tutti::Communicator alone{{.device = device}};
-  Decoder reference{alone, 0, size, size};
-  reference.run(&Decoder::step);
-  return reference.text();
-}
-
 }  // namespace
 
 int main() try {
@@ -123,11 +105,17 @@ int main() try {
   tutti::Communicator comm{options};
 
   Decoder decoder{comm, comm.rank(), 1, comm.size()};
-  const double seconds = decoder.run(&Decoder::step);
+  const double seconds = decoder.run();
   const std::vector text = decoder.text();
-  const double communicating = decoder.run(&Decoder::communicate);
-  if (text != reference_text(options.device, comm.size()))
-    throw std::runtime_error("the tokens are not the reference's");
+
+  // What the same work gains with no peers is the time that went on communicating.
+  tutti::Communicator alone{{.device = options.device}};
+  const double communicating = std::max(seconds - Decoder{alone, comm.rank(), 1, comm.size()}.run(), 0.0);
+  comm.barrier();
+
+  Decoder reference{alone, 0, comm.size(), comm.size()};
+  reference.run();
+  if (text != reference.text()) throw std::runtime_error("the tokens are not the reference's");
 
   if (comm.rank() != 0) return 0;
   for (const std::int64_t token : text) std::cout << token << ' ';

@@ -17,3 +17,11 @@ foreach name, ranks : {'decode': '3', 'ping_pong': '2', 'dispatch': '4'}
          timeout: 120, kwargs: turns[suite])
   endforeach
 endforeach
+
+foreach name : with_cuda ? ['hello_cuda', 'pass_on'] : []
+  example = executable(name.replace('_', '-'), compile_gpu.process(name + '.cu'), dependencies: [tutti_dep, gpu_dep],
+                       link_language: 'cpp')
+  if with_command
+    test(name + ' example', tutti_command, args: ['run', '-n', '3', '--', example], suite: 'gpu', kwargs: alone)
+  endif
+endforeach

@@ -26,6 +26,7 @@ sources = files(
   'plan.cpp',
   'proxy/cores.cpp',
   'proxy/courier.cpp',
+  'proxy/ending.cpp',
   'proxy/listener.cpp',
   'proxy/porter.cpp',
   'proxy/proxy.cpp',

@@ -127,6 +127,7 @@ if native and with_command
   test('install', find_program('command/install'), args: meson.project_build_root(),
        depends: [tutti_command, tutti_lib], suite: 'install', timeout: 120)
 endif
+test('snippets', find_program('command/snippets'), suite: 'command')
 subdir('device')
 subdir('hip')
 subdir('leaks')

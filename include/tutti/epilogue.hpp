@@ -32,9 +32,11 @@ struct EpilogueKernel {
   template <bool TwoShot>
   struct Body {
     static TUTTI_DEVICE void run(const View& view, const Arguments& call) {
-      allreduce_rows<P, TypeOf<dtype_of<T>>, TwoShot>(view, call, [&](std::uint64_t first, std::uint32_t count) {
-        call.epilogue(
-            Rows<T>{reinterpret_cast<T*>(call.out + first * call.row_bytes), first, count, call.row_bytes / sizeof(T)});
+      allreduce_sum<P, TypeOf<dtype_of<T>>, TwoShot>(view, call, [&](Exchange<P>& exchange, Range chunk, auto write) {
+        write();
+        if (chunk.bytes == 0 || !exchange.confirm()) return;
+        call.epilogue(Rows<T>{reinterpret_cast<T*>(call.out + chunk.begin), chunk.begin / call.row_bytes,
+                              chunk.bytes / call.row_bytes, call.row_bytes / sizeof(T)});
       });
     }
   };

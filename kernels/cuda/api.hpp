@@ -48,11 +48,6 @@ inline cudaError_t launch(const void* kernel, unsigned blocks, unsigned threads,
 /// A number that no other stream has or will have. Handles are reused.
 inline cudaError_t identify(cudaStream_t stream, unsigned long long* id) { return cudaStreamGetId(stream, id); }
 
-inline cudaError_t get_captured_graph(cudaStream_t stream, cudaGraph_t* graph) {
-  cudaStreamCaptureStatus status{};
-  return cudaStreamGetCaptureInfo(stream, &status, nullptr, graph);
-}
-
 /// The tail is the nodes on which the next one that is captured will depend.
 inline cudaError_t get_capture_tail(cudaStream_t stream, cudaGraph_t* graph, std::span<const cudaGraphNode_t>* tail) {
   cudaStreamCaptureStatus status{};
@@ -67,6 +62,9 @@ inline cudaError_t set_capture_tail(cudaStream_t stream, cudaGraphNode_t node) {
 }
 inline cudaError_t add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
   return cudaGraphAddDependencies(graph, &from, &to, nullptr, 1);
+}
+inline cudaError_t remove_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
+  return cudaGraphRemoveDependencies(graph, &from, &to, nullptr, 1);
 }
 
 inline cudaError_t upload(cudaGraphExec_t graph, cudaStream_t stream) { return cudaGraphUpload(graph, stream); }

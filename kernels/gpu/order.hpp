@@ -51,11 +51,14 @@ class ReplayOrder {
       check(set_capture_tail(stream, wait), kDoing);
     }
     launch();
-    // Off to the side, so that the stream's next node does not wait for it.
     check(get_capture_tail(stream, &graph, &tail), kDoing);
-    if (is_first) check(TUTTI_GPU(GraphAddEventRecordNode)(&record_, graph, nullptr, 0, eager.lend()), kDoing);
-    capture_ = capture;
-    for (const Node& node : tail) check(add_edge(graph, node, record_), kDoing);
+    // The record lies off to the side, so that the stream's next node does not wait for it. It keeps only the last
+    // launch's edge, since each one slows the replay.
+    check(is_first ? TUTTI_GPU(GraphAddEventRecordNode)(&record_, graph, nullptr, 0, eager.lend())
+                   : remove_edge(graph, last_, record_),
+          kDoing);
+    capture_ = capture, last_ = tail.front();
+    check(add_edge(graph, last_, record_), kDoing);
   }
 
  private:
@@ -63,7 +66,7 @@ class ReplayOrder {
   static constexpr const char* kDoing = "order a graph among other calls";
 
   std::optional<unsigned long long> capture_;
-  Node record_ = nullptr;
+  Node last_ = nullptr, record_ = nullptr;
 };
 
 }  // namespace tutti::detail::gpu

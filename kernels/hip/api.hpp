@@ -50,11 +50,6 @@ inline hipError_t identify(hipStream_t, unsigned long long* id) {
   return hipSuccess;
 }
 
-inline hipError_t get_captured_graph(hipStream_t stream, hipGraph_t* graph) {
-  hipStreamCaptureStatus status{};
-  return hipStreamGetCaptureInfo_v2(stream, &status, nullptr, graph, nullptr, nullptr);
-}
-
 inline hipError_t get_capture_tail(hipStream_t stream, hipGraph_t* graph, std::span<const hipGraphNode_t>* tail) {
   hipStreamCaptureStatus status{};
   const hipGraphNode_t* nodes = nullptr;
@@ -67,6 +62,9 @@ inline hipError_t set_capture_tail(hipStream_t stream, hipGraphNode_t node) {
 }
 inline hipError_t add_edge(hipGraph_t graph, hipGraphNode_t from, hipGraphNode_t to) {
   return hipGraphAddDependencies(graph, &from, &to, 1);
+}
+inline hipError_t remove_edge(hipGraph_t graph, hipGraphNode_t from, hipGraphNode_t to) {
+  return hipGraphRemoveDependencies(graph, &from, &to, 1);
 }
 
 #if HIP_VERSION >= 50300000

@@ -53,6 +53,8 @@ class Proxy final : public Driver {
   void finish_driving() noexcept;
 
  private:
+  static constexpr auto kWatchEvery = 5ms;
+
   enum class Driving { none, under_way, given_up };
 
   void fail_with(const std::exception& error) noexcept;

@@ -1,6 +1,7 @@
 // What only a GPU has: streams, graphs, and memory that a kernel cannot reach.
 
 #include "kernels/gpu/handles.hpp"
+#include "lib/core.hpp"
 #include "lib/names.hpp"
 #include "support/bed.hpp"
 
@@ -90,7 +91,8 @@ TEST_CASE("calls on forked streams of one capture run in order, one kernel each"
       for (std::size_t link = 0; link < kChain; ++link) chain.call(comm, link, streams[link % 2]);
       link_streams(1, 0);
       TUTTI_GPU(Graph_t) graph = nullptr;
-      check(gpu::get_captured_graph(streams[0], &graph), "query");
+      std::span<const TUTTI_GPU(GraphNode_t)> tail;
+      check(gpu::get_capture_tail(streams[0], &graph, &tail), "query");
       check(TUTTI_GPU(GraphGetNodes)(graph, nullptr, &nodes), "count");
     });
     rank.meet();
@@ -100,6 +102,38 @@ TEST_CASE("calls on forked streams of one capture run in order, one kernel each"
     rank.meet();
     chain.verify();
     expect(nodes == kChain, "each call is one node");
+  });
+}
+
+TEST_CASE("for NCCL's callers, replays on any stream take their place among eager calls", "[gpu]") {
+  run_ranks(2, [](Rank& rank) {
+    const Chain chain{rank};
+    const std::array others{harness::make_workbench(rank.options.device), harness::make_workbench(rank.options.device)};
+    const auto handle_of = [](harness::Workbench& bench) {
+      return static_cast<TUTTI_GPU(Stream_t)>(bench.stream().handle());
+    };
+    rank.meet();
+    Communicator comm =
+        detail::Insider::wrap(std::make_shared<detail::Core>(rank.options, 0, detail::Origin{.as_nccl = true}));
+    const auto capture = [&](harness::Workbench& bench, std::size_t first, std::size_t last) {
+      return bench.capture([&] {
+        for (std::size_t link = first; link < last; ++link) chain.call(comm, link, handle_of(bench));
+      });
+    };
+    const auto late = capture(*others[0], 6, kChain - 1);
+    const auto early = capture(*others[1], 1, 6);
+    rank.meet();
+    // Rank 0 queues everything while its first call still waits.
+    if (rank.index() == 1) rank.meet();
+    chain.call(comm, 0, handle_of(rank.workbench));
+    early(), late();
+    chain.call(comm, kChain - 1, handle_of(rank.workbench));
+    if (rank.index() == 0) rank.meet();
+    rank.workbench.synchronize();
+    comm.check();
+    rank.meet();
+    chain.verify();
+    rank.meet();
   });
 }
 

@@ -10,7 +10,7 @@ endforeach
 
 if native and with_command
   test('drop-in', find_program('preload'), args: [tutti_command, drop_ins['nccl']], suite: 'install', timeout: 120)
-  foreach client : ['ctypes', 'torch']
+  foreach client : ['ctypes', 'torch', 'lazy torch']
     test('drop-in from ' + client, find_program('on_gpu'), args: [tutti_command, client], depends: drop_ins['nccl'],
          suite: 'gpu', timeout: 200, kwargs: alone)
   endforeach

@@ -1,6 +1,8 @@
 """One rank of a job that knows only torch.distributed. Its own check, on any machine, is the gloo back end.
 
-usage: torch_client.py nccl|gloo
+usage: torch_client.py nccl|gloo [lazy]
+
+With `lazy` each group makes a communicator from an id at its first call, as in vLLM. Otherwise groups are splits.
 """
 
 import copy
@@ -36,6 +38,8 @@ def collectives(rank, size, group=None):
         assert torch.equal(total, parts.chunk(size, dim=1)[rank].flatten())
         dist.broadcast(total.copy_(parts[rank]), ranks[-1], group=group)
         assert torch.equal(total, parts[-1])
+        dist.reduce(total.copy_(parts[rank]), ranks[0], dist.ReduceOp.MAX, group=group)
+        assert rank != 0 or torch.equal(total, parts.amax(0))
     dist.barrier(group)
 
 
@@ -50,6 +54,12 @@ def messages(rank, size):
     if rank == size - 1:
         dist.recv(got[:1000], 0)
         assert torch.equal(got[:1000], part_of(7))
+
+
+def uneven(rank, size):
+    parts = [torch.empty(100 * each + 1, device=DEVICE) for each in range(size)]
+    dist.all_gather(parts, part_of(rank, 100 * rank + 1))
+    assert all(torch.equal(part, part_of(each, len(part))) for each, part in enumerate(parts))
 
 
 def graph(rank, size):
@@ -81,7 +91,7 @@ def models(rank, size):
 def main():
     if ON_GPU:
         torch.cuda.set_device(DEVICE)
-    dist.init_process_group(sys.argv[1], device_id=DEVICE if ON_GPU else None)
+    dist.init_process_group(sys.argv[1], device_id=DEVICE if ON_GPU and "lazy" not in sys.argv else None)
     rank, size = dist.get_rank(), dist.get_world_size()
     collectives(rank, size)
     messages(rank, size)
@@ -89,6 +99,7 @@ def main():
     if rank in (0, size - 1):
         collectives(min(rank, 1), 2, ends)
     if ON_GPU:
+        uneven(rank, size)
         graph(rank, size)
     models(rank, size)
     dist.destroy_process_group()

@@ -26,12 +26,13 @@ void store(DType dtype, std::span<std::byte> row, std::size_t index, float value
 void rmsnorm(DType dtype, RmsNorm norm, std::span<const std::byte> sum, std::span<const std::byte> weight,
              std::span<std::byte> residual, std::span<std::byte> out) {
   const std::size_t width = sum.size() / detail::size_of(dtype);
-  std::vector<float> squares(1024);
+  std::vector<float> squares(2048);
   for (std::size_t index = 0; index < width; ++index) {
     store(dtype, residual, index, load(dtype, sum, index) + load(dtype, residual, index));
     const float z = load(dtype, residual, index);
     const volatile float square = z * z;  // so that no compiler fuses it with the sum
-    squares[index * detail::size_of(dtype) / 4 % squares.size()] += square;
+    const std::size_t word = index * detail::size_of(dtype) / 4;
+    squares[word % 1024 + word / 2048 % 2 * 1024] += square;
   }
   for (std::size_t step = 1; step < squares.size(); step *= 2)
     for (std::size_t index = 0; index < squares.size(); index += 2 * step) squares[index] += squares[index + step];

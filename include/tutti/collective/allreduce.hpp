@@ -44,26 +44,31 @@ TUTTI_DEVICE auto pack_reducer(const Call& call, std::uint64_t from, std::uint64
   };
 }
 
-/// An all-reduce calls `finish(exchange, chunk)` when it has written a chunk's output.
-struct NothingMore {
-  template <class P>
-  TUTTI_DEVICE void operator()(Exchange<P>&, Range) const {}
+/// An all-reduce's last step is `finish(exchange, chunk, write)`. `write()` puts the chunk's result in the output, and
+/// stages the context's next chunk.
+struct JustWrite {
+  template <class P, class Write>
+  TUTTI_DEVICE void operator()(Exchange<P>&, Range, Write write) const {
+    write();
+  }
 };
 
 /// Every rank sends its whole chunk to every peer and reduces locally: one hop, (n - 1) × the bytes.
-template <class P, class T, int Width, class Operator, class Finish = NothingMore>
+template <class P, class T, int Width, class Operator, class Finish = JustWrite>
 TUTTI_DEVICE void allreduce_one_shot(const View& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
   const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
-    take_broadcasts<Value>(exchange, call, chunk, pack_reducer<P, T, Value, Operator>(call, chunk.begin, chunk.begin));
-    finish(exchange, chunk);
+    finish(exchange, chunk, [&] {
+      take_broadcasts<Value>(exchange, call, chunk,
+                             pack_reducer<P, T, Value, Operator>(call, chunk.begin, chunk.begin));
+    });
   };
   pipeline<P>(view, call, send, reduce);
 }
 
 /// Rank r reduces piece r of the chunk and sends the result to every peer: two hops, 2 (n - 1) / n × the bytes.
-template <class P, class T, int Width, class Operator, class Finish = NothingMore>
+template <class P, class T, int Width, class Operator, class Finish = JustWrite>
 TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
   const auto scatter = [&](Exchange<P>& exchange, Range chunk) {
@@ -82,21 +87,15 @@ TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call, Finish 
     exchange.send_to_all(mine.bytes);
   };
   const auto gather = [&](Exchange<P>& exchange, Range chunk) {
-    gather_pieces<Value>(exchange, call, chunk, next_on_context(call, chunk));
-    finish(exchange, chunk);
+    finish(exchange, chunk, [&] { gather_pieces<Value>(exchange, call, chunk, next_on_context(call, chunk)); });
   };
   pipeline<P>(view, call, scatter, reduce, gather);
 }
 
-/// A sum whose chunks are whole rows. All of a group's threads call `epilogue(first, count)` on the rows of each, once
-/// they can see its output.
-template <class P, class T, bool TwoShot, class Epilogue>
-TUTTI_DEVICE void allreduce_rows(const View& view, const Call& call, Epilogue epilogue) {
+/// A sum with a last step of the caller's.
+template <class P, class T, bool TwoShot, class Finish>
+TUTTI_DEVICE void allreduce_sum(const View& view, const Call& call, Finish finish) {
   constexpr int kWidth = P::kPackBytes / sizeof(T);
-  const auto finish = [&](Exchange<P>& exchange, Range chunk) {
-    if (chunk.bytes == 0 || !exchange.confirm()) return;
-    epilogue(chunk.begin / call.row_bytes, chunk.bytes / static_cast<std::uint32_t>(call.row_bytes));
-  };
   if constexpr (TwoShot) {
     allreduce_two_shot<P, T, kWidth, Sum<T>>(view, call, finish);
   } else {

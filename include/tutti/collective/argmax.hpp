@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tutti/collective/crew.hpp"
+#include "tutti/collective/fold.hpp"
 #include "tutti/collective/pipeline.hpp"
 
 namespace tutti::detail {
@@ -19,9 +19,25 @@ TUTTI_DEVICE auto ordinals_of(Floats value) {
   return value == value ? ordinal : ~0U;
 }
 
-/// The crew's best of a row: its ordinal above its inverted column, so that the larger is the better. 0 if it is empty.
+/// Calls `work(at, pack)` on this thread's packs of a row, in order, with several loads in flight.
+template <class P, class Value, class Work>
+TUTTI_DEVICE void for_each_pack_of(const std::byte* row, std::uint32_t bytes, Work work) {
+  constexpr std::uint32_t kStride = (P::kOneGroup ? 1 : kFixedThreads) * sizeof(Value);
+  for (std::uint32_t at = P::thread() * sizeof(Value); at < bytes; at += P::kLoadsInFlight * kStride) {
+    Value packs[P::kLoadsInFlight]{};
+    TUTTI_UNROLL
+    for (int i = 0; i < P::kLoadsInFlight; ++i)
+      if (const std::uint32_t here = at + i * kStride; here < bytes)
+        packs[i] = P::template load_buffer<Value>(row + here, bytes - here);
+    TUTTI_UNROLL
+    for (int i = 0; i < P::kLoadsInFlight; ++i)
+      if (const std::uint32_t here = at + i * kStride; here < bytes) work(here, packs[i]);
+  }
+}
+
+/// The best of a row: its ordinal above its inverted column, so that the larger is the better. 0 if it is empty.
 template <class P, class T>
-TUTTI_DEVICE std::uint64_t best_of_row(const std::byte* row, std::uint32_t bytes) {
+TUTTI_DEVICE std::uint64_t best_of_row(const std::byte* row, std::uint32_t bytes, Folder<P>& folder) {
   using Value = Words<P, T, P::kPackBytes / sizeof(T)>;
   using Word = P::template Lanes<std::uint32_t>;
   constexpr int kLanes = sizeof(Word) / sizeof(std::uint32_t);  // NOLINT(bugprone-sizeof-expression)
@@ -32,10 +48,7 @@ TUTTI_DEVICE std::uint64_t best_of_row(const std::byte* row, std::uint32_t bytes
   for (int lane = 0; lane < kLanes; ++lane) firsts.part[lane] = lane * kPerWord<T>;
   Word best{};
   Word best_column{};
-  const auto load = [=](std::uint32_t at, std::uint32_t valid) {
-    return P::template load_buffer<Value>(row + at, valid);
-  };
-  Crew<P>::template for_each_pack<4>(bytes, load, [&](std::uint32_t at, const Value& pack) {
+  for_each_pack_of<P, Value>(row, bytes, [&](std::uint32_t at, const Value& pack) {
     TUTTI_UNROLL
     for (int word = 0; word < Value::kCount; ++word) {
       typename P::template Lanes<float> elements[kPerWord<T>];
@@ -55,7 +68,7 @@ TUTTI_DEVICE std::uint64_t best_of_row(const std::byte* row, std::uint32_t bytes
   for (int lane = 0; lane < kLanes; ++lane)
     candidates.part[lane] = std::uint64_t{__builtin_bit_cast(Lanes, best).part[lane]} << 32 |
                             __builtin_bit_cast(Lanes, inverted).part[lane];
-  return Crew<P>::fold(candidates, [](std::uint64_t a, std::uint64_t b) { return a < b ? b : a; });
+  return folder.fold(candidates, [](std::uint64_t a, std::uint64_t b) { return a < b ? b : a; });
 }
 
 template <class P, class T>
@@ -67,14 +80,14 @@ TUTTI_DEVICE void argmax(const View& view, const Call& call) {
 
   // Between the steps, this rank's own best waits in the output.
   const auto propose = [&](Exchange<P>& exchange, Range chunk) {
-    const std::uint64_t first = chunk.begin / kCandidateBytes;
-    const auto work = [&](std::uint64_t row, bool exists, std::uint32_t bytes) {
-      const Candidate own{{best_of_row<P, T>(call.in + (exists ? row : first) * call.row_bytes, bytes), width}};
-      if (!exists || Crew<P>::member() != 0) return;
-      exchange.outboxes().stage((row - first) * kCandidateBytes, own);
+    Folder<P> folder;
+    for (std::uint32_t at = 0; at < chunk.bytes; at += kCandidateBytes) {
+      const std::uint64_t row = (chunk.begin + at) / kCandidateBytes;
+      const Candidate own{{best_of_row<P, T>(call.in + row * call.row_bytes, call.row_bytes, folder), width}};
+      if (P::thread() != 0) continue;
+      exchange.outboxes().stage(at, own);
       P::store_buffer(call.out + row * kIndexBytes, own, kIndexBytes);
-    };
-    Crew<P>::for_each_row(first, chunk.bytes / kCandidateBytes, call.row_bytes, work);
+    }
     exchange.send_to_all(chunk.bytes);
   };
   const auto decide = [&](Exchange<P>& exchange, Range chunk) {

@@ -73,8 +73,9 @@ struct Inboxes {
 
   template <class Value>
   TUTTI_DEVICE Value load(int peer, std::uint32_t at) const {
-    return P::template load_slot<Value>(first + (peer * kSlotBytes + at));
+    return P::template load_slot<Value>(place(peer, at));
   }
+  TUTTI_DEVICE const std::byte* place(int peer, std::uint32_t at) const { return first + (peer * kSlotBytes + at); }
 
   const std::byte* first;
   int rank, size;

@@ -102,13 +102,17 @@ hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus* s
   return *id = stream->capture_id, hipSuccess;
 }
 hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus*, unsigned long long*,
-                                      hipGraph_t* graph, const hipGraphNode_t**, std::size_t*) {
-  return *graph = stream->capture, hipSuccess;
+                                      hipGraph_t* graph, const hipGraphNode_t** tail, std::size_t* count) {
+  static constexpr hipGraphNode_t kAnyNode = nullptr;
+  return *graph = stream->capture, *tail = &kAnyNode, *count = 1, hipSuccess;
 }
 hipError_t hipStreamUpdateCaptureDependencies(hipStream_t, hipGraphNode_t*, std::size_t, unsigned) {
   return hipSuccess;
 }
 hipError_t hipGraphAddDependencies(hipGraph_t, const hipGraphNode_t*, const hipGraphNode_t*, std::size_t) {
+  return hipSuccess;
+}
+hipError_t hipGraphRemoveDependencies(hipGraph_t, const hipGraphNode_t*, const hipGraphNode_t*, std::size_t) {
   return hipSuccess;
 }
 hipError_t hipGraphAddEventWaitNode(hipGraphNode_t*, hipGraph_t graph, const hipGraphNode_t*, std::size_t,

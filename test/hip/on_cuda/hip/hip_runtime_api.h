@@ -112,3 +112,7 @@ inline hipError_t hipGraphAddDependencies(hipGraph_t graph, const hipGraphNode_t
                                           std::size_t count) {
   return cudaGraphAddDependencies(graph, from, to, nullptr, count);
 }
+inline hipError_t hipGraphRemoveDependencies(hipGraph_t graph, const hipGraphNode_t* from, const hipGraphNode_t* to,
+                                             std::size_t count) {
+  return cudaGraphRemoveDependencies(graph, from, to, nullptr, count);
+}

@@ -87,6 +87,7 @@ hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus
                                       hipGraph_t* graph, const hipGraphNode_t**, std::size_t*);
 hipError_t hipStreamUpdateCaptureDependencies(hipStream_t, hipGraphNode_t*, std::size_t, unsigned);
 hipError_t hipGraphAddDependencies(hipGraph_t, const hipGraphNode_t*, const hipGraphNode_t*, std::size_t);
+hipError_t hipGraphRemoveDependencies(hipGraph_t, const hipGraphNode_t*, const hipGraphNode_t*, std::size_t);
 hipError_t hipGraphAddEventWaitNode(hipGraphNode_t*, hipGraph_t graph, const hipGraphNode_t*, std::size_t,
                                     hipEvent_t event);
 hipError_t hipGraphAddEventRecordNode(hipGraphNode_t*, hipGraph_t graph, const hipGraphNode_t*, std::size_t,
