@@ -18,13 +18,13 @@ namespace {
 using namespace tutti;
 using bench::kHidden;
 
-constexpr std::size_t kReplays = 21;
+constexpr std::size_t kReplays = 41;
 constexpr std::size_t kSteps = 5;
 constexpr int kMostRows = 96;
 constexpr std::size_t kLogits = 38720;
 
 void measure(const Options& options, const harness::Meet& meet) {
-  const auto bench = harness::make_workbench(options.device, kReplays * kSteps + 1);
+  const auto bench = harness::make_workbench(options.device, 2 * kReplays * kSteps);
   const std::span memory = bench->allocate((options.size + 2) * kMostRows * kLogits * sizeof(bf16));
   bench->copy(memory.data(), std::vector<std::byte>(memory.size()));
   auto* const in = reinterpret_cast<bf16*>(memory.data());
@@ -45,13 +45,16 @@ void measure(const Options& options, const harness::Meet& meet) {
       }));
     }
     meet();
-    for (std::size_t mark = 0; mark <= kReplays * kSteps; ++mark) replays[mark % kSteps](), bench->mark(mark);
+    for (std::size_t turn = 0; turn < kReplays * kSteps; ++turn) {
+      comm.barrier(stream);  // or a step would pay for the lead that the last one has left some rank
+      bench->mark(2 * turn), replays[turn % kSteps](), bench->mark(2 * turn + 1);
+    }
     bench->synchronize();
     comm.check();
     meet();
     std::array<std::vector<double>, kSteps> times;
-    for (std::size_t mark = 1; mark <= kReplays * kSteps; ++mark)
-      times[mark % kSteps].push_back(bench->between(mark - 1, mark) / calls);
+    for (std::size_t turn = 0; turn < kReplays * kSteps; ++turn)
+      times[turn % kSteps].push_back(bench->between(2 * turn, 2 * turn + 1) / calls);
     std::array<double, kSteps> medians{};
     for (std::size_t step = 0; step < kSteps; ++step)
       std::ranges::sort(times[step]), medians[step] = times[step][kReplays / 2];
@@ -65,9 +68,9 @@ void measure(const Options& options, const harness::Meet& meet) {
         [&] { comm.allgather_last_dim(in, out, rows, kLogits, stream); },
         [&] { comm.argmax(in, reinterpret_cast<std::int64_t*>(out), rows, kLogits, stream); }};
     for (const bool spaced : {true, false}) {
-      const std::array times = time(steps, rows == kMostRows ? 5 : 50, spaced);
+      const std::array times = time(steps, rows == kMostRows ? 5 : 40, spaced);
       if (options.rank == 0)
-        fmt::print("{:5}{:5}{:>7}{:11.1f}\n", options.size, rows, spaced ? "yes" : "no", fmt::join(times, ""));
+        fmt::print("{:5}{:5}{:>7}{:11.2f}\n", options.size, rows, spaced ? "yes" : "no", fmt::join(times, ""));
     }
   }
   meet();

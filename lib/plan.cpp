@@ -60,10 +60,7 @@ Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std:
   // Its time goes on reading rows, not on the wire.
   if (collective == Collective::argmax)
     return {Kernel::argmax, cut(Kernel::allgather, dtype, blocks_ != 0 ? blocks_ : kContexts, bytes, kCandidateBytes)};
-  auto [kernel, blocks] = choose(collective, dtype, bytes);
-  // With one peer, a further put costs less than a further step of the norm.
-  if (collective == Collective::allreduce_rmsnorm && size_ == 2 && bytes > blocks * norm_step_bytes(row_bytes))
-    blocks = static_cast<std::uint8_t>(most_blocks(bytes));
+  const auto [kernel, blocks] = choose(collective, dtype, bytes);
   const Cut chunks = cut(kernel, dtype, blocks, bytes, has_epilogue(collective) ? row_bytes : kLineBytes);
   if (collective != Collective::allreduce_rmsnorm) return {kernel, chunks};
   return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot, chunks};

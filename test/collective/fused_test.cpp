@@ -19,7 +19,8 @@ TEST_CASE("allreduce_rmsnorm is exact for any rows, width, alignment and algorit
         {0, 8}, {3, 0}, {1, 1}, {301, 7}, {6, 4096}, {5, 2051}, {dtype == DType::bf16 ? 3U : 0U, widest}};
     for (const auto& [rows, width] : shapes)
       script.push_back({{Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width}, width % 2, rows % 4});
-    // Aligned rows are read from the slots: two at a time, one at a time, in several steps, and in a last round.
+    // Aligned rows are read from the slots: two at a time, one at a time, and in several steps. Not so in several
+    // rounds.
     const std::size_t aligned[][2] = {
         {3, 1088}, {7, 4096}, {2, 7168}, {1, 20'544}, {dtype == DType::f16 ? 35U : 0U, 4096}};
     for (const auto& [rows, width] : aligned)

@@ -75,12 +75,6 @@ struct NormCall : Call {
   bool unit_offset;
 };
 
-/// A GPU's block takes the norm of two segments at a time: of one row, or of two that are no longer than one.
-inline constexpr std::uint32_t kSegmentBytes = 8 << 10;
-TUTTI_HOST_DEVICE std::uint64_t norm_step_bytes(std::uint64_t row_bytes) {
-  return 2 * least<std::uint64_t>(row_bytes, kSegmentBytes);
-}
-
 /// Multiplies `in` by one element: the one at `factor`, or if that is null the one in `factor_bits`.
 struct ScaleCall : Call {
   DType dtype;

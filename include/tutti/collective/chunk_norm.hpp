@@ -3,8 +3,8 @@
 //   z = R(R(sum) + residual), the new residual;   y = R(z · (1 / √(Σz² / width + eps)) · w)
 //
 // Σz² has one order on every platform. The row's 32-bit word i adds its squares to sum i mod 1024, or to 1024 more if
-// it is in an odd segment, and those are folded pairwise. It needs a compiler that does not contract a product and a
-// sum.
+// it is in an odd segment of 8 KiB, and those are folded pairwise. It needs a compiler that does not contract a product
+// and a sum.
 #pragma once
 
 #include <cstddef>
@@ -44,11 +44,16 @@ class ChunkNorm {
     Step queue[kStepsInFlight];
     TUTTI_UNROLL
     for (Step& step : queue) step = fetch(ahead), ahead = after(ahead);
+    // Those of every row's last step.
+    Weights weights{};
+    for_own_packs({0, (row_bytes_ - 1) / kStepBytes * kStepBytes}, [&](int i, std::uint32_t, std::uint32_t column) {
+      weights.part[i] = load(call_.weight + column, column);
+    });
 
     Squares squares{};
     for (Place place{};; ahead = after(ahead)) {
       add_residual(place, queue[0], squares);
-      if (after(place).column == 0) finish_row(place, queue[0], squares), squares = {};
+      if (after(place).column == 0) finish_row(place, queue[0], weights, squares), squares = {};
       place = after(place);
       if (place.row >= bytes_) return;
       TUTTI_UNROLL
@@ -65,10 +70,11 @@ class ChunkNorm {
 
   static constexpr std::uint32_t kPackBytes = sizeof(Value);
   static constexpr std::uint32_t kHalfThreads = kFixedThreads / 2;
+  static constexpr std::uint32_t kSegmentBytes = 8 << 10;
   static constexpr std::uint32_t kHalfSegment = kSegmentBytes / 2;
   static constexpr std::uint32_t kPacksApart = P::kOneGroup ? kPackBytes : kHalfSegment;
   static constexpr std::uint32_t kStepBytes = P::kOneGroup ? 2 * kPackBytes : 2 * kSegmentBytes;
-  static constexpr int kStepsInFlight = !P::kOneGroup && Source::kWhole && Source::kMostTerms == 1 ? 2 : 1;
+  static constexpr int kStepsInFlight = !P::kOneGroup && Source::kWhole && Source::kMostTerms <= 2 ? 2 : 1;
   static_assert(P::kOneGroup || kHalfThreads * kPackBytes == kHalfSegment);
 
   /// Where a step starts: its first row in the chunk, and its column, both in bytes.
@@ -77,9 +83,10 @@ class ChunkNorm {
   };
   struct Operands {
     Terms terms;
-    Value residual, weight;
+    Value residual;
   };
   using Step = Pack<Operands, 2>;
+  using Weights = Pack<Value, 2>;
   /// This thread's share of the 2048 sums.
   using Squares = Pack<Pack<Floats, Value::kCount>, P::kOneGroup ? kSegmentBytes / kPackBytes : 1>;
 
@@ -127,7 +134,6 @@ class ChunkNorm {
       for_each_term(sums_.count,
                     [&](int term) { operands.terms.part[term] = load(sums_.locate(term, row + column), column); });
       operands.residual = load(residual_ + row + column, column);
-      operands.weight = load(call_.weight + column, column);
     });
     return step;
   }
@@ -152,7 +158,7 @@ class ChunkNorm {
   }
 
   /// Of the steps before the row's `last`, each thread reads back what it has stored itself.
-  TUTTI_DEVICE void finish_row(Place last, const Step& step, const Squares& squares) {
+  TUTTI_DEVICE void finish_row(Place last, const Step& step, const Weights& weights, const Squares& squares) {
     using Flat = Pack<float, sizeof squares / sizeof(float)>;
     const float total =
         folder_.fold(__builtin_bit_cast(Flat, squares), [](float a, float b) { return a + b; }, takes_two_rows());
@@ -162,7 +168,7 @@ class ChunkNorm {
     const auto normalize = [=](Floats z, Floats w) { return z * scale * (w + offset); };
 
     for_own_packs(last, [&](int i, std::uint32_t row, std::uint32_t column) {
-      store(out_ + row + column, combine(step.part[i].residual, step.part[i].weight, normalize), column);
+      store(out_ + row + column, combine(step.part[i].residual, weights.part[i], normalize), column);
     });
     TUTTI_ROLLED
     for (Place place{last.row, 0}; place.column < last.column; place.column += kStepBytes) {
