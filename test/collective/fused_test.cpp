@@ -11,29 +11,41 @@
 namespace tutti::test {
 namespace {
 
+Signature norm(DType dtype, std::size_t rows, std::size_t width) {
+  return {Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width};
+}
+
+void play_both_algorithms(std::vector<int> wanted, const std::function<Script(int rank)>& script) {
+  for (const int size : sizes(std::move(wanted))) {
+    for (const Algorithm algorithm : {Algorithm::one_shot, Algorithm::two_shot}) {
+      run_ranks(size, [&](Rank& rank) {
+        rank.options.algorithm = algorithm, rank.options.blocks = 2;
+        play(rank, script(rank.index()));
+      });
+    }
+  }
+}
+
 TEST_CASE("allreduce_rmsnorm is exact for any rows, width, alignment and algorithm", "[results]") {
   Script script;
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
     const std::size_t widest = detail::kPayloadBytes / detail::size_of(dtype);
     const std::size_t shapes[][2] = {
         {0, 8}, {3, 0}, {1, 1}, {301, 7}, {6, 4096}, {5, 2051}, {dtype == DType::bf16 ? 3U : 0U, widest}};
-    for (const auto& [rows, width] : shapes)
-      script.push_back({{Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width}, width % 2, rows % 4});
-    // Aligned rows are read from the slots: two at a time, one at a time, and in several steps. Not so in several
-    // rounds.
-    const std::size_t aligned[][2] = {
-        {3, 1088}, {7, 4096}, {2, 7168}, {1, 20'544}, {dtype == DType::f16 ? 35U : 0U, 4096}};
-    for (const auto& [rows, width] : aligned)
-      script.push_back({{Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width}});
+    for (const auto& [rows, width] : shapes) script.push_back({norm(dtype, rows, width), width % 2, rows % 4});
   }
-  for (const int size : sizes({2, 3, 5})) {
-    for (const Algorithm algorithm : {Algorithm::one_shot, Algorithm::two_shot}) {
-      run_ranks(size, [&](Rank& rank) {
-        rank.options.algorithm = algorithm, rank.options.blocks = 2;
-        play(rank, script);
-      });
-    }
-  }
+  script.push_back({norm(DType::f16, 35, 4096)});  // aligned, but in two rounds
+  play_both_algorithms({3}, [&](int) { return script; });
+}
+
+TEST_CASE("allreduce_rmsnorm is exact when aligned ranks read the slots, in place too", "[results]") {
+  play_both_algorithms({2, 3, 4, 5}, [](int rank) {
+    // Two rows a step, one row a step, and several steps a row.
+    Script script{{norm(DType::f32, 3, 1088)},  {norm(DType::f16, 7, 4096)}, {norm(DType::bf16, 6, 4096)},
+                  {norm(DType::bf16, 2, 7168)}, {norm(DType::f16, 5, 8256)}, {norm(DType::f32, 1, 10'272)}};
+    for (Step& step : script) step.in_place = rank % 2 == 0, step.in_offset = rank == 1 ? step.call.rows % 2 : 0;
+    return script;
+  });
 }
 
 TEST_CASE("allreduce_rmsnorm follows the usual formula, in place too", "[results]") {

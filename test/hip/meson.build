@@ -30,12 +30,14 @@ hip_on_host_test = executable('hip-on-host-test',
   '../../kernels/runtime.cpp',
   '../../tools/harness/workbench_gpu.cpp',
   '../device/rig.cpp',
+  '../nccl/calls_test.cpp',
   'on_host/memory.cpp',
   'on_host/runtime_test.cpp',
   'on_host/streams.cpp',
   objects: [collective_test.extract_objects('collective/results_test.cpp'), device_test.extract_all_objects(recursive: false)],
   cpp_args: ['-DTUTTI_WITH_GPU', '-DTUTTI_WITH_HIP', '-DTUTTI_WITH_GPU_PROGRAMS'],
   include_directories: 'on_host',
+  link_with: drop_in_lib,
   dependencies: rig_dep,
   override_options: quick_build,
 )
@@ -45,6 +47,8 @@ common = {'suite': ['device', 'host'], 'timeout': 200,
 if get_option('b_sanitize') != 'thread'
   # Early, since it spends a minute asleep.
   test('HIP on the host', hip_on_host_test, args: '[quick],[runtime],[device],[threads]', priority: 1, kwargs: common)
+  test('HIP on the host, drop-in', hip_on_host_test, args: '[drop-in]',
+       kwargs: common + {'env': common['env'] + {'TUTTI_SOCKET_IFNAME': 'lo'}})
 endif
 if native and with_command
   test('HIP on the host, processes', tutti_command, kwargs: common,

@@ -47,11 +47,15 @@ ncclResult_t invoke(Rank& rank, ncclComm_t comm, const Signature& call, const st
   }
 }
 
-TEST_CASE("every collective is exact through the drop-in, in place or not") {
+TEST_CASE("every collective is exact through the drop-in, in place or not", "[drop-in]") {
   run_world(3, [](Rank& rank, ncclComm_t comm) {
     Script script = random_script(test_seed(), rank, 200, 1 << 17);
-    std::erase_if(script,
-                  [](const Step& step) { return step.call.rows != 1 || !nccl_types().contains(step.call.dtype); });
+    std::erase_if(script, [&](const Step& step) {
+      const bool reduces_fp8 =
+          has_op(step.call.collective) && (step.call.dtype == DType::f8e4m3 || step.call.dtype == DType::f8e5m2);
+      return step.call.rows != 1 || !nccl_types().contains(step.call.dtype) ||
+             (reduces_fp8 && rank.options.device.platform == Device::Platform::hip);
+    });
     script.push_back({{Collective::send, DType::f32, Op::sum, 1, 300'000, 1}});
     const auto caller = [&](const Signature& call, const std::byte* in, std::byte* out, Stream) {
       require(invoke(rank, comm, call, in, out));
@@ -60,7 +64,7 @@ TEST_CASE("every collective is exact through the drop-in, in place or not") {
   });
 }
 
-TEST_CASE("gather, scatter and RCCL's uneven all-to-all put each part in its place") {
+TEST_CASE("gather, scatter and RCCL's uneven all-to-all put each part in its place", "[drop-in]") {
   run_world(3, [](Rank& rank, ncclComm_t comm) {
     const int own = rank.index();
     const Buffer<int> buffer{rank, {10 * own + 1, 10 * own + 2, 10 * own + 3, /**/ 0, 0, 0, /**/ 0, /**/ 0, 0, 0, 0}};
@@ -111,7 +115,7 @@ void check_premultiplied(Rank& rank, ncclComm_t comm, ncclScalarResidence_t resi
   expect(ncclAllReduce(out, out, 1, type, op, comm, nullptr) == ncclInvalidArgument, "the operator has gone");
 }
 
-TEST_CASE("pre-multiplied sums take each rank's own factor, from the host or the device") {
+TEST_CASE("pre-multiplied sums take each rank's own factor, from the host or the device", "[drop-in]") {
   run_world(2, [](Rank& rank, ncclComm_t comm) {
     for (const ncclScalarResidence_t residence : {ncclScalarHostImmediate, ncclScalarDevice}) {
       check_premultiplied<std::int8_t>(rank, comm, residence, 301);
@@ -122,7 +126,7 @@ TEST_CASE("pre-multiplied sums take each rank's own factor, from the host or the
   });
 }
 
-TEST_CASE("a refused call says why, and drops its whole group") {
+TEST_CASE("a refused call says why, and drops its whole group", "[drop-in]") {
   run_world(1, [](Rank& rank, ncclComm_t comm) {
     const auto refuses = [](ncclResult_t result, ncclResult_t expected, std::string_view words) {
       const std::string error = ncclGetLastError(nullptr);

@@ -75,6 +75,10 @@ class Simulation {
     chaos_ = {seed, chance(0.05), chance(0.02), chance(0.05), chance(0.01)};
     for (int count = below(5); count > 0; --count) plan_fault();
     std::ranges::stable_sort(faults_, {}, &Fault::call);
+    // Only where all must survive, since each split names a loss in its own way.
+    if (const auto some = static_cast<detail::RankSet>(below(1U << size_));
+        below(2) == 0 && !may_split() && holds_together(some) && holds_together(~some))
+      first_split_ = some;
   }
 
   /// Whether every result was exact. If not, the fabric has split, and the ranks of each side give one error.
@@ -92,6 +96,7 @@ class Simulation {
     }
     return exact;
   }
+  bool uses_splits() const { return first_split_.has_value(); }
 
  private:
   static constexpr std::size_t kCalls = 24;
@@ -136,10 +141,19 @@ class Simulation {
 
   bool may_split() const { return side_of(0) != detail::ranks_below(size_); }
 
-  /// The ranks to which the cuts together leave `rank` a route.
-  detail::RankSet side_of(int rank) const {
+  /// Ranks that a split joins by itself, it keeps joined only by itself.
+  bool holds_together(detail::RankSet members) const {
+    for (int rank = 0; rank < size_; ++rank)
+      if (detail::contains(members, rank) && reach(rank, members, faults_) != reach(rank, members, {})) return false;
+    return true;
+  }
+
+  detail::RankSet side_of(int rank) const { return reach(rank, detail::ranks_below(size_), faults_); }
+
+  /// The `members` to which the cuts together leave `rank` a route through members.
+  detail::RankSet reach(int rank, detail::RankSet members, std::span<const Fault> faults) const {
     std::set<std::string> cut;
-    for (const Fault& fault : faults_) cut.insert(fault.devices.begin(), fault.devices.end());
+    for (const Fault& fault : faults) cut.insert(fault.devices.begin(), fault.devices.end());
     const auto joined = [&](const softnic::Device& a, const softnic::Device& b) {
       // Paths join like PCIe link to like.
       return a.active && b.active && a.segment == b.segment && a.pcie_link % 2 == b.pcie_link % 2 &&
@@ -149,7 +163,7 @@ class Simulation {
     for (int pass = 0; pass < size_; ++pass)
       for (const softnic::Device& a : hardware_)
         for (const softnic::Device& b : hardware_)
-          if (detail::contains(reached, node_of(a)) && joined(a, b)) reached |= detail::only(node_of(b));
+          if (detail::contains(reached, node_of(a)) && joined(a, b)) reached |= detail::only(node_of(b)) & members;
     return reached;
   }
 
@@ -171,6 +185,11 @@ class Simulation {
     Communicator comm{options};
     std::optional<Puts> puts;
     if (seed_ % 3 == 0) puts.emplace(comm);
+    std::optional<Communicator> half;
+    const auto split = [&] {
+      if (first_split_) half = comm.split(detail::contains(*first_split_, rank.index()) ? 0 : 1);
+    };
+    split();
     rank.meet();
     std::atomic<std::size_t> call = 0;
     std::jthread meddler;
@@ -179,14 +198,20 @@ class Simulation {
     const auto caller = [&](const Signature& signature, const std::byte* in, std::byte* out, Stream) {
       ++call;
       if (puts) puts->play_round();
-      harness::invoke(comm, signature, in, out, {});
+      harness::invoke(half ? *half : comm, signature, in, out, {});
+    };
+    const auto play_random = [&](std::uint64_t seed, std::size_t calls) {
+      Rank member = rank;
+      if (half) member.options.rank = half->rank(), member.options.size = half->size();
+      play(member, random_script(seed, member, calls, 1 << 19), caller, [] {});
     };
     // Twice, with time between for a path to come back.
     const auto rounds = [&] {
-      play(rank, random_script(seed_, rank, kCalls, 1 << 19), caller, [] {});
+      play_random(seed_, kCalls);
       if (meddler.joinable()) meddler.join();
       if (seed_ % 4 == 0) std::this_thread::sleep_for(300ms);
-      play(rank, random_script(~seed_, rank, kCalls / 2, 1 << 19), caller, [] {});
+      split();  // of what the faults have left
+      play_random(~seed_, kCalls / 2);
       if (puts) puts->verify();
     };
     try {
@@ -204,12 +229,18 @@ class Simulation {
   Options options_;
   softnic::Chaos chaos_;
   std::vector<Fault> faults_;
+  std::optional<detail::RankSet> first_split_;  // if the calls are made in two
 };
 
 void simulate(std::uint64_t seeds) {
   std::uint64_t exact = 0;
-  for (std::uint64_t index = 0; index < seeds; ++index) exact += Simulation{test_seed() * seeds + index}.run();
-  fmt::print("{} seeds: {} exact, {} with a lost peer\n", seeds, exact, seeds - exact);
+  std::uint64_t in_splits = 0;
+  for (std::uint64_t index = 0; index < seeds; ++index) {
+    const Simulation simulation{test_seed() * seeds + index};
+    exact += simulation.run(), in_splits += simulation.uses_splits();
+  }
+  fmt::print("{} seeds: {} exact, {} of them in splits, and {} with a lost peer\n", seeds, exact, in_splits,
+             seeds - exact);
   CHECK(exact > seeds / 2);
 }
 

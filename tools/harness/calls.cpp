@@ -18,9 +18,10 @@ namespace {
 void invoke_norm(Communicator& comm, const Signature& call, const std::byte* in, std::byte* out, Stream stream) {
   const std::size_t count = call.rows * call.width;
   const std::size_t bytes = count * detail::size_of(call.dtype);
-  comm.send_recv({Transfer::send(in + bytes, count, call.dtype, comm.rank()),
-                  Transfer::recv(out + bytes, count, call.dtype, comm.rank())},
-                 stream);
+  if (in != out)
+    comm.send_recv({Transfer::send(in + bytes, count, call.dtype, comm.rank()),
+                    Transfer::recv(out + bytes, count, call.dtype, comm.rank())},
+                   stream);
   comm.allreduce_rmsnorm(in, out, out + bytes, in + 2 * bytes, call.rows, call.width, call.dtype, norm_of(call),
                          stream);
 }

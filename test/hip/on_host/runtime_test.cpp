@@ -7,6 +7,7 @@
 
 #include "device/rig.hpp"
 #include "lib/core.hpp"
+#include "lib/nccl/result.hpp"
 #include "support/buffer.hpp"
 #include "support/script.hpp"
 #include "test/hip/on_host/softgpu.hpp"
@@ -92,6 +93,11 @@ TEST_CASE("for NCCL's callers, replays and eager calls run in the order they wer
     pass_on(3, rank.workbench.stream());
     expect(buffer.read() == std::vector(5, 7), "each has seen the last one's output");
   });
+}
+
+TEST_CASE("for NCCL's callers, a failure ends the process and a late peer has no time limit", "[drop-in]") {
+  const Options options = detail::nccl::settings();
+  CHECK((options.on_failure == OnFailure::exit && options.timeout == 0s));
 }
 
 TEST_CASE("a launch that fails on one rank fails them all", "[threads]") {
