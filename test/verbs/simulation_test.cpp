@@ -143,6 +143,7 @@ class Simulation {
 
   /// Ranks that a split joins by itself, it keeps joined only by itself.
   bool holds_together(detail::RankSet members) const {
+    if (!options_.peer_hca_maps.empty()) return faults_.empty();  // `reach` does not know of forwarded paths
     for (int rank = 0; rank < size_; ++rank)
       if (detail::contains(members, rank) && reach(rank, members, faults_) != reach(rank, members, {})) return false;
     return true;

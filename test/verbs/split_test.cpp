@@ -18,7 +18,8 @@ TEST_CASE("a split keeps its parent's cables and forwarded paths, and has the re
       std::optional split = comm.split(colors[index], -rank.index());
       if (rank.index() == 0) kinds[index] = kinds_of(split->describe());
       play_in(rank, split, index, 12, 1 << 17);
-      rank.meet();
+      // Closing waits for a GPU that the threads share, so the next split's kernels must not have started.
+      rank.meet(), split.reset(), rank.meet();
     }
   });
   CHECK(kinds[0] == "0:direct 0:direct");
