@@ -103,8 +103,8 @@ hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus* s
 }
 hipError_t hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus*, unsigned long long*,
                                       hipGraph_t* graph, const hipGraphNode_t** tail, std::size_t* count) {
-  static constexpr hipGraphNode_t kAnyNode = nullptr;
-  return *graph = stream->capture, *tail = &kAnyNode, *count = 1, hipSuccess;
+  static hipGraphNode_t any_node = nullptr;
+  return *graph = stream->capture, *tail = &any_node, *count = 1, hipSuccess;
 }
 hipError_t hipStreamUpdateCaptureDependencies(hipStream_t, hipGraphNode_t*, std::size_t, unsigned) {
   return hipSuccess;
