@@ -26,8 +26,9 @@ class Checks {
   }
 
   TUTTI_DEVICE bool index(Kind kind, int index, int limit) const {
-    return require(index >= 0 && index < limit, kind, static_cast<std::uint64_t>(index),
-                   static_cast<std::uint64_t>(limit));
+    const auto at = static_cast<std::uint64_t>(index);  // a negative one lands beyond any limit
+    const auto end = static_cast<std::uint64_t>(limit);
+    return require(at < end, kind, at, end);
   }
 
   template <class Rank>
