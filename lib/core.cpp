@@ -7,6 +7,7 @@
 #include "lib/arguments.hpp"
 #include "lib/bootstrap/agreement.hpp"
 #include "lib/names.hpp"
+#include "lib/system/interruption.hpp"
 #include "lib/system/ranks.hpp"
 #include "lib/twins.hpp"
 
@@ -42,6 +43,7 @@ Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
     region_ = std::make_unique<Region>(options.size, first_sequence, options.window_bytes);
     health_ = std::make_unique<Health>(*region_, options.on_failure, origin_.as_nccl);
   });
+  const std::stop_callback free_trials{Interruption::token(), [this] { abort(); }};
   fabric_ = connect_fabric(bootstrap, *region_, options, log_, origin_.inheritance ? &*origin_.inheritance : nullptr);
   if (!fabric_.uses_post) origin_.root = nullptr;
   const std::vector marks = bootstrap.together([&] {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "lib/system/error.hpp"
+#include "lib/system/interruption.hpp"
 #include "lib/system/ranks.hpp"
 
 namespace tutti::detail {
@@ -140,6 +141,7 @@ void Rendezvous::join(Time deadline) {
            reason);
     if (Clock::now() >= warn_at) log_.warn("still waiting for rank 0: {}", reason), warn_at = Time::max();
     std::this_thread::sleep_for(pause);
+    Interruption::check();  // a dial can fail without waiting
   }
   await_answer({}, after_head_start(deadline));
 }

@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "lib/system/interruption.hpp"
+
 namespace tutti::detail::nccl {
 namespace {
 
@@ -47,17 +49,15 @@ Handle::Shared Handle::find(ncclComm_t comm) {
   return found->second;
 }
 
-Handle::Shared Handle::forget(ncclComm_t comm) {
-  Shared handle = find(comm);
+void Handle::forget(const Shared& handle) {
   const std::scoped_lock lock{registry().mutex};
-  registry().open.erase(comm);
-  return handle;
+  registry().open.erase(handle->comm());
 }
 
-void Handle::abort(ncclComm_t comm) {
-  const Shared handle = forget(comm);
+void Handle::abort(const Shared& handle) {
   const std::scoped_lock lock{registry().mutex, handle->mutex_};
-  handle->aborted_ = true;
+  if (registry().open.erase(handle->comm()) == 0) return;  // another thread has ended it
+  handle->abort_.request_stop();
   if (handle->communicator_) handle->communicator_->abort();
   registry().aborted.push_back(handle);
 }
@@ -77,7 +77,7 @@ void Handle::close_at_exit() {
       if (!handle->communicator_) continue;
       Core& core = Insider::core_of(*handle->communicator_);
       if ((core.origin().root != nullptr) != relayed) continue;
-      closing.emplace_back([&core, aborted = handle->aborted_] {
+      closing.emplace_back([&core, aborted = handle->abort_.stop_requested()] {
         core.set_timeout(kLateAfter);
         if (!aborted) core.runtime().quiesce();
         core.proxy().stop();
@@ -92,6 +92,7 @@ std::shared_ptr<const void> Handle::keep_busy(const Shared& handle) {
 }
 
 void Handle::set_up(const std::function<std::shared_ptr<Core>()>& make) try {
+  const Interruption interruption{abort_.get_token()};
   Communicator made = Insider::wrap(make());
   // Only now, so that it runs ahead of the handlers of the libraries that set-up has started.
   static std::once_flag first;
@@ -102,7 +103,7 @@ void Handle::set_up(const std::function<std::shared_ptr<Core>()>& make) try {
       Log{options.rank, LogLevel::info}.info("tutti {} stands in for NCCL, on {} ranks", TUTTI_VERSION, options.size);
   });
   const std::scoped_lock lock{mutex_};
-  if (aborted_) made.abort();
+  if (abort_.stop_requested()) made.abort();
   communicator_ = std::move(made);
 } catch (const std::exception& error) {
   const std::scoped_lock lock{mutex_};

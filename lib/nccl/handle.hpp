@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 
 #include "lib/core.hpp"
 #include "lib/nccl/result.hpp"
@@ -29,10 +30,10 @@ class Handle {
   static Shared open(Device device, bool blocking);
   /// Throws Error unless `comm` is open.
   static Shared find(ncclComm_t comm);
-  /// What `comm` stood for. It closes when the calls that still use it have returned.
-  static Shared forget(ncclComm_t comm);
+  /// Nobody finds it again, and it closes when the calls that still use it have returned.
+  static void forget(const Shared& handle);
   /// The same, but its memory stays: freeing it could wait for other communicators' kernels, and graphs may need it.
-  static void abort(ncclComm_t comm);
+  static void abort(const Shared& handle);
   /// What the process's idle proxies share.
   static std::shared_ptr<Rota> rota();
 
@@ -68,7 +69,7 @@ class Handle {
 
   std::mutex mutex_;
   std::atomic<int> busy_ = 0;
-  bool aborted_ = false;
+  std::stop_source abort_;
   std::string fault_ = "the communicator is not set up yet";
   std::map<int, Factor> factors_;
   std::shared_ptr<void> scratch_;  // it outlives the kernels, which the next one waits for

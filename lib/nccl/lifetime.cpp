@@ -74,7 +74,7 @@ void add_set_up(const Handle::Shared& owner, const Handle::Shared& made, ncclCom
     try {
       made->set_up(make);
     } catch (...) {
-      if (owner->blocking) Handle::forget(std::exchange(place, nullptr));
+      if (owner->blocking) Handle::forget(made), place = nullptr;
       throw;
     }
   });
@@ -163,13 +163,13 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return result_of(__func__, [&] {
-    if (comm) Handle::forget(comm);
+    if (comm) Handle::forget(Handle::find(comm));
   });
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return result_of(__func__, [&] {
-    if (comm) Handle::abort(comm);
+    if (comm) Handle::abort(Handle::find(comm));
   });
 }
 

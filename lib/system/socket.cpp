@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "lib/system/error.hpp"
+#include "lib/system/interruption.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -35,8 +36,9 @@ Fd make_socket(int family) {
 
 bool wait_for(std::span<pollfd> sockets, Time deadline) {
   for (;;) {
+    Interruption::check();
     const auto left =
-        std::chrono::ceil<std::chrono::milliseconds>(std::min<Clock::duration>(deadline - Clock::now(), 1h));
+        std::chrono::ceil<std::chrono::milliseconds>(std::min(deadline - Clock::now(), Interruption::longest_sleep()));
     const int ready = poll(sockets.data(), sockets.size(), static_cast<int>(std::max(left, 0ms).count()));
     if (ready > 0) return true;
     if (errno != EINTR) or_fail(ready, "wait for a socket");

@@ -1,3 +1,5 @@
+#include <future>
+
 #include "nccl/world.hpp"
 
 namespace tutti::test {
@@ -88,6 +90,49 @@ TEST_CASE("another thread's abort frees a waiting call, and the peers hear of it
     const std::jthread watchdog{[&] { std::this_thread::sleep_for(100ms), ncclCommAbort(comm); }};
     wait(), rank.workbench.synchronize();
     wait(), rank.workbench.synchronize();  // its graph is still valid
+  });
+}
+
+TEST_CASE("another thread's abort frees a set-up that waits for a rank that never comes") {
+  const int index = GENERATE(0, 1);
+  const ncclUniqueId id = fresh_id();
+  ncclComm_t comm = nullptr;
+  ncclGroupStart();
+  require(ncclCommInitRank(&comm, 2, id, index));
+  auto watchdog =
+      std::async(std::launch::async, [comm] { return std::this_thread::sleep_for(100ms), ncclCommAbort(comm); });
+  CHECK(ncclGroupEnd() == ncclSystemError);
+  CHECK(std::string{ncclGetLastError(nullptr)} == "ncclGroupEnd: the set-up was aborted");
+  CHECK(comm == nullptr);
+  CHECK(watchdog.get() == ncclSuccess);
+}
+
+TEST_CASE("an aborted set-up that did not block gives up its address") {
+  const ncclUniqueId id = fresh_id();
+  const CapturedLog log;
+  ncclComm_t first = nullptr;
+  REQUIRE(ncclCommInitRankConfig(&first, 2, id, 0, &kWithoutBlocking) == ncclInProgress);
+  require(ncclCommAbort(first));
+  log.await("ncclCommInitRankConfig: the set-up was aborted");
+  run_ranks(2, [&](Rank& rank) {
+    ncclComm_t comm = nullptr;
+    require(ncclCommInitRank(&comm, 2, id, rank.index()));
+    expect(sum_over(rank, comm) == 3, "the same id serves again");
+    require(ncclCommDestroy(comm));
+  });
+}
+
+TEST_CASE("aborting a communicator frees a split of it that waits for a rank that never comes") {
+  const ncclUniqueId id = fresh_id();
+  run_ranks(2, [&](Rank& rank) {
+    ncclComm_t comm = nullptr;
+    require(ncclCommInitRank(&comm, 2, id, rank.index()));
+    if (rank.meet(); rank.index() == 0) {
+      ncclComm_t child = nullptr;
+      const std::jthread watchdog{[&] { std::this_thread::sleep_for(100ms), ncclCommAbort(comm); }};
+      expect(ncclCommSplit(comm, 0, 0, &child, nullptr) != ncclSuccess && !child, "it makes nothing");
+    }
+    if (rank.meet(); rank.index() == 1) require(ncclCommAbort(comm));
   });
 }
 
