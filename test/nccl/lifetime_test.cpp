@@ -114,12 +114,7 @@ TEST_CASE("an aborted set-up that did not block gives up its address") {
   REQUIRE(ncclCommInitRankConfig(&first, 2, id, 0, &kWithoutBlocking) == ncclInProgress);
   require(ncclCommAbort(first));
   log.await("ncclCommInitRankConfig: the set-up was aborted");
-  run_ranks(2, [&](Rank& rank) {
-    ncclComm_t comm = nullptr;
-    require(ncclCommInitRank(&comm, 2, id, rank.index()));
-    expect(sum_over(rank, comm) == 3, "the same id serves again");
-    require(ncclCommDestroy(comm));
-  });
+  run_world(2, [](Rank& rank, ncclComm_t comm) { expect(sum_over(rank, comm) == 3, "the same id serves again"); }, id);
 }
 
 TEST_CASE("aborting a communicator frees a split of it that waits for a rank that never comes") {

@@ -27,8 +27,8 @@ inline ncclResult_t state_of(ncclComm_t comm) {
 
 inline ncclStream_t stream_of(Rank& rank) { return static_cast<ncclStream_t>(rank.workbench.stream().handle()); }
 
-inline void run_world(int size, const std::function<void(Rank&, ncclComm_t)>& body) {
-  const ncclUniqueId id = fresh_id();
+inline void run_world(int size, const std::function<void(Rank&, ncclComm_t)>& body,
+                      const ncclUniqueId& id = fresh_id()) {
   run_ranks(size, [&](Rank& rank) {
     ncclComm_t comm = nullptr;
     require(ncclCommInitRank(&comm, size, id, rank.index()));
