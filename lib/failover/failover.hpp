@@ -36,6 +36,7 @@ class Failover {
   bool in_use() const { return in_use_; }
 
   PostOffice& post_office() { return post_office_; }
+  bool has_post() const { return post_office_.has_outgoing(); }
 
   /// The neighbours that no route leads to any more, leaving out those that have closed.
   RankSet lost(Time now) const;

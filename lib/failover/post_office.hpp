@@ -46,8 +46,9 @@ class PostOffice {
 
   // For the proxy.
 
+  bool has_outgoing() const { return has_outgoing_.load(std::memory_order_relaxed); }
   Letters take_outgoing() {
-    if (!has_outgoing_.load(std::memory_order_relaxed)) return {};
+    if (!has_outgoing()) return {};
     return locked([&] { return has_outgoing_ = false, std::exchange(outgoing_, {}); });
   }
   void deliver(Letter letter) {

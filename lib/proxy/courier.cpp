@@ -14,7 +14,15 @@ Courier::Courier(const Region& region, std::span<Peer> peers, int rank)
     for (int channel = 0; channel < kChannels && peers[peer].mapped.empty(); ++channel) {
       const int index = channel % static_cast<int>(connections.size());
       routes_.push_back({peer, channel, index, &connections[index]});
+      must_read_ |= connections[index].connection && !connections[index].nic;
     }
+  }
+}
+
+void Courier::add_doorbells(Doorbells& doorbells) const {
+  for (const Route& route : routes_) {
+    doorbells.add(region_.outbound_head().pieces[route.channel].from[route.peer]);
+    doorbells.add(region_.outbound_head().credits[route.channel].from[route.peer]);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "lib/proxy/doorbells.hpp"
 #include "lib/transport/peer.hpp"
 #include "lib/transport/region.hpp"
 
@@ -19,6 +20,10 @@ class Courier {
   /// From any thread, before the first message. Until then a turn costs nothing.
   void wake() { awake_.store(true, std::memory_order_relaxed); }
   bool awake() const { return awake_.load(std::memory_order_relaxed); }
+
+  void add_doorbells(Doorbells& doorbells) const;
+  /// Whether some peer's pieces land only once the proxy has read them, since no NIC writes them.
+  bool must_read() const { return must_read_; }
 
   /// True if it did anything. Throws Error if a kernel's request is malformed.
   bool turn();
@@ -41,6 +46,7 @@ class Courier {
   const Region& region_;
   int rank_, size_;
   std::vector<Route> routes_;
+  bool must_read_ = false;
   std::atomic<bool> awake_ = false;
 };
 

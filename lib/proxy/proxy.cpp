@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "lib/proxy/cores.hpp"
 #include "lib/system/signals.hpp"
@@ -43,6 +44,12 @@ Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon
   taken_.fill(first_sequence);
   for (Peer& peer : peers)
     for (Path& path : peer.paths) paths_.push_back(&path);
+  for (auto& queue : region.outbound_head().queues)
+    for (Command& command : queue) doorbells_.add(command.sequence);
+  router_.add_doorbells(doorbells_), courier_.add_doorbells(doorbells_);
+  for (int peer = 0; std::cmp_less(peer, peers.size()); ++peer)
+    for (MailCells& cells : std::span{region.inbound_head().mail[peer]}.first(peers[rank_].rdma_paths[peer]))
+      doorbells_.add(cells.written);
   log.info("the proxy runs on cores {}", name_cores(cores_));
   thread_ = without_signals([this] { return std::jthread{[this](const std::stop_token& closing) { run(closing); }}; });
 }
@@ -108,7 +115,7 @@ void Proxy::finish_driving() noexcept {
 
 void Proxy::serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn) {
   const bool takes_commands = !peers_[rank_].branches[0].empty() || std::ranges::any_of(peers_, &Peer::copy_queue);
-  const std::function<bool()> is_wanted = [&] { return look(closing); };
+  const Rota::Look is_wanted = [&](Time now) { return look(now, closing); };
   while (!closing.stop_requested() && !health_.failed()) {
     const Time now = Clock::now();
     const bool busy = take_turns(now);
@@ -129,7 +136,7 @@ bool Proxy::take_turns(Time now) {
   for (int in_a_row = 0; in_a_row < (hot ? kTurnsInARow : 1); ++in_a_row) {
     busy |= dispatch();
     // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
-    if (hot || watchdog_.waiting() || listener_.wait() || courier_.awake() || now >= next_watch_) busy |= progress();
+    if (hot || awaits_arrivals() || courier_.backed_up() || now >= next_watch_) busy |= progress();
     if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
   }
   const Driving driver = driver_.exchange(Driving::none, std::memory_order_relaxed);
@@ -140,15 +147,25 @@ bool Proxy::take_turns(Time now) {
 }
 
 /// Between naps. True if the proxy's own thread is wanted.
-bool Proxy::look(const std::stop_token& closing) noexcept {
+bool Proxy::look(Time now, const std::stop_token& closing) noexcept {
   const std::scoped_lock turn{turn_};
-  const Time now = Clock::now();
+  if (!doorbells_.have_rung() && now < next_watch_ && !has_silent_work()) return false;
   try {
     if (!health_.failed()) take_turns(now);
   } catch (const std::exception& error) {
     fail_with(error);
   }
   return now < hot_until_ || closing.stop_requested() || health_.failed();
+}
+
+/// Whether there may be work for which no doorbell rings.
+bool Proxy::has_silent_work() const {
+  return awaits_arrivals() || porter_.awake() || failover_.in_use() || failover_.has_post() || courier_.backed_up() ||
+         driver_.load(std::memory_order_relaxed) != Driving::none;
+}
+
+bool Proxy::awaits_arrivals() const {
+  return watchdog_.waiting() || listener_.wait() || (courier_.awake() && courier_.must_read());
 }
 
 bool Proxy::dispatch() {

@@ -13,6 +13,7 @@
 
 #include "lib/failover/failover.hpp"
 #include "lib/proxy/courier.hpp"
+#include "lib/proxy/doorbells.hpp"
 #include "lib/proxy/health.hpp"
 #include "lib/proxy/listener.hpp"
 #include "lib/proxy/porter.hpp"
@@ -61,7 +62,9 @@ class Proxy final : public Driver {
   void run(const std::stop_token& closing);
   void serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn);
   bool take_turns(Time now);
-  bool look(const std::stop_token& closing) noexcept;
+  bool look(Time now, const std::stop_token& closing) noexcept;
+  bool has_silent_work() const;
+  bool awaits_arrivals() const;
   bool dispatch();
   bool progress();
   bool mend(Time now);
@@ -93,6 +96,7 @@ class Proxy final : public Driver {
   Failover failover_;
   Watchdog watchdog_;
   std::vector<Path*> paths_;
+  Doorbells doorbells_;
   std::array<std::uint64_t, kContexts> taken_{};  // the last sequence of each queue
   Time hot_until_ = Time::min();
   Time next_watch_, next_liveness_check_;

@@ -97,6 +97,10 @@ void Router::send_own(int context, std::uint64_t sequence, const Branch& branch)
   parcel.close(signal_cell(context, rank_), sequence);
 }
 
+void Router::add_doorbells(Doorbells& doorbells) const {
+  for (const Duty& duty : duties_) doorbells.add(region_.inbound_head().stripes[duty.context].from[duty.source]);
+}
+
 bool Router::relay() {
   bool busy = false;
   for (Duty& duty : duties_) {

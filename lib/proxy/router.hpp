@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "lib/proxy/doorbells.hpp"
 #include "lib/proxy/scheduler.hpp"
 #include "lib/transport/peer.hpp"
 #include "lib/transport/region.hpp"
@@ -25,6 +26,7 @@ class Router {
   /// Sends on what has arrived for other ranks. True if there was any.
   bool relay();
   bool relays() const { return !duties_.empty(); }
+  void add_doorbells(Doorbells& doorbells) const;
   /// Sends what paths have missed while they were paused, or must send again.
   void catch_up();
 
