@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "lib/names.hpp"
+#include "tutti/collective/norm_steps.hpp"
 #include "tutti/platform/pack.hpp"
 
 namespace tutti::detail {
@@ -61,9 +62,25 @@ Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std:
   if (collective == Collective::argmax)
     return {Kernel::argmax, cut(Kernel::allgather, dtype, blocks_ != 0 ? blocks_ : kContexts, bytes, kCandidateBytes)};
   const auto [kernel, blocks] = choose(collective, dtype, bytes);
-  const Cut chunks = cut(kernel, dtype, blocks, bytes, has_epilogue(collective) ? row_bytes : kLineBytes);
-  if (collective != Collective::allreduce_rmsnorm) return {kernel, chunks};
-  return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot, chunks};
+  if (collective == Collective::allreduce_rmsnorm)
+    return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot,
+            cut_norm(kernel, dtype, blocks, bytes, row_bytes)};
+  return {kernel, cut(kernel, dtype, blocks, bytes, has_epilogue(collective) ? row_bytes : kLineBytes)};
+}
+
+/// The all-reduce's `blocks`, but for two things that its costs leave out. A block waits for the slots again if it has
+/// more rows than it can ask for at once. And whole rows may fill an odd number of contexts, which load paths unevenly.
+Cut Planner::cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const {
+  const auto among = [&](int count) { return cut(kernel, dtype, count, bytes, row_bytes); };
+  if (blocks_ != 0) return among(blocks);
+  const int terms = kernel == Kernel::two_shot ? 1 : size_;
+  const auto waits_once = [&](int count) {
+    return norm_steps(among(count).chunk_bytes / row_bytes, row_bytes) <= (terms <= kFewNormTerms ? 2 : 1);
+  };
+  while (blocks < most_blocks(bytes) && !waits_once(blocks)) blocks *= 2;
+  const Cut chunks = among(blocks);
+  const bool is_uneven = shape_.is_striped && chunks.contexts > 1 && chunks.contexts % 2 != 0;
+  return is_uneven && waits_once(blocks / 2) ? among(blocks / 2) : chunks;
 }
 
 Planner::Choice Planner::choose(Collective collective, DType dtype, std::uint64_t bytes) const {

@@ -40,6 +40,7 @@ class Planner {
   std::uint64_t cost(Kernel kernel, int blocks, std::uint64_t bytes) const;
   bool ring_pays(DType dtype, std::uint64_t bytes) const;
   Cut cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t granule = kLineBytes) const;
+  Cut cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const;
   /// The longest chunk whose payloads fit the slots, a relay's too.
   std::uint64_t longest_chunk(Kernel kernel, DType dtype) const;
 

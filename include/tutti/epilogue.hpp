@@ -32,12 +32,12 @@ struct EpilogueKernel {
   template <bool TwoShot>
   struct Body {
     static TUTTI_DEVICE void run(const View& view, const Arguments& call) {
-      allreduce_sum<P, TypeOf<dtype_of<T>>, TwoShot>(view, call, [&](Exchange<P>& exchange, Range chunk, auto write) {
-        write();
-        if (chunk.bytes == 0 || !exchange.confirm()) return;
+      const auto epilogue = [&](Range chunk) {
+        if (chunk.bytes == 0) return;
         call.epilogue(Rows<T>{reinterpret_cast<T*>(call.out + chunk.begin), chunk.begin / call.row_bytes,
                               chunk.bytes / call.row_bytes, call.row_bytes / sizeof(T)});
-      });
+      };
+      allreduce_sum<P, TypeOf<dtype_of<T>>, TwoShot>(view, call, after_writing(epilogue));
     }
   };
 

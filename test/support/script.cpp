@@ -84,7 +84,7 @@ class Stage {
     return {.dtype = step.call.dtype,
             .ranks = rank_.options.size,
             .seed = round_ << 32 | static_cast<std::uint64_t>(&step - placed_.data()),
-            .specials = !by_rows || step.call.width < 8,
+            .specials = !by_rows || step.call.width <= 8,
             .any_order = rank_.options.order == Order::any && order_shows && !by_rows,
             .spread = by_rows ? 5 : 20};
   }

@@ -56,6 +56,23 @@ TEST_CASE("every plan fits the slots, a relay's too, and gives each context work
   }
 }
 
+TEST_CASE("a norm's blocks wait for the slots once, and load two paths evenly if they can") {
+  constexpr Costs kFewBlocks{10'000'000, 100'000'000, 500, 250};
+  constexpr Costs kManyBlocks{10'000'000, 1, 5000, 1};
+  const auto contexts = [](Options options, bool striped, const Costs& costs, std::uint64_t row_bytes) {
+    options.algorithm = Algorithm::one_shot;
+    const Planner planner{options, {{}, false, 1, 0, striped}, costs};
+    return planner.plan(Collective::allreduce_rmsnorm, DType::bf16, 6 * row_bytes, row_bytes).cut.contexts;
+  };
+  CHECK(contexts({.size = 2}, false, kFewBlocks, 8192) == 2);
+  CHECK(contexts({.size = 4}, false, kFewBlocks, 8192) == 3);
+  CHECK(contexts({.size = 2}, false, kManyBlocks, 8192) == 3);
+  CHECK(contexts({.size = 2}, true, kManyBlocks, 8192) == 2);
+  CHECK(contexts({.size = 2}, true, kManyBlocks, 14'336) == 3);
+  CHECK(contexts({.size = 4}, true, kManyBlocks, 8192) == 3);
+  CHECK(contexts({.size = 4, .blocks = 1}, true, kManyBlocks, 8192) == 1);
+}
+
 TEST_CASE("two-shot starts where the bytes that it saves outweigh its second hop") {
   CHECK(plan_of({.size = 4}, kUsual, 8 << 10).kernel == Kernel::one_shot);
   CHECK(plan_of({.size = 4}, kUsual, 256 << 10).kernel == Kernel::two_shot);

@@ -44,31 +44,42 @@ TUTTI_DEVICE auto pack_reducer(const Call& call, std::uint64_t from, std::uint64
   };
 }
 
-/// An all-reduce's last step is `finish(exchange, chunk, write)`. `write()` puts the chunk's result in the output, and
-/// stages the context's next chunk.
+/// An all-reduce's last step is `finish(exchange, chunk, arrive, write)`, which is `Early`. `write()` puts the chunk's
+/// result in the output, and stages the context's next chunk.
 struct JustWrite {
-  template <class P, class Write>
-  TUTTI_DEVICE void operator()(Exchange<P>&, Range, Write write) const {
-    write();
+  template <class P, class Arrive, class Write>
+  TUTTI_DEVICE bool operator()(Exchange<P>&, Range, Arrive arrive, Write write) const {
+    return arrive() && (write(), true);
   }
 };
+
+/// A last step that calls `then(chunk)` once the whole group has written the chunk's result.
+template <class Then>
+TUTTI_DEVICE auto after_writing(Then then) {
+  return [=](auto& exchange, Range chunk, auto arrive, auto write) {
+    if (!arrive()) return false;
+    write();
+    if (exchange.confirm()) then(chunk);
+    return true;
+  };
+}
 
 /// Every rank sends its whole chunk to every peer and reduces locally: one hop, (n - 1) × the bytes.
 template <class P, class T, int Width, class Operator, class Finish = JustWrite>
 TUTTI_DEVICE void allreduce_one_shot(const View& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
-  const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
-    finish(exchange, chunk, [&] {
+  const auto reduce = [&](Exchange<P>& exchange, Range chunk, auto arrive) {
+    return finish(exchange, chunk, arrive, [&] {
       take_broadcasts<Value>(exchange, call, chunk,
                              pack_reducer<P, T, Value, Operator>(call, chunk.begin, chunk.begin));
     });
   };
-  pipeline<P>(view, call, send, reduce);
+  pipeline<P>(view, call, send, Early<decltype(reduce)>{reduce});
 }
 
 /// Rank r reduces piece r of the chunk and sends the result to every peer: two hops, 2 (n - 1) / n × the bytes.
-template <class P, class T, int Width, class Operator, class Finish = JustWrite>
+template <class P, class T, int Width, class Operator, bool OneRound = false, class Finish = JustWrite>
 TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
   const auto scatter = [&](Exchange<P>& exchange, Range chunk) {
@@ -86,10 +97,11 @@ TUTTI_DEVICE void allreduce_two_shot(const View& view, const Call& call, Finish 
         mine.bytes, [=](std::uint32_t at, std::uint32_t valid) { outboxes.stage(at, reduced(at, valid, inboxes)); });
     exchange.send_to_all(mine.bytes);
   };
-  const auto gather = [&](Exchange<P>& exchange, Range chunk) {
-    finish(exchange, chunk, [&] { gather_pieces<Value>(exchange, call, chunk, next_on_context(call, chunk)); });
+  const auto gather = [&](Exchange<P>& exchange, Range chunk, auto arrive) {
+    return finish(exchange, chunk, arrive,
+                  [&] { gather_pieces<Value>(exchange, call, chunk, next_on_context(call, chunk)); });
   };
-  pipeline<P>(view, call, scatter, reduce, gather);
+  pipeline<P, OneRound>(view, call, scatter, reduce, Early<decltype(gather)>{gather});
 }
 
 /// A sum with a last step of the caller's.

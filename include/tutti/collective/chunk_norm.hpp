@@ -11,7 +11,9 @@
 #include <cstdint>
 
 #include "tutti/collective/allreduce.hpp"
+#include "tutti/collective/float_packs.hpp"
 #include "tutti/collective/fold.hpp"
+#include "tutti/collective/norm_steps.hpp"
 
 namespace tutti::detail {
 
@@ -26,8 +28,8 @@ struct Sums {
   Locate locate;
 };
 
-/// The norm of a chunk's rows, in steps of two packs a thread. On a GPU each half of the block takes a segment: of two
-/// rows, or if they are longer of the same one. A step's operands are asked for together, and stay in registers.
+/// The norm of a chunk's rows, in steps of two packs a thread. A step's operands are asked for together, and stay in
+/// registers.
 template <class P, class T, class Source>
 class ChunkNorm {
  public:
@@ -39,42 +41,44 @@ class ChunkNorm {
         bytes_(chunk.bytes),
         row_bytes_(static_cast<std::uint32_t>(call.row_bytes)) {}
 
-  TUTTI_DEVICE void run() {
+  /// All that needs no sums is done before `arrive()`: afterwards, each instruction of a warp adds to the call's time.
+  template <class Arrive>
+  TUTTI_DEVICE bool run(Arrive arrive) {
     Place ahead{};
     Step queue[kStepsInFlight];
     TUTTI_UNROLL
-    for (Step& step : queue) step = fetch(ahead), ahead = after(ahead);
-    // Those of every row's last step.
-    Weights weights{};
-    for_own_packs({0, (row_bytes_ - 1) / kStepBytes * kStepBytes}, [&](int i, std::uint32_t, std::uint32_t column) {
-      weights.part[i] = load(call_.weight + column, column);
-    });
+    for (Step& step : queue) step = prepare(ahead), ahead = after(ahead);
+    const Factors factors = last_factors();
+    if (!arrive()) return false;
+    TUTTI_UNROLL
+    for (Step& step : queue) fetch(step);
 
     Squares squares{};
     for (Place place{};; ahead = after(ahead)) {
-      add_residual(place, queue[0], squares);
-      if (after(place).column == 0) finish_row(place, queue[0], weights, squares), squares = {};
+      add_residual(queue[0], squares);
+      if (after(place).column == 0) finish_row(place, queue[0], factors, squares), squares = {};
       place = after(place);
-      if (place.row >= bytes_) return;
+      if (place.row >= bytes_) return true;
       TUTTI_UNROLL
       for (int i = 1; i < kStepsInFlight; ++i) queue[i - 1] = queue[i];  // registers cannot be indexed
-      queue[kStepsInFlight - 1] = fetch(ahead);
+      queue[kStepsInFlight - 1] = prepare(ahead), fetch(queue[kStepsInFlight - 1]);
     }
   }
 
  private:
-  using Value = Words<P, T, P::kPackBytes / sizeof(T)>;
-  using Floats = P::template Lanes<float>;
-  using Elements = OrderlyCodec<P, T>;
+  using Packs = FloatPacks<P, T>;
+  using Value = Packs::Value;
+  using Widened = Packs::Widened;
   using Terms = Pack<Value, Source::kMostTerms>;
 
   static constexpr std::uint32_t kPackBytes = sizeof(Value);
   static constexpr std::uint32_t kHalfThreads = kFixedThreads / 2;
-  static constexpr std::uint32_t kSegmentBytes = 8 << 10;
+  static constexpr std::uint32_t kSegmentBytes = kNormSegmentBytes;
   static constexpr std::uint32_t kHalfSegment = kSegmentBytes / 2;
   static constexpr std::uint32_t kPacksApart = P::kOneGroup ? kPackBytes : kHalfSegment;
   static constexpr std::uint32_t kStepBytes = P::kOneGroup ? 2 * kPackBytes : 2 * kSegmentBytes;
-  static constexpr int kStepsInFlight = !P::kOneGroup && Source::kWhole && Source::kMostTerms <= 2 ? 2 : 1;
+  static constexpr int kStepsInFlight = !P::kOneGroup && Source::kWhole && Source::kMostTerms <= kFewNormTerms ? 2 : 1;
+  static constexpr std::uint32_t kNowhere = ~0U;
   static_assert(P::kOneGroup || kHalfThreads * kPackBytes == kHalfSegment);
 
   /// Where a step starts: its first row in the chunk, and its column, both in bytes.
@@ -82,13 +86,15 @@ class ChunkNorm {
     std::uint32_t row, column;
   };
   struct Operands {
+    std::uint32_t at = kNowhere, column;                // in the chunk, and in the row
+    Pack<const std::byte*, Source::kMostTerms> places;  // of the terms
     Terms terms;
     Value residual;
   };
   using Step = Pack<Operands, 2>;
-  using Weights = Pack<Value, 2>;
+  using Factors = Pack<Widened, Step::kCount>;
   /// This thread's share of the 2048 sums.
-  using Squares = Pack<Pack<Floats, Value::kCount>, P::kOneGroup ? kSegmentBytes / kPackBytes : 1>;
+  using Squares = Pack<Pack<typename Packs::Floats, Value::kCount>, P::kOneGroup ? kSegmentBytes / kPackBytes : 1>;
 
   struct Loaded {
     template <class Visit>
@@ -127,61 +133,99 @@ class ChunkNorm {
         work(i, row, column);
   }
 
-  TUTTI_DEVICE Step fetch(Place place) const {
+  template <class Work>
+  static TUTTI_DEVICE void for_own_packs(Step& step, Work work) {
+    TUTTI_UNROLL
+    for (int i = 0; i < Step::kCount; ++i)
+      if (step.part[i].at != kNowhere) work(i, step.part[i]);
+  }
+
+  TUTTI_DEVICE Step prepare(Place place) const {
     Step step{};
     for_own_packs(place, [&](int i, std::uint32_t row, std::uint32_t column) {
-      Operands& operands = step.part[i];
-      for_each_term(sums_.count,
-                    [&](int term) { operands.terms.part[term] = load(sums_.locate(term, row + column), column); });
-      operands.residual = load(residual_ + row + column, column);
+      Operands& pack = step.part[i];
+      pack.at = row + column, pack.column = column;
+      pack.residual = load(residual_ + pack.at, column);
+      for_each_term(sums_.count, [&](int term) { pack.places.part[term] = sums_.locate(term, pack.at); });
     });
     return step;
   }
 
-  /// Replaces the residual by z, in the step and in memory.
-  TUTTI_DEVICE void add_residual(Place place, Step& step, Squares& squares) const {
-    for_own_packs(place, [&](int i, std::uint32_t row, std::uint32_t column) {
-      Value& z = step.part[i].residual;
-      z = combine(sum_of(step.part[i].terms), z, [](Floats sum, Floats residual) { return sum + residual; });
-      store(residual_ + row + column, z, column);
+  TUTTI_DEVICE void fetch(Step& step) const {
+    for_own_packs(step, [&](int, Operands& pack) {
+      for_each_term(sums_.count, [&](int term) { pack.terms.part[term] = load(pack.places.part[term], pack.column); });
+    });
+  }
 
-      const std::uint32_t sum_at = column / kSegmentBytes % 2 * kHalfSegment + column % kHalfSegment;
+  /// Replaces the residual by z, in the step and in memory.
+  TUTTI_DEVICE void add_residual(Step& step, Squares& squares) const {
+    for_own_packs(step, [&](int, Operands& pack) {
+      pack.residual = Packs::add(sum_of(pack.terms), pack.residual);
+      store(residual_ + pack.at, pack.residual, pack.column);
+
+      const std::uint32_t sum_at = pack.column / kSegmentBytes % 2 * kHalfSegment + pack.column % kHalfSegment;
       auto& sums = squares.part[sum_at / kPackBytes % Squares::kCount];
-      TUTTI_UNROLL
-      for (int word = 0; word < Value::kCount; ++word) {
-        Floats elements[kPerWord<T>];
-        Elements::unpack(z.part[word], elements);
-        TUTTI_UNROLL
-        for (const Floats& element : elements) sums.part[word] += element * element;
-      }
+      const Widened z = Packs::widen(pack.residual);
+      Packs::for_each_element([&](int word, int i) { sums.part[word] += z.part[word][i] * z.part[word][i]; });
     });
   }
 
   /// Of the steps before the row's `last`, each thread reads back what it has stored itself.
-  TUTTI_DEVICE void finish_row(Place last, const Step& step, const Weights& weights, const Squares& squares) {
+  TUTTI_DEVICE void finish_row(Place last, Step& step, const Factors& factors, const Squares& squares) {
     using Flat = Pack<float, sizeof squares / sizeof(float)>;
     const float total =
         folder_.fold(__builtin_bit_cast(Flat, squares), [](float a, float b) { return a + b; }, takes_two_rows());
     const std::uint32_t width = row_bytes_ / sizeof(T);
     const float scale = 1 / P::square_root(total / static_cast<float>(width) + call_.eps);
-    const float offset = call_.unit_offset ? 1 : -0.0F;  // which keeps even a zero's sign
-    const auto normalize = [=](Floats z, Floats w) { return z * scale * (w + offset); };
 
-    for_own_packs(last, [&](int i, std::uint32_t row, std::uint32_t column) {
-      store(out_ + row + column, combine(step.part[i].residual, weights.part[i], normalize), column);
+    for_own_packs(step, [&](int i, const Operands& pack) {
+      store(out_ + pack.at, normalize(pack.residual, scale, factors.part[i]), pack.column);
     });
     TUTTI_ROLLED
     for (Place place{last.row, 0}; place.column < last.column; place.column += kStepBytes) {
       for_own_packs(place, [&](int, std::uint32_t row, std::uint32_t column) {
         const Value z = load(residual_ + row + column, column);
-        store(out_ + row + column, combine(z, load(call_.weight + column, column), normalize), column);
+        store(out_ + row + column, normalize(z, scale, factors_of(load(call_.weight + column, column))), column);
       });
     }
   }
 
+  /// The formula's w.
+  TUTTI_DEVICE Widened factors_of(const Value& weights) const {
+    const float offset = call_.unit_offset ? 1 : -0.0F;  // which keeps even a zero's sign
+    Widened factors = Packs::widen(weights);
+    Packs::for_each_element([&](int word, int i) { factors.part[word][i] += offset; });
+    return factors;
+  }
+
+  /// Those of every row's last step. Left to the compiler, they would be made amid the loads of the terms, and hold
+  /// those up.
+  TUTTI_DEVICE Factors last_factors() const {
+    Pack<Value, Step::kCount> weights{};
+    for_own_packs({0, (row_bytes_ - 1) / kStepBytes * kStepBytes}, [&](int i, std::uint32_t, std::uint32_t column) {
+      weights.part[i] = load(call_.weight + column, column);
+    });
+    Factors factors{{factors_of(weights.part[0]), factors_of(weights.part[1])}};
+    TUTTI_UNROLL
+    for (Widened& pack : factors.part) Packs::for_each_element([&](int word, int i) { P::settle(pack.part[word][i]); });
+    return factors;
+  }
+
+  static TUTTI_DEVICE Value normalize(const Value& z, float scale, const Widened& factors) {
+    Widened y = Packs::widen(z);
+    Packs::for_each_element(
+        [&](int word, int i) { y.part[word][i] = y.part[word][i] * scale * factors.part[word][i]; });
+    return Packs::narrow(y);
+  }
+
   TUTTI_DEVICE Value sum_of(const Terms& terms) const {
-    if constexpr (Terms::kCount == 1) return terms.part[0];
-    return reduce_in_rank_order<P, T>(Loaded{terms, sums_.count}, 0, Value{}, Sum<T>{Op::sum});
+    if constexpr (Terms::kCount == 1) {
+      return terms.part[0];
+    } else if constexpr (Terms::kCount == 2) {
+      return Packs::add(terms.part[0], terms.part[1]);
+    } else {
+      return reduce_in_rank_order<P, T>(Loaded{terms, sums_.count}, 0, Value{}, Sum<T>{Op::sum});
+    }
   }
 
   TUTTI_DEVICE Value load(const std::byte* from, std::uint32_t column) const {
@@ -192,21 +236,6 @@ class ChunkNorm {
     Source::kWhole ? P::store_slot(to, value) : P::store_buffer(to, value, row_bytes_ - column);
   }
 
-  template <class Formula>
-  static TUTTI_DEVICE Value combine(const Value& left, const Value& right, Formula formula) {
-    Value result;
-    TUTTI_UNROLL
-    for (int word = 0; word < Value::kCount; ++word) {
-      Floats first[kPerWord<T>];
-      Floats second[kPerWord<T>];
-      Elements::unpack(left.part[word], first), Elements::unpack(right.part[word], second);
-      TUTTI_UNROLL
-      for (int i = 0; i < kPerWord<T>; ++i) first[i] = formula(first[i], second[i]);
-      result.part[word] = Elements::pack(first);
-    }
-    return result;
-  }
-
   const NormCall& call_;
   Source sums_;
   std::byte *out_, *residual_;
@@ -214,9 +243,9 @@ class ChunkNorm {
   Folder<P> folder_;
 };
 
-template <class P, class T, int MostTerms, bool Whole, class Locate>
-TUTTI_DEVICE void norm_chunk(const NormCall& call, Range chunk, int terms, Locate locate) {
-  ChunkNorm<P, T, Sums<MostTerms, Whole, Locate>>{call, chunk, {terms, locate}}.run();
+template <class P, class T, int MostTerms, bool Whole, class Locate, class Arrive>
+TUTTI_DEVICE bool norm_chunk(const NormCall& call, Range chunk, int terms, Locate locate, Arrive arrive) {
+  return ChunkNorm<P, T, Sums<MostTerms, Whole, Locate>>{call, chunk, {terms, locate}}.run(arrive);
 }
 
 }  // namespace tutti::detail

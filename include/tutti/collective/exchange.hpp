@@ -6,6 +6,7 @@
 #include "tutti/collective/call.hpp"
 #include "tutti/collective/payloads.hpp"
 #include "tutti/device/context.hpp"
+#include "tutti/platform/deferred.hpp"
 #include "tutti/platform/pack.hpp"
 
 namespace tutti::detail {
@@ -19,7 +20,7 @@ class Exchange {
  public:
   TUTTI_DEVICE bool open(const View& view, int context, const Call& call) {
     call_bytes_ = call.bytes;
-    for_each_rank<P>(view.size, [&](int peer) { headers_[peer % kRanksAThread<P>] = words_of(call.header); });
+    for_each_rank<P>(view.size, [&](int peer) { headers_[peer % kRanksAThread<P>].set(words_of(call.header)); });
     return context_.open(view, context, call.header);
   }
   TUTTI_DEVICE void close() const { context_.close(); }
@@ -55,8 +56,7 @@ class Exchange {
     if (!agreed_ || !context_.wait()) return false;
     // The headers are only asked for here, and compared at the next barrier, so their latency hides behind the data's.
     for_each_rank<P>(size(), [&](int peer) {
-      if (peer != rank())
-        headers_[peer % kRanksAThread<P>] = P::template load_slot<HeaderWords>(receive_slot(view().inbound, peer));
+      if (peer != rank()) headers_[peer % kRanksAThread<P>].ask(receive_slot(view().inbound, peer));
     });
     return true;
   }
@@ -65,7 +65,7 @@ class Exchange {
   TUTTI_DEVICE bool confirm() {
     bool same = true;
     for_each_rank<P>(size(), [&](int peer) {
-      const HeaderWords& header = headers_[peer % kRanksAThread<P>];
+      const HeaderWords header = headers_[peer % kRanksAThread<P>].get();
       same &= header.part[0] == context_.header().count && header.part[1] == context_.header().shape;
     });
     agreed_ = P::all(same);
@@ -100,7 +100,7 @@ class Exchange {
 
   Context<P> context_;
   std::uint64_t call_bytes_ = 0;
-  HeaderWords headers_[kRanksAThread<P>];
+  Deferred<P, HeaderWords> headers_[kRanksAThread<P>];
   bool agreed_ = true;
 };
 

@@ -14,14 +14,25 @@ struct Repeated {
   Step step;
 };
 
+/// A step that gets ready while the peers' data is on its way, as `step(exchange, chunk, arrive)`. It calls `arrive()`
+/// once, to wait for that data, and returns what that did: false if the communicator has failed.
+template <class Step>
+struct Early {
+  Step step;
+};
+
+template <class Run, class Step>
+TUTTI_DEVICE bool run_step(Run run, Early<Step> early) {
+  return run(early.step);
+}
 template <class Run, class Step>
 TUTTI_DEVICE bool run_step(Run run, Step step) {
-  return run(step);
+  return run([&](auto& exchange, Range chunk, auto arrive) { return arrive() && (step(exchange, chunk), true); });
 }
 template <class Run, class Step>
 TUTTI_DEVICE bool run_step(Run run, Repeated<Step> repeated) {
   for (int left = repeated.times; left > 0; --left)
-    if (!run([&](auto& exchange, Range chunk) { repeated.step(exchange, chunk, left); })) return false;
+    if (!run_step(run, [&](auto& exchange, Range chunk) { repeated.step(exchange, chunk, left); })) return false;
   return true;
 }
 
@@ -43,8 +54,9 @@ TUTTI_DEVICE bool for_each_chunk(Exchange<P>* exchanges, int contexts, const Cal
 /// sending, and the next starts when all that the peers sent has arrived.
 ///
 /// A GPU block serves one context and never waits for another block. The host's one thread serves them all, a step at
-/// a time, so that their puts are on the wire together.
-template <class P, class First, class... Rest>
+/// a time, so that their puts are on the wire together. Knowing that a call has `OneRound`, in which no context gets a
+/// second chunk, spares the compiler a loop and its registers.
+template <class P, bool OneRound = false, class First, class... Rest>
 TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest... rest) {
   const int contexts = P::kOneGroup ? call.cut.contexts : 1;
   const std::uint64_t chunk_bytes = call.cut.chunk_bytes;
@@ -55,19 +67,22 @@ TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest
 
   const std::uint64_t round_bytes = call.cut.contexts * chunk_bytes;
   for (std::uint64_t round = P::group() * chunk_bytes; has_chunk_at(call, round); round += round_bytes) {
-    const bool is_last = round + round_bytes >= call.bytes;
+    const bool is_last = OneRound || round + round_bytes >= call.bytes;
     const auto each_chunk = [&](auto work) { return for_each_chunk(exchanges, contexts, call, round, work); };
-    const auto after_arrival = [&](auto step) {
+    const auto run = [&](auto step) {
       return each_chunk([&](Exchange<P>& exchange, Range chunk) {
-        if (!exchange.wait()) return false;
-        // No sooner: on a GPU that ranks share, the next kernel could take the room that a peer's needs to start.
-        if (is_last) P::admit_next_kernel();
-        return step(exchange, chunk), true;
+        return step(exchange, chunk, [&] {
+          if (!exchange.wait()) return false;
+          // No sooner: on a GPU that ranks share, the next kernel could take the room that a peer's needs to start.
+          if (is_last) P::admit_next_kernel();
+          return true;
+        });
       });
     };
     each_chunk([&](Exchange<P>& exchange, Range chunk) { return first(exchange, chunk), true; });
-    if (!(run_step(after_arrival, rest) && ...)) return;
+    if (!(run_step(run, rest) && ...)) return;
     if (!each_chunk([](Exchange<P>& exchange, Range) { return exchange.confirm(); })) return;
+    if constexpr (OneRound) break;
   }
   for (int i = 0; i < contexts; ++i) exchanges[i].close();
 }

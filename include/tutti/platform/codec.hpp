@@ -73,4 +73,20 @@ struct PortableCodec {
 template <class P, class T>
 struct Codec : PortableCodec<P, T> {};
 
+/// Adds two words' floats, and rounds to T. A codec may `add` in T itself: fp32 has over twice a 16-bit float's digits,
+/// so rounding a sum to it first changes nothing.
+template <class P, class T, class Word>
+TUTTI_DEVICE Word add_words(Word a, Word b) {
+  if constexpr (requires { Codec<P, T>::add(a, b); }) {
+    return Codec<P, T>::add(a, b);
+  } else {
+    typename P::template Lanes<float> sums[kPerWord<T>];
+    typename P::template Lanes<float> terms[kPerWord<T>];
+    Codec<P, T>::unpack(a, sums), Codec<P, T>::unpack(b, terms);
+    TUTTI_UNROLL
+    for (int i = 0; i < kPerWord<T>; ++i) sums[i] += terms[i];
+    return Codec<P, T>::pack(sums);
+  }
+}
+
 }  // namespace tutti::detail

@@ -9,6 +9,7 @@
 
 #include "tutti/dtype.hpp"
 #include "tutti/platform/codec.hpp"
+#include "tutti/platform/deferred.hpp"
 #include "tutti/platform/gpu_packs.hpp"
 
 namespace tutti::detail {
@@ -127,6 +128,7 @@ struct Cuda {
 
   static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
   static TUTTI_DEVICE float square_root(float value) { return __fsqrt_rn(value); }
+  static TUTTI_DEVICE void settle(float& value) { asm volatile("" : "+f"(value)); }
 
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return value; }
 
@@ -164,6 +166,27 @@ struct Cuda {
   using Packs = GpuPacks<uint4>;
 };
 
+#if __CUDA_ARCH__ >= 800
+/// A warp that waits for one of its loads often waits for all, and the compiler may even wait at once, to move the
+/// value to other registers. So this one goes to shared memory. Only the first warp's threads can have one, each.
+template <class Value>
+class Deferred<Cuda, Value> {
+ public:
+  static TUTTI_DEVICE void ask(const std::byte* from) {
+    const auto to = static_cast<unsigned>(__cvta_generic_to_shared(&place()));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  }
+  static TUTTI_DEVICE void set(const Value& value) { place() = __builtin_bit_cast(uint4, value); }
+  static TUTTI_DEVICE Value get() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    return __builtin_bit_cast(Value, place());
+  }
+
+ private:
+  static TUTTI_DEVICE uint4& place() { return Cuda::Shared<uint4[Cuda::kFewestThreads]>{}.get()[Cuda::thread()]; }
+};
+#endif
+
 // The hardware's 16-bit conversions round as Minifloat does and give the same NaN. Its 8-bit ones lose infinities.
 
 template <>
@@ -174,6 +197,11 @@ struct Codec<Cuda, bf16> {
   static TUTTI_DEVICE std::uint32_t pack(const float* from) {
     const __nv_bfloat162_raw pair = __floats2bfloat162_rn(from[0], from[1]);
     return __builtin_bit_cast(std::uint32_t, pair);
+  }
+  static TUTTI_DEVICE std::uint32_t add(std::uint32_t a, std::uint32_t b) {
+    const __nv_bfloat162_raw sum = __hadd2_rn(__nv_bfloat162{__builtin_bit_cast(__nv_bfloat162_raw, a)},
+                                              __builtin_bit_cast(__nv_bfloat162_raw, b));
+    return __builtin_bit_cast(std::uint32_t, sum);
   }
 };
 
@@ -186,6 +214,10 @@ struct Codec<Cuda, f16> {
   static TUTTI_DEVICE std::uint32_t pack(const float* from) {
     const __half2_raw pair = __floats2half2_rn(from[0], from[1]);
     return __builtin_bit_cast(std::uint32_t, pair);
+  }
+  static TUTTI_DEVICE std::uint32_t add(std::uint32_t a, std::uint32_t b) {
+    const __half2_raw sum = __hadd2_rn(__half2{__builtin_bit_cast(__half2_raw, a)}, __builtin_bit_cast(__half2_raw, b));
+    return __builtin_bit_cast(std::uint32_t, sum);
   }
 };
 

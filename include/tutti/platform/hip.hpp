@@ -108,6 +108,7 @@ struct Hip {
 
   static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
   static TUTTI_DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
+  static TUTTI_DEVICE void settle(float&) {}
 
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return __ballot(value) != 0; }
 

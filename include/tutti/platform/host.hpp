@@ -107,6 +107,8 @@ struct Host {
   static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
   /// Correctly rounded.
   static TUTTI_DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
+  /// Keeps the compiler from putting off the work that makes a value, where that matters.
+  static TUTTI_DEVICE void settle(Lanes<float>&) {}
 
   /// Whether any of the threads that run in lockstep with this one passes `true`.
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return value; }
