@@ -66,7 +66,7 @@ Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
     });
     const Costs costs = has_choices ? measure(bootstrap, scratch) : kCostsOfCopying;
     bootstrap.together([&] {
-      planner_ = Planner{options, fabric_.shape, costs};
+      planner_ = Planner{options, fabric_.shape, costs, std::ranges::any_of(marks, std::identity{})};
       if (has_choices) forget_trials();
     });
   } catch (const std::exception& error) {

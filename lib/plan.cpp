@@ -38,11 +38,12 @@ std::size_t index_of(std::uint64_t bytes) {
 
 }  // namespace
 
-Planner::Planner(const Options& options, Shape shape, const Costs& costs)
+Planner::Planner(const Options& options, Shape shape, const Costs& costs, bool has_gpus)
     : size_(options.size),
       algorithm_(options.algorithm),
       blocks_(options.blocks),
       order_(options.order),
+      has_gpus_(has_gpus),
       shape_(std::move(shape)),
       costs_(costs) {
   std::vector<Kernel> kernels;
@@ -68,19 +69,23 @@ Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std:
   return {kernel, cut(kernel, dtype, blocks, bytes, has_epilogue(collective) ? row_bytes : kLineBytes)};
 }
 
-/// The all-reduce's `blocks`, but for two things that its costs leave out. A block waits for the slots again if it has
-/// more rows than it can ask for at once. And whole rows may fill an odd number of contexts, which load paths unevenly.
+/// The all-reduce's `blocks`, but for two things that its costs leave out. A GPU's block waits for the slots again if
+/// it has more rows than it can ask for at once. And whole rows may leave some path a chunk more than the others.
 Cut Planner::cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const {
   const auto among = [&](int count) { return cut(kernel, dtype, count, bytes, row_bytes); };
-  if (blocks_ != 0) return among(blocks);
   const int terms = kernel == Kernel::two_shot ? 1 : size_;
+  if (blocks_ != 0 || !has_gpus_ || terms > kMostNormTerms) return among(blocks);
   const auto waits_once = [&](int count) {
     return norm_steps(among(count).chunk_bytes / row_bytes, row_bytes) <= (terms <= kFewNormTerms ? 2 : 1);
   };
+  const auto is_even = [&](Cut chunks) {
+    return chunks.contexts % shape_.most_paths == 0 && bytes % chunks.chunk_bytes == 0;
+  };
   while (blocks < most_blocks(bytes) && !waits_once(blocks)) blocks *= 2;
-  const Cut chunks = among(blocks);
-  const bool is_uneven = shape_.is_striped && chunks.contexts > 1 && chunks.contexts % 2 != 0;
-  return is_uneven && waits_once(blocks / 2) ? among(blocks / 2) : chunks;
+  if (blocks > 1 && among(blocks).contexts % shape_.most_paths != 0 && is_even(among(blocks / 2)) &&
+      waits_once(blocks / 2))
+    blocks /= 2;
+  return among(blocks);
 }
 
 Planner::Choice Planner::choose(Collective collective, DType dtype, std::uint64_t bytes) const {

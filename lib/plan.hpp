@@ -17,11 +17,12 @@ struct Plan {
   Cut cut;
 };
 
-/// Chooses how to run a call. It sees only what all ranks share, so all choose alike: never a pointer or a platform.
+/// Chooses how to run a call. It sees only what all ranks share, so all choose alike: never a pointer or its own
+/// platform.
 class Planner {
  public:
   Planner() = default;
-  Planner(const Options& options, Shape shape, const Costs& costs);
+  Planner(const Options& options, Shape shape, const Costs& costs, bool has_gpus = false);
 
   /// Chunks are whole rows if an epilogue needs them.
   Plan plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes = kLineBytes) const;
@@ -48,6 +49,7 @@ class Planner {
   Algorithm algorithm_ = Algorithm::automatic;
   int blocks_ = 0;
   Order order_ = Order::fixed;
+  bool has_gpus_ = false;  // on any rank
   Shape shape_;
   Costs costs_{};
   std::array<Choice, kSizes> reductions_{}, gathers_{}, scatters_{};

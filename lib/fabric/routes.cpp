@@ -151,11 +151,12 @@ void Routes::measure_shape(std::span<const Pairing> paths) {
     }
   }
   shape_.relayed_payloads = static_cast<double>(relayed) / (size_ * kContexts);
-  const auto has_twin = [&](const Pairing& path) {
-    return std::ranges::count_if(paths, [&](const Pairing& any) { return any.joins(path.low.rank, path.high.rank); }) >
-           1;
-  };
-  shape_.is_striped = relayed != 0 || std::ranges::any_of(paths, has_twin);
+  for (const Pairing& path : paths) {
+    const auto twins =
+        std::ranges::count_if(paths, [&](const Pairing& any) { return any.joins(path.low.rank, path.high.rank); });
+    shape_.most_paths = std::max(shape_.most_paths, static_cast<int>(twins));
+  }
+  shape_.is_striped = relayed != 0 || shape_.most_paths > 1;
 }
 
 int Routes::branch_size(int source, int context, int rank) const {

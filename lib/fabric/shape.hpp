@@ -16,6 +16,8 @@ struct Shape {
   double relayed_payloads = 0;
   /// Whether contexts take different paths or relays to some peer.
   bool is_striped = false;
+  /// The most RDMA paths between two ranks.
+  int most_paths = 1;
 };
 
 }  // namespace tutti::detail

@@ -40,7 +40,7 @@ Failover::Failover(const Region& region, std::span<Peer> peers, int rank, Log lo
 }
 
 Failover::Turn Failover::turn(Time now, bool settled) {
-  turn_ = {};
+  turn_ = {}, is_mending_ = false;
   for (Neighbour& neighbour : all_)
     for (Link& link : neighbour.links)
       if (link.up()) link.receive([this](Letter letter) { take(std::move(letter)); });
@@ -100,6 +100,7 @@ void Failover::route(Letter letter) {
 
 void Failover::tend(Neighbour& neighbour, Link& link, Time now) {
   if (!link.up()) {
+    is_mending_ = true;
     must_publish_ |= link.revive(now);
     if (link.up()) log_.warn("a path to rank {} is up again ({})", neighbour.rank, link.connection()->name());
     return;
@@ -164,6 +165,7 @@ void Failover::reroute(Neighbour& neighbour, bool settled) {
     as_it_should_be &= paths[index].carrier == best_carrier(index);
   in_use_ |= paths[0].carrier == tunnel;
   if (as_it_should_be) return;
+  is_mending_ = true;
 
   bool quiet = settled;
   for (std::size_t index = 0; index < paths.size(); ++index) {

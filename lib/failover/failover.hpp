@@ -34,9 +34,10 @@ class Failover {
   Turn turn(Time now, bool settled);
   /// Whether it has work that should not wait for a turn in thirty.
   bool in_use() const { return in_use_; }
+  /// Whether only mail, or a connection that breaks, can give it work.
+  bool at_rest() const { return !(in_use_ || is_mending_ || must_publish_ || closers_ || post_office_.has_outgoing()); }
 
   PostOffice& post_office() { return post_office_; }
-  bool has_post() const { return post_office_.has_outgoing(); }
 
   /// The neighbours that no route leads to any more, leaving out those that have closed.
   RankSet lost(Time now) const;
@@ -103,7 +104,7 @@ class Failover {
   PostOffice post_office_;
   std::optional<Time> verdict_due_;
   RankSet closers_ = 0;  // who wait to see that this rank has finished
-  bool must_publish_ = false, must_survey_ = false, in_use_ = false, has_relayed_ = false;
+  bool must_publish_ = false, must_survey_ = false, in_use_ = false, is_mending_ = false, has_relayed_ = false;
   Turn turn_;
 };
 

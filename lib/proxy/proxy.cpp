@@ -49,7 +49,7 @@ Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon
   router_.add_doorbells(doorbells_), courier_.add_doorbells(doorbells_);
   for (int peer = 0; std::cmp_less(peer, peers.size()); ++peer)
     for (MailCells& cells : std::span{region.inbound_head().mail[peer]}.first(peers[rank_].rdma_paths[peer]))
-      doorbells_.add(cells.written);
+      doorbells_.add(cells.written), doorbells_.add(cells.read);
   log.info("the proxy runs on cores {}", name_cores(cores_));
   thread_ = without_signals([this] { return std::jthread{[this](const std::stop_token& closing) { run(closing); }}; });
 }
@@ -149,19 +149,20 @@ bool Proxy::take_turns(Time now) {
 /// Between naps. True if the proxy's own thread is wanted.
 bool Proxy::look(Time now, const std::stop_token& closing) noexcept {
   const std::scoped_lock turn{turn_};
+  if (closing.stop_requested() || health_.failed()) return true;
   if (!doorbells_.have_rung() && now < next_watch_ && !has_silent_work()) return false;
   try {
-    if (!health_.failed()) take_turns(now);
+    take_turns(now);
   } catch (const std::exception& error) {
     fail_with(error);
   }
-  return now < hot_until_ || closing.stop_requested() || health_.failed();
+  return now < hot_until_ || health_.failed();
 }
 
 /// Whether there may be work for which no doorbell rings.
 bool Proxy::has_silent_work() const {
-  return awaits_arrivals() || porter_.awake() || failover_.in_use() || failover_.has_post() || courier_.backed_up() ||
-         driver_.load(std::memory_order_relaxed) != Driving::none;
+  return awaits_arrivals() || porter_.awake() || !failover_.at_rest() || courier_.backed_up() ||
+         scheduler_.holds_puts() || driver_.load(std::memory_order_relaxed) != Driving::none;
 }
 
 bool Proxy::awaits_arrivals() const {

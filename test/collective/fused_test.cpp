@@ -43,11 +43,15 @@ TEST_CASE("allreduce_rmsnorm is exact when aligned ranks read the slots, in plac
     // Two rows a step, one row a step, and several steps a row.
     Script script{{norm(DType::f32, 3, 1088)},  {norm(DType::f16, 7, 4096)}, {norm(DType::bf16, 6, 4096)},
                   {norm(DType::bf16, 2, 7168)}, {norm(DType::f16, 5, 8256)}, {norm(DType::f32, 1, 10'272)}};
-    // Only rows this short hold NaNs, infinities and subnormals.
-    script.insert(script.end(), {{norm(DType::f16, 400, 8)}, {norm(DType::bf16, 400, 8)}});
+    for (const DType dtype : {DType::f16, DType::bf16}) script.push_back({norm(dtype, 50, kWidthWithSpecials)});
     for (Step& step : script) step.in_place = rank % 2 == 0, step.in_offset = rank == 1 ? step.call.rows % 2 : 0;
     return script;
   });
+}
+
+TEST_CASE("allreduce_rmsnorm is exact for a decode step, as the planner cuts it", "[results][quick]") {
+  const Script script{{norm(DType::bf16, 6, 4096)}, {norm(DType::f32, 5, 2048)}, {norm(DType::f16, 3, 7168)}};
+  for (const int size : sizes({2, 4})) run_ranks(size, [&](Rank& rank) { play(rank, script); });
 }
 
 TEST_CASE("allreduce_rmsnorm follows the usual formula, in place too", "[results]") {

@@ -84,7 +84,7 @@ class Stage {
     return {.dtype = step.call.dtype,
             .ranks = rank_.options.size,
             .seed = round_ << 32 | static_cast<std::uint64_t>(&step - placed_.data()),
-            .specials = !by_rows || step.call.width <= 8,
+            .specials = !by_rows || step.call.width < 8 || step.call.width == kWidthWithSpecials,
             .any_order = rank_.options.order == Order::any && order_shows && !by_rows,
             .spread = by_rows ? 5 : 20};
   }
@@ -110,8 +110,9 @@ Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, st
     const auto ranks = static_cast<std::size_t>(rank.options.size);
     const auto root = static_cast<int>(shared() % ranks);
     const auto activation = static_cast<DType>(static_cast<int>(DType::f16) + shared() % 3);
-    // Their references are slow.
-    const std::size_t width = std::min<std::size_t>(count / rows / 2, 1500 + shared() % 1000);
+    // Their references are slow. Rows of whole packs take another way.
+    const std::size_t width =
+        std::min<std::size_t>(count / rows / 2, 1500 + shared() % 1000) & (rows % 3 == 0 ? ~63UL : ~0UL);
     const std::array<Signature, 14> kinds{allreduce(dtype, op, count),
                                           allreduce(dtype, Op::sum, count),
                                           allreduce(dtype, Op::sum, count),

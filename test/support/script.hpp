@@ -25,6 +25,9 @@ struct Step {
 };
 using Script = std::vector<Step>;
 
+/// Rows of whole packs on every platform. Only they, and those of under 8, hold NaNs, infinities and subnormals.
+inline constexpr std::size_t kWidthWithSpecials = 64;
+
 inline Signature allreduce(DType dtype, Op op, std::size_t count) {
   return {Collective::allreduce, dtype, op, 1, count};
 }

@@ -32,7 +32,7 @@ TEST_CASE("every plan fits the slots, a relay's too, and gives each context work
     const Shape chain{{}, false, static_cast<int>(1 + random() % std::max(options.size - 1, 1))};
     const Shape shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : chain;
     const auto cost = [&] { return 1 + (random() % 100'000'000 >> random() % 27); };
-    const Planner planner{options, shape, {cost(), cost(), cost(), cost()}};
+    const Planner planner{options, shape, {cost(), cost(), cost(), cost()}, trial % 2 == 0};
     for (int call = 0; call < 10; ++call) {
       const std::uint64_t bytes = (random() & kMaxCallBytes) >> random() % 42;
       const auto dtype = static_cast<DType>(random() % kDTypes);
@@ -56,21 +56,35 @@ TEST_CASE("every plan fits the slots, a relay's too, and gives each context work
   }
 }
 
-TEST_CASE("a norm's blocks wait for the slots once, and load two paths evenly if they can") {
+TEST_CASE("a norm's blocks wait for the slots once, and load the paths evenly if they can") {
   constexpr Costs kFewBlocks{10'000'000, 100'000'000, 500, 250};
   constexpr Costs kManyBlocks{10'000'000, 1, 5000, 1};
-  const auto contexts = [](Options options, bool striped, const Costs& costs, std::uint64_t row_bytes) {
-    options.algorithm = Algorithm::one_shot;
-    const Planner planner{options, {{}, false, 1, 0, striped}, costs};
-    return planner.plan(Collective::allreduce_rmsnorm, DType::bf16, 6 * row_bytes, row_bytes).cut.contexts;
+  struct Job {
+    int size = 2, paths = 1, blocks = 0;
+    std::uint64_t rows = 6, row_bytes = 8192;
+    bool has_gpus = true;
   };
-  CHECK(contexts({.size = 2}, false, kFewBlocks, 8192) == 2);
-  CHECK(contexts({.size = 4}, false, kFewBlocks, 8192) == 3);
-  CHECK(contexts({.size = 2}, false, kManyBlocks, 8192) == 3);
-  CHECK(contexts({.size = 2}, true, kManyBlocks, 8192) == 2);
-  CHECK(contexts({.size = 2}, true, kManyBlocks, 14'336) == 3);
-  CHECK(contexts({.size = 4}, true, kManyBlocks, 8192) == 3);
-  CHECK(contexts({.size = 4, .blocks = 1}, true, kManyBlocks, 8192) == 1);
+  const auto contexts = [](const Costs& costs, Job job) {
+    const Planner planner{{.size = job.size, .algorithm = Algorithm::one_shot, .blocks = job.blocks},
+                          {{}, false, 1, 0, job.paths > 1, job.paths},
+                          costs,
+                          job.has_gpus};
+    return planner.plan(Collective::allreduce_rmsnorm, DType::bf16, job.rows * job.row_bytes, job.row_bytes)
+        .cut.contexts;
+  };
+  CHECK(contexts(kFewBlocks, {}) == 2);
+  CHECK(contexts(kFewBlocks, {.size = 4}) == 3);
+  CHECK(contexts(kFewBlocks, {.size = 5}) == 1);
+  CHECK(contexts(kFewBlocks, {.has_gpus = false}) == 1);
+  CHECK(contexts(kManyBlocks, {.blocks = 1}) == 1);
+
+  CHECK(contexts(kManyBlocks, {}) == 3);
+  CHECK(contexts(kManyBlocks, {.paths = 2}) == 2);
+  CHECK(contexts(kManyBlocks, {.paths = 3}) == 3);
+  CHECK(contexts(kManyBlocks, {.paths = 4}) == 3);
+  CHECK(contexts(kManyBlocks, {.paths = 2, .rows = 5}) == 3);
+  CHECK(contexts(kManyBlocks, {.paths = 2, .row_bytes = 14'336}) == 3);
+  CHECK(contexts(kManyBlocks, {.size = 4, .paths = 2}) == 3);
 }
 
 TEST_CASE("two-shot starts where the bytes that it saves outweigh its second hop") {

@@ -6,10 +6,21 @@
 #include "lib/system/ranks.hpp"
 #include "support/variables.hpp"
 #include "tutti/device.hpp"
+#include "tutti/epilogue.hpp"
 #include "verbs/site.hpp"
 
 namespace tutti::test {
 namespace {
+
+/// Sums of i32 go through an epilogue, which must see each row once.
+void invoke(Communicator& comm, const Signature& call, const std::byte* in, std::byte* out) {
+  if (call.collective != Collective::allreduce || call.op != Op::sum || call.dtype != DType::i32)
+    return harness::invoke(comm, call, in, out, {});
+  std::size_t seen = 0;
+  allreduce_then(comm, reinterpret_cast<const std::int32_t*>(in), reinterpret_cast<std::int32_t*>(out), call.width, 1,
+                 [&seen](Rows<std::int32_t> rows) { seen += rows.count; });
+  if (seen != call.width) throw std::logic_error(fmt::format("an epilogue saw {} rows of {}", seen, call.width));
+}
 
 /// A cable is cut or mended when rank 0 comes to a call, and then a little later.
 struct Fault {
@@ -199,7 +210,7 @@ class Simulation {
     const auto caller = [&](const Signature& signature, const std::byte* in, std::byte* out, Stream) {
       ++call;
       if (puts) puts->play_round();
-      harness::invoke(half ? *half : comm, signature, in, out, {});
+      invoke(half ? *half : comm, signature, in, out);
     };
     const auto play_random = [&](std::uint64_t seed, std::size_t calls) {
       Rank member = rank;

@@ -12,7 +12,9 @@ constexpr std::uint64_t norm_steps(std::uint64_t rows, std::uint64_t row_bytes) 
   return row_bytes <= kNormSegmentBytes ? (rows + 1) / 2 : rows * ((row_bytes - 1) / kNormSegmentBytes / 2 + 1);
 }
 
-/// If a sum has up to this many terms, the registers hold two steps, which then wait for the slots together.
+/// The norm takes sums of up to this many terms straight from the slots.
+inline constexpr int kMostNormTerms = 4;
+/// With up to this many, the registers hold two steps, which then wait for the slots together.
 inline constexpr int kFewNormTerms = 2;
 
 }  // namespace tutti::detail

@@ -74,7 +74,7 @@ TUTTI_DEVICE void allreduce_rmsnorm(const View& view, const NormCall& call) {
       return norm_of_pieces<P, T>(view, call);
     } else {
       if (view.size == 2) return norm_of_terms<P, T, 2>(view, call);
-      if (view.size == 3 || view.size == 4) return norm_of_terms<P, T, 4>(view, call);
+      if (view.size > 2 && view.size <= kMostNormTerms) return norm_of_terms<P, T, kMostNormTerms>(view, call);
     }
   }
   const auto norm_of_output = [&](Range chunk) {
