@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "lib/names.hpp"
 #include "tutti/collective/norm_steps.hpp"
@@ -74,18 +75,17 @@ Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std:
 Cut Planner::cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const {
   const auto among = [&](int count) { return cut(kernel, dtype, count, bytes, row_bytes); };
   const int terms = kernel == Kernel::two_shot ? 1 : size_;
-  if (blocks_ != 0 || !has_gpus_ || terms > kMostNormTerms) return among(blocks);
-  const auto waits_once = [&](int count) {
-    return norm_steps(among(count).chunk_bytes / row_bytes, row_bytes) <= (terms <= kFewNormTerms ? 2 : 1);
+  Cut chunks = among(blocks);
+  if (blocks_ != 0 || !has_gpus_ || terms > kMostNormTerms) return chunks;
+  const auto waits_once = [&](Cut each) {
+    return std::cmp_less_equal(norm_steps(each.chunk_bytes / row_bytes, row_bytes), norm_steps_in_flight(terms));
   };
-  const auto is_even = [&](Cut chunks) {
-    return chunks.contexts % shape_.most_paths == 0 && bytes % chunks.chunk_bytes == 0;
-  };
-  while (blocks < most_blocks(bytes) && !waits_once(blocks)) blocks *= 2;
-  if (blocks > 1 && among(blocks).contexts % shape_.most_paths != 0 && is_even(among(blocks / 2)) &&
-      waits_once(blocks / 2))
-    blocks /= 2;
-  return among(blocks);
+  while (blocks < most_blocks(bytes) && !waits_once(chunks)) blocks *= 2, chunks = among(blocks);
+  if (blocks == 1 || chunks.contexts % shape_.most_paths == 0) return chunks;
+
+  const Cut halved = among(blocks / 2);
+  const bool is_even = halved.contexts % shape_.most_paths == 0 && bytes % halved.chunk_bytes == 0;
+  return is_even && waits_once(halved) ? halved : chunks;
 }
 
 Planner::Choice Planner::choose(Collective collective, DType dtype, std::uint64_t bytes) const {
@@ -120,7 +120,7 @@ int Planner::most_blocks(std::uint64_t bytes) const {
 Planner::Choice Planner::cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const {
   const int most = most_blocks(bytes);
   // Trials on a busy machine must not leave a wire idle for good.
-  const int fewest = blocks_ != 0 || (bytes > kLongestSmallCall && shape_.is_striped) ? most : 1;
+  const int fewest = blocks_ != 0 || (bytes > kLongestSmallCall && shape_.is_striped()) ? most : 1;
   Choice best{};
   std::uint64_t least_cost = UINT64_MAX;
   for (const Kernel kernel : kernels) {

@@ -156,7 +156,6 @@ void Routes::measure_shape(std::span<const Pairing> paths) {
         std::ranges::count_if(paths, [&](const Pairing& any) { return any.joins(path.low.rank, path.high.rank); });
     shape_.most_paths = std::max(shape_.most_paths, static_cast<int>(twins));
   }
-  shape_.is_striped = relayed != 0 || shape_.most_paths > 1;
 }
 
 int Routes::branch_size(int source, int context, int rank) const {

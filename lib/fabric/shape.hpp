@@ -14,10 +14,11 @@ struct Shape {
   int widest_branch = 1;
   /// How many times, on average, a rank's separate payloads for all peers are put again by relays.
   double relayed_payloads = 0;
-  /// Whether contexts take different paths or relays to some peer.
-  bool is_striped = false;
   /// The most RDMA paths between two ranks.
   int most_paths = 1;
+
+  /// Whether contexts take different paths or relays to some peer.
+  bool is_striped() const { return most_paths > 1 || relayed_payloads != 0; }
 };
 
 }  // namespace tutti::detail

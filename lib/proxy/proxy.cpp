@@ -136,7 +136,7 @@ bool Proxy::take_turns(Time now) {
   for (int in_a_row = 0; in_a_row < (hot ? kTurnsInARow : 1); ++in_a_row) {
     busy |= dispatch();
     // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
-    if (hot || awaits_arrivals() || courier_.backed_up() || now >= next_watch_) busy |= progress();
+    if (hot || must_poll() || now >= next_watch_) busy |= progress();
     if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
   }
   const Driving driver = driver_.exchange(Driving::none, std::memory_order_relaxed);
@@ -161,12 +161,13 @@ bool Proxy::look(Time now, const std::stop_token& closing) noexcept {
 
 /// Whether there may be work for which no doorbell rings.
 bool Proxy::has_silent_work() const {
-  return awaits_arrivals() || porter_.awake() || !failover_.at_rest() || courier_.backed_up() ||
-         scheduler_.holds_puts() || driver_.load(std::memory_order_relaxed) != Driving::none;
+  return must_poll() || porter_.awake() || !failover_.at_rest() || scheduler_.holds_puts() ||
+         driver_.load(std::memory_order_relaxed) != Driving::none;
 }
 
-bool Proxy::awaits_arrivals() const {
-  return watchdog_.waiting() || listener_.wait() || (courier_.awake() && courier_.must_read());
+/// Whether something waits for the connections to move.
+bool Proxy::must_poll() const {
+  return watchdog_.waiting() || listener_.wait() || courier_.backed_up() || (courier_.awake() && courier_.must_read());
 }
 
 bool Proxy::dispatch() {

@@ -64,7 +64,7 @@ class Proxy final : public Driver {
   bool take_turns(Time now);
   bool look(Time now, const std::stop_token& closing) noexcept;
   bool has_silent_work() const;
-  bool awaits_arrivals() const;
+  bool must_poll() const;
   bool dispatch();
   bool progress();
   bool mend(Time now);

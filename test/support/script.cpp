@@ -110,9 +110,9 @@ Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, st
     const auto ranks = static_cast<std::size_t>(rank.options.size);
     const auto root = static_cast<int>(shared() % ranks);
     const auto activation = static_cast<DType>(static_cast<int>(DType::f16) + shared() % 3);
-    // Their references are slow. Rows of whole packs take another way.
-    const std::size_t width =
-        std::min<std::size_t>(count / rows / 2, 1500 + shared() % 1000) & (rows % 3 == 0 ? ~63UL : ~0UL);
+    // Their references are slow.
+    std::size_t width = std::min<std::size_t>(count / rows / 2, 1500 + shared() % 1000);
+    if (rows % 3 == 0 && width > 64) width -= width % 64;  // rows of whole packs take another way
     const std::array<Signature, 14> kinds{allreduce(dtype, op, count),
                                           allreduce(dtype, Op::sum, count),
                                           allreduce(dtype, Op::sum, count),

@@ -66,7 +66,7 @@ TEST_CASE("a norm's blocks wait for the slots once, and load the paths evenly if
   };
   const auto contexts = [](const Costs& costs, Job job) {
     const Planner planner{{.size = job.size, .algorithm = Algorithm::one_shot, .blocks = job.blocks},
-                          {{}, false, 1, 0, job.paths > 1, job.paths},
+                          {{}, false, 1, 0, job.paths},
                           costs,
                           job.has_gpus};
     return planner.plan(Collective::allreduce_rmsnorm, DType::bf16, job.rows * job.row_bytes, job.row_bytes)
@@ -113,7 +113,7 @@ TEST_CASE("a call takes more blocks while they hide more time than their puts co
 TEST_CASE("a large call uses every path, whatever the trials said") {
   constexpr Costs kCrowded{kUsual.latency, kUsual.put, kUsual.lone_byte, 2 * kUsual.lone_byte};
   const auto blocks = [&](bool is_striped, std::uint64_t bytes) {
-    const Planner planner{{.size = 2}, {.order = {}, .is_striped = is_striped}, kCrowded};
+    const Planner planner{{.size = 2}, {.order = {}, .most_paths = is_striped ? 2 : 1}, kCrowded};
     return planner.plan(Collective::allreduce, DType::bf16, bytes).cut.contexts;
   };
   CHECK(blocks(false, 1 << 20) == 1);

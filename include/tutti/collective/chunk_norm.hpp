@@ -77,7 +77,7 @@ class ChunkNorm {
   static constexpr std::uint32_t kHalfSegment = kSegmentBytes / 2;
   static constexpr std::uint32_t kPacksApart = P::kOneGroup ? kPackBytes : kHalfSegment;
   static constexpr std::uint32_t kStepBytes = P::kOneGroup ? 2 * kPackBytes : 2 * kSegmentBytes;
-  static constexpr int kStepsInFlight = !P::kOneGroup && Source::kWhole && Source::kMostTerms <= kFewNormTerms ? 2 : 1;
+  static constexpr int kStepsInFlight = !P::kOneGroup && Source::kWhole ? norm_steps_in_flight(Source::kMostTerms) : 1;
   static constexpr std::uint32_t kNowhere = ~0U;
   static_assert(P::kOneGroup || kHalfThreads * kPackBytes == kHalfSegment);
 

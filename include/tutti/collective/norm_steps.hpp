@@ -14,7 +14,8 @@ constexpr std::uint64_t norm_steps(std::uint64_t rows, std::uint64_t row_bytes) 
 
 /// The norm takes sums of up to this many terms straight from the slots.
 inline constexpr int kMostNormTerms = 4;
-/// With up to this many, the registers hold two steps, which then wait for the slots together.
-inline constexpr int kFewNormTerms = 2;
+
+/// How many steps the registers then hold. They wait for the slots together.
+constexpr int norm_steps_in_flight(int terms) { return terms <= 2 ? 2 : 1; }
 
 }  // namespace tutti::detail
