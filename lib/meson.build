@@ -20,9 +20,6 @@ sources = files(
   'failover/link.cpp',
   'failover/mailbox.cpp',
   'failover/tunnel.cpp',
-  'options/environment.cpp',
-  'options/peer_map.cpp',
-  'options/values.cpp',
   'plan.cpp',
   'proxy/cores.cpp',
   'proxy/courier.cpp',
@@ -50,7 +47,8 @@ sources = files(
   'twins.cpp',
 )
 subdir('bootstrap')
-sources += bootstrap_sources
+subdir('options')
+sources += bootstrap_sources + options_sources
 if verbs_dep.found()
   sources += files('transport/verbs_connection.cpp', 'transport/verbs_nic.cpp')
 else

@@ -1,0 +1,1 @@
+options_sources = files('environment.cpp', 'peer_map.cpp', 'values.cpp')
