@@ -39,6 +39,7 @@ subdir('cmake')
 meson.override_dependency('tutti', tutti_dep)
 
 subdir('tools')
+subdir('python')
 
 catch_dep = dependency('catch2', required: get_option('tests').disable_auto_if(meson.is_subproject()),
                        include_type: 'system')

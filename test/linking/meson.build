@@ -1,0 +1,1 @@
+# What the libraries need at run time.
