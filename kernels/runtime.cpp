@@ -2,6 +2,7 @@
 
 #include "lib/names.hpp"
 #include "lib/system/error.hpp"
+#include "lib/system/standard_streams.hpp"
 
 namespace tutti::detail {
 
@@ -15,6 +16,7 @@ std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_sequenc
 
 Device current_gpu() {
 #ifdef TUTTI_WITH_GPU
+  reserve_standard_streams();  // from the driver, which this may start
   return {gpu_platform(), current_gpu_index()};
 #else
   fail("this build of tutti has no GPU platform");

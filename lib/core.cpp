@@ -9,6 +9,7 @@
 #include "lib/names.hpp"
 #include "lib/system/interruption.hpp"
 #include "lib/system/ranks.hpp"
+#include "lib/system/standard_streams.hpp"
 #include "lib/twins.hpp"
 
 namespace tutti::detail {
@@ -34,6 +35,7 @@ Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
       windows_((options.window_bytes + kLineBytes - 1) / kLineBytes) {
   view_.rank = options.rank, view_.size = options.size;
   options_.allgather = {};  // it is for set-up alone
+  reserve_standard_streams();  // from the drivers
   Bootstrap bootstrap{options, log_};
   require_agreement(bootstrap, options, log_);
   bootstrap.together([&] {

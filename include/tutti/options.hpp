@@ -111,6 +111,9 @@ struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): programs 
   /// The smallest put of the device API that the copy engine takes to a mapped peer, for up to 8 ranks. 0 means none.
   std::size_t copy_threshold = 0;
 
+  /// Orders each launch of a graph among the communicator's other calls, as NCCL does. Without it the engine must.
+  bool graph_mixing = true;
+
   detail::Environment environment{};
 };
 

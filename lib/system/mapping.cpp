@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lib/system/error.hpp"
+#include "lib/system/standard_streams.hpp"
 
 namespace tutti::detail {
 
@@ -23,6 +24,7 @@ Mapping::Mapping(const Fd& file, std::size_t bytes) : memory_(nullptr, Unmap{byt
 void Mapping::Unmap::operator()(std::byte* memory) const noexcept { munmap(memory, bytes); }
 
 Fd make_memory_file(std::size_t bytes, const char* label) {
+  reserve_standard_streams();
   Fd file{or_fail(memfd_create(label, MFD_CLOEXEC), "make a memory file")};
   or_fail(ftruncate(file.get(), static_cast<off_t>(bytes)), "size a memory file");
   return file;

@@ -10,6 +10,7 @@
 
 #include "lib/system/error.hpp"
 #include "lib/system/interruption.hpp"
+#include "lib/system/standard_streams.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -23,6 +24,7 @@ void set_option(const Fd& socket, int level, int option, int value) {
 
 /// Accepted sockets inherit these options from their listener.
 Fd make_socket(int family) {
+  reserve_standard_streams();
   Fd made{or_fail(socket(family, SOCK_STREAM | kSocketFlags, 0), "make a socket")};
   if (family == AF_UNIX) return made;
   set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -132,6 +134,7 @@ void send_descriptor(const Fd& socket, const Fd& descriptor) {
 
 Fd receive_descriptor(const Fd& socket, Time deadline) {
   DescriptorMessage message;
+  reserve_standard_streams();
   transfer(socket, POLLIN, deadline, [&] { return recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC); });
   const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len < CMSG_LEN(sizeof(int)))
@@ -177,6 +180,7 @@ void Lobby::accept_one() {
   sockaddr_storage storage{};
   auto* const from = reinterpret_cast<sockaddr*>(&storage);
   socklen_t length = sizeof storage;
+  reserve_standard_streams();
   if (Fd socket{accept4(listener_.get(), from, &length, kSocketFlags)}) {
     keep({std::move(socket), {from, length}, {}, 0}, greeting_bytes_);
   } else if (errno == EMFILE || errno == ENFILE) {
