@@ -37,7 +37,7 @@ Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
   options_.allgather = {};  // it is for set-up alone
   reserve_standard_streams();  // from the drivers
   Bootstrap bootstrap{options, log_};
-  require_agreement(bootstrap, options, log_);
+  require_agreement(bootstrap, options);
   bootstrap.together([&] {
     runtime_ = make_runtime(options.device, first_sequence);
     if (origin_.as_nccl) runtime_->order_replays();

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "lib/options/values.hpp"
+#include "lib/options/transports.hpp"
 #include "lib/system/ranks.hpp"
 #include "lib/transfers.hpp"
 
@@ -19,8 +19,9 @@ Options options_for(Core& parent, std::span<const int> members) {
   options.rank = static_cast<int>(std::ranges::find(members, parent.rank()) - members.begin());
   options.size = static_cast<int>(members.size());
   options.timeout = parent.proxy().timeout();
-  options.peer_hca_map = options.peer_hca_maps = {};  // their paths are inherited
-  options.environment.variables.erase(kSpinLimit);
+  if (rdma_ban(options).empty()) lift_rdma_ban(options);  // the maps may be what overrode it
+  options.peer_hca_map = options.peer_hca_maps = {};      // their paths are inherited
+  options.environment.warnings.clear();
   options.allgather = [&parent, members](const void* in, void* out, std::size_t bytes) {
     std::vector<Transfer> group;
     for (auto* place = static_cast<std::byte*>(out); const int member : members) {

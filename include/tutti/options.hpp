@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tutti/platform/qualifiers.hpp"
 
@@ -38,8 +40,17 @@ namespace detail {
 /// What `from_env` leaves for the constructor, which can tell all ranks.
 struct Environment {
   std::map<std::string, std::string> variables;  // those that were read, so that messages can name them
+  std::set<std::string, std::less<>> decided;    // the settings that have been given, by name or by a variable
   std::string fault;
+  std::vector<std::string> warnings;
   std::string job;  // the launcher's name for it, if it has one
+
+  // What NCCL's settings ask for, where Options has no member. Each string quotes the setting, or is empty.
+  std::string network;
+  bool network_is_rdma = false;
+  std::string rdma_disabled;
+  bool shm_disabled = false;
+  int socket_family = 0;  // AF_INET or AF_INET6, or 0 for either
 };
 }  // namespace detail
 

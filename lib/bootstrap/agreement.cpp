@@ -18,10 +18,7 @@ struct SharedSettings {
 
 }  // namespace
 
-void require_agreement(Bootstrap& bootstrap, const Options& options, const Log& log) {
-  if (options.environment.variables.contains(kSpinLimit))
-    log.warn("{} is ignored: a late peer is waited for by the clock, for TUTTI_TIMEOUT seconds (now {})", kSpinLimit,
-             options.timeout.count());
+void require_agreement(Bootstrap& bootstrap, const Options& options) {
   const std::vector all = bootstrap.together([&] {
     require_valid(options);
     return SharedSettings{options.transport, options.algorithm,      options.blocks,       options.order,

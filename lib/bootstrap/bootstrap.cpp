@@ -37,6 +37,8 @@ void greet_through(const decltype(Options::allgather)& allgather, const Hello& h
 
 Bootstrap::Bootstrap(const Options& options, const Log& log)
     : rank_(options.rank), size_(options.size), secret_(options.token), callers_allgather_(options.allgather) {
+  // First, since a setting that was not taken may be why the ranks never meet.
+  for (const std::string& warning : options.environment.warnings) log.warn("{}", warning);
   require_joinable(options);
   const Hello hello{.rank = rank_, .size = size_};
   const Identity identity{hello, secret_, options.environment.job};

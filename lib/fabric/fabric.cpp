@@ -14,6 +14,7 @@
 #include "lib/fabric/survey.hpp"
 #include "lib/fabric/waves.hpp"
 #include "lib/failover/conduit.hpp"
+#include "lib/options/transports.hpp"
 #include "lib/system/fork.hpp"
 #include "lib/system/ranks.hpp"
 #include "lib/transport/shm.hpp"
@@ -46,6 +47,8 @@ struct Card {
   PeerMap map;
   FixedText<256> port_problems;
   bool joined_by_loopback = false;
+  bool shares_memory = true;
+  FixedText<256> rdma_ban{};  // the setting that turns it off
 };
 
 class Builder {
@@ -90,7 +93,11 @@ class Builder {
 
   /// The peers that neither mapped memory nor RDMA reaches.
   RankSet beyond(int rank) const { return fabric_.nodes[rank].remote & ~fabric_.reached[rank]; }
-  RankSet posted_to(int rank) const { return inheritance_ ? beyond(rank) & inheritance_->posted[rank] : 0; }
+  /// The post goes over the parent's RDMA paths.
+  RankSet posted_to(int rank) const {
+    const bool banned = std::ranges::any_of(cards_, [](const Card& card) { return !card.rdma_ban.view().empty(); });
+    return inheritance_ && !banned ? beyond(rank) & inheritance_->posted[rank] : 0;
+  }
 
   /// Whether `choose` gives any rank a peer. If not, all ranks skip the same rounds.
   template <class Choose>
@@ -103,12 +110,27 @@ class Builder {
   Card make_card() {
     const auto address = bootstrap_.local_address();
     Card card{Site::here(), {}, PeerMap::of(options_), {}, address && address->is_loopback()};
-    if (!allows(Transport::verbs)) return card;
+    card.shares_memory = allows_shm(options_);
+    card.rdma_ban = FixedText<256>{rdma_ban(options_)};
+    if (allows(Transport::verbs) && rdma_ban(options_).empty()) open_ports(card);
+    if (const std::string_view demand = rdma_demand(options_); !demand.empty() && options_.size > 1)
+      if (const std::string lack = lack_of_rdma(card); !lack.empty()) fail("{}, but this rank {}", demand, lack);
+    return card;
+  }
+
+  void open_ports(Card& card) {
     NicSurvey survey = select_nics(options_, log_);
     fabric_.nics = std::move(survey.nics);
     for (const auto& nic : fabric_.nics) card.ports.push_back(nic->port());
+    if (card.ports.empty() && survey.problems.empty()) survey.problems.push_back(explain_absence(survey, options_));
     card.port_problems = FixedText<256>{fmt::to_string(fmt::join(survey.problems, ", "))};
-    return card;
+  }
+
+  /// What follows "rank 1" in a message. Empty if it has a port to use.
+  static std::string lack_of_rdma(const Card& card) {
+    if (!card.rdma_ban.view().empty()) return fmt::format("has RDMA turned off: {}", card.rdma_ban.view());
+    if (std::ranges::any_of(card.ports, &Port::usable)) return {};
+    return fmt::format("has no usable RDMA device: {}", card.port_problems.view());
   }
 
   void exchange_cards() {
@@ -116,7 +138,8 @@ class Builder {
     for (int rank = 0; rank < options_.size; ++rank) {
       Node& node = fabric_.nodes.emplace_back(Node{cards_[rank].ports});
       for (const int peer : Ranks{others(rank)})
-        if (!allows(Transport::shm) || cards_[peer].site != cards_[rank].site) node.remote |= only(peer);
+        if (!cards_[peer].shares_memory || !cards_[rank].shares_memory || cards_[peer].site != cards_[rank].site)
+          node.remote |= only(peer);
       fabric_.hosts.emplace_back(cards_[rank].site.host.view());
       if (cards_[rank].site == cards_[rank_].site) fabric_.same_machine |= only(rank);
       maps_.push_back(cards_[rank].map);
@@ -189,16 +212,14 @@ class Builder {
     if (failed != trials.end())
       reason = failed->worked() ? "the map leaves out the way there"
                                 : failed->fault + ". Check cables, subnets, and MTUs along the way";
-    bool any_device = false;
-    for (const int rank : {peer, rank_}) {
-      const std::string_view problems = cards_[rank].port_problems.view();
-      any_device |= !cards_[rank].ports.empty() || !problems.empty();
-      if (std::ranges::none_of(cards_[rank].ports, &Port::usable))
-        reason = fmt::format("rank {} has no usable RDMA device{}{}", rank, problems.empty() ? "" : ": ", problems);
-    }
+    for (const int rank : {peer, rank_})
+      if (const std::string lack = lack_of_rdma(cards_[rank]); !lack.empty())
+        reason = fmt::format("rank {} {}", rank, lack);
     if (options_.transport == Transport::verbs)
       fail("transport is verbs, but no path leads to rank {}: {}", peer, reason);
-    if (any_device) log_.warn("using TCP to rank {}, as no RDMA path leads there: {}", peer, reason);
+    if (const std::string_view demand = rdma_demand(options_); !demand.empty())
+      fail("{}, but no RDMA path leads to rank {}: {}", demand, peer, reason);
+    log_.warn("using TCP to rank {}, as no RDMA path leads there: {}", peer, reason);
   }
 
   void connect_by_post() {
@@ -265,8 +286,9 @@ class Builder {
     if (!named.is_explicit()) {
       if (std::ranges::all_of(cards_, &Card::joined_by_loopback) ||
           std::ranges::all_of(cards_, [&](const Card& card) { return card.site == cards_[rank_].site; }))
-        return Endpoint::loopback();
-      if (const auto address = bootstrap_.local_address(); named.empty() && address && !address->is_loopback())
+        return choose_loopback(options_);
+      if (const auto address = bootstrap_.local_address();
+          named.empty() && address && !address->is_loopback() && allows_family(options_, address->family()))
         return *address;
     }
     return choose_interface(options_);

@@ -9,4 +9,7 @@ namespace tutti::detail {
 /// of the default route, else on a plausible one, else if allowed on loopback. Throws Error if there is none.
 Endpoint choose_interface(const Options& options, bool allows_loopback = false);
 
+/// The loopback address of a family that `options` allows.
+Endpoint choose_loopback(const Options& options);
+
 }  // namespace tutti::detail

@@ -5,21 +5,21 @@
 #include <algorithm>
 
 #include "lib/options/peer_map.hpp"
+#include "lib/options/transports.hpp"
 #include "lib/system/error.hpp"
 
 namespace tutti::detail {
 namespace {
 
-constexpr std::string_view kNcclList = "NCCL_IB_HCA";
-
-void require_known(const NameList& list, const NicSurvey& survey, const std::string& setting, const Log& log) {
+void require_known(const NameList& list, const NicSurvey& survey, const Options& options, const Log& log) {
+  const std::string setting = setting_of(options, "hca", options.hca);
   const auto stray = list.stray(survey.names);
   if (!stray) return;
   std::string present = survey.names.empty() ? "this machine has none"
                                              : fmt::format("this machine has {}", fmt::join(survey.names, ", "));
   if (!survey.supported) present = "this build of tutti has no verbs transport";
   // NCCL passes over such names, and people share one list between unlike machines.
-  if (setting != kNcclList || (survey.nics.empty() && !survey.names.empty()))
+  if (!has_nccls_devices(options) || (survey.nics.empty() && !survey.names.empty()))
     fail("RDMA device {:?} is unknown; {}{}", *stray, present,
          setting == "hca" ? "" : fmt::format(". Correct {}, or unset it", setting));
   log.info("NCCL_IB_HCA names {:?}, but {}", *stray, present);
@@ -31,7 +31,7 @@ NicSurvey select_nics(const Options& options, const Log& log) {
   const NameList list{options.hca};
   const std::string setting = setting_of(options, "hca", options.hca);
   NicSurvey survey = survey_nics(list, options.gid_index);
-  require_known(list, survey, setting, log);
+  require_known(list, survey, options, log);
 
   auto& nics = survey.nics;
   for (const auto& nic : nics) {
@@ -48,12 +48,19 @@ NicSurvey select_nics(const Options& options, const Log& log) {
   // Unusable ports keep their places where there is room, so that a pulled cable does not shift a map's indices.
   if (nics.size() > kMaxPorts) std::erase_if(nics, [](const auto& nic) { return !nic->port().usable(); });
   if (nics.size() > kMaxPorts) {
-    if (list.is_explicit() && setting != kNcclList)
+    if (list.is_explicit() && !has_nccls_devices(options))
       fail("{} {:?} selects {} active RDMA ports; expected at most {}", setting, options.hca, nics.size(), kMaxPorts);
     log.info("using the first {} of {} RDMA ports; TUTTI_HCA selects others", kMaxPorts, nics.size());
     nics.resize(kMaxPorts);
   }
   return survey;
+}
+
+std::string explain_absence(const NicSurvey& survey, const Options& options) {
+  if (!survey.supported) return "this build of tutti has no verbs transport";
+  if (survey.names.empty()) return "the system lists none (a container needs --device /dev/infiniband)";
+  return fmt::format("{} {:?} selects none of {}", setting_of(options, "hca", options.hca), options.hca,
+                     fmt::join(survey.names, ", "));
 }
 
 }  // namespace tutti::detail

@@ -10,4 +10,7 @@ namespace tutti::detail {
 /// them. `problems` also says what is wrong with each that is not usable. Throws Error if a setting cannot be met.
 NicSurvey select_nics(const Options& options, const Log& log);
 
+/// Why a survey has no port at all.
+std::string explain_absence(const NicSurvey& survey, const Options& options);
+
 }  // namespace tutti::detail

@@ -24,7 +24,7 @@ bool is_silent() noexcept try { return settings().log == LogLevel::off; } catch 
 
 Options settings() {
   const Options defaults{.device = Device::cuda(0), .timeout = {}, .on_failure = OnFailure::exit, .window_bytes = 0};
-  return read_options(defaults, {.place = true, .address = true});
+  return read_options(defaults, {.place = true, .address = true, .drop_in = true});
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the format is checked when it is compiled

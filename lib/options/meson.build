@@ -1,1 +1,2 @@
-options_sources = files('environment.cpp', 'peer_map.cpp', 'values.cpp')
+options_sources = files('environment.cpp', 'nccl_settings.cpp', 'peer_map.cpp', 'settings.cpp', 'transports.cpp',
+                        'values.cpp', 'variables.cpp')

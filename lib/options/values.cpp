@@ -16,6 +16,10 @@ bool take_prefix(std::string_view& text, char prefix) {
   return found;
 }
 
+std::optional<int> parse_nccl_number(std::string_view text) {
+  return equal_words(text.substr(0, 2), "0x") ? parse_number<int>(text.substr(2), 16) : parse_number<int>(text);
+}
+
 template <class Enum>
 void require_named(std::string_view member, Enum value) {
   if (!is_named(value)) fail("{} is {}; expected {}", member, name_of(value), one_of<Enum>());
@@ -46,6 +50,19 @@ void require_valid_fabric(const Options& options) {
 }
 
 }  // namespace
+
+bool parse_switch(std::string_view text) {
+  if (const auto number = parse_nccl_number(text)) return *number != 0;
+  for (const auto& [on, off] : {std::pair{"true", "false"}, {"yes", "no"}, {"on", "off"}})
+    if (equal_words(text, on) || equal_words(text, off)) return equal_words(text, on);
+  fail("expected 0 or 1");
+}
+
+int parse_byte(std::string_view text) {
+  const int value = parse_nccl_number(text).value_or(-2);
+  if (value < -1 || value > 255) fail("expected a whole number from 0 to 255");
+  return value;
+}
 
 Address Address::parse(std::string_view text) {
   text = trimmed(text);
@@ -98,11 +115,14 @@ NameList::NameList(std::string_view text) {
   for (std::string_view item : split(text, ",; \t\r\n")) {
     if (excludes_) take_prefix(item, '^');
     const bool exact = take_prefix(item, '=') || all_exact;
-    const std::vector parts = split(item, ":");
-    const auto port = parts.size() == 2 ? parse_number<int>(parts[1]) : std::nullopt;
-    if (parts.size() != (port ? 2 : 1) || parts[0].find_first_of("^=") != std::string_view::npos)
+    const std::string_view name = trimmed(item.substr(0, item.find(':')));
+    const std::string_view rest = item.substr(std::min(item.find(':'), item.size()));
+    const std::vector numbers = split(rest, ":");
+    if (name.empty() || name.find_first_of("^=") != std::string_view::npos || numbers.size() > 3 ||
+        !std::ranges::all_of(numbers, [](std::string_view each) { return parse_number<int>(each).has_value(); }))
       fail("expected names separated by commas, each with an optional :port, and ^ or = only at the start");
-    entries_.push_back({std::string{parts[0]}, exact, port});
+    const bool has_port = !numbers.empty() && !rest.starts_with("::") && numbers[0] != "-1";
+    entries_.push_back({std::string{name}, exact, has_port ? parse_number<int>(numbers[0]) : std::nullopt});
   }
 }
 

@@ -7,9 +7,24 @@
 #include <string_view>
 #include <vector>
 
+#include "lib/system/error.hpp"
+#include "lib/system/number.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {
+
+template <int Least, int Most>
+int parse_integer(std::string_view text) {
+  const auto value = parse_number<int>(text);
+  if (!value || *value < Least || *value > Most) fail("expected a whole number from {} to {}", Least, Most);
+  return *value;
+}
+
+/// 0 or any other number, as NCCL reads a switch; or true, false, yes, no, on or off.
+bool parse_switch(std::string_view text);
+
+/// 0 to 255, or -1 for the default as in NCCL. Traffic classes are often written in hexadecimal.
+int parse_byte(std::string_view text);
 
 /// "host:port" or "[IPv6]:port".
 struct Address {
@@ -26,8 +41,9 @@ Device parse_device(std::string_view text);
 /// The first host of a Slurm list such as "spark[03-05,09],other".
 std::string first_slurm_host(std::string_view list);
 
-/// A list of devices or interfaces as NCCL reads one: prefixes, each with an optional ":port". A leading `^` makes it
-/// a list to leave out, and then a leading `=` makes the names exact.
+/// A list of devices or interfaces as NCCL reads one: prefixes, each with an optional ":port:rail:plane", of which
+/// only the port matters here. A leading `^` makes it a list to leave out, and then a leading `=` makes the names
+/// exact.
 class NameList {
  public:
   explicit NameList(std::string_view text);
@@ -60,9 +76,6 @@ std::string setting_of(const Options& options, std::string_view member, std::str
 
 /// Throws Error if `value` still holds a template's placeholder, such as <MAP> or ${HCA}.
 void require_replaced(std::string_view setting, std::string_view value);
-
-/// Other libraries bound a wait by counting polls. tutti only says that it does not.
-inline constexpr const char* kSpinLimit = "B12X_ROCE_SPIN_LIMIT";
 
 /// The smallest `forward_window`: two packets.
 inline constexpr std::size_t kLeastWindow = 8 << 10;

@@ -54,7 +54,7 @@ void examine_network(const Options& options, Findings& findings, const Progress&
   progress(fmt::format("waiting for all {} ranks at {}", options.size, options.address));
   Bootstrap bootstrap{options, Log{options.rank, options.log}};
   findings.problems = of_all_ranks(bootstrap, findings.problems);
-  require_agreement(bootstrap, options, log);
+  require_agreement(bootstrap, options);
 
   progress("trying the cables");
   const Region region{options.size, 0};
