@@ -75,14 +75,16 @@ namespace nic {
 namespace {
 
 // The first word is the default.
-std::string_view choice(const char* name, const std::array<std::string_view, 3>& words) {
+std::string_view choice(const char* name, std::initializer_list<std::string_view> words) {
   const char* text = std::getenv(name);
-  if (!text || !*text) return words[0];
-  for (const std::string_view word : words)
+  if (!text || !*text) return *words.begin();
+  std::string known;
+  for (const std::string_view& word : words) {
     if (word == text) return word;
-  std::fputs(
-      sentence("softnic: ", name, '=', text, " is not ", words[0], ", ", words[1], " or ", words[2], '\n').c_str(),
-      stderr);
+    const char* separator = &word + 1 == words.end() ? " or " : ", ";
+    known += sentence(known.empty() ? "" : separator, word);
+  }
+  std::fputs(sentence("softnic: ", name, '=', text, " is not ", known, '\n').c_str(), stderr);
   std::abort();
 }
 
@@ -92,15 +94,36 @@ softnic::Forwarding forwarding_from_environment() {
   return word == "kernel" ? softnic::Forwarding::kernel : softnic::Forwarding::off;
 }
 
-}  // namespace
-
-std::vector<softnic::Device> devices_from_environment() {
+std::vector<softnic::Device> cabling_from_environment() {
   const std::string_view cabling = choice("SOFTNIC_CABLING", {"switch", "ring", "chain"});
   const softnic::Forwarding forwarding = forwarding_from_environment();
   const auto nodes = static_cast<int>(setting("SOFTNIC_NODES", 4));
   if (cabling == "ring") return softnic::spark_ring(nodes, forwarding);
   if (cabling == "chain") return softnic::spark_chain(nodes, forwarding);
   return softnic::infiniband_switch(nodes, static_cast<int>(setting("SOFTNIC_HCAS", 2)));
+}
+
+// A process on that node sees only its devices, under the names that real ones have.
+void show_from(std::string_view node, softnic::Device& device) {
+  const std::string prefix = sentence("node", node, '_');
+  device.listed = device.name.starts_with(prefix);
+  if (!device.listed) return;
+  device.alias = device.name.substr(prefix.size());
+  if (device.alias.starts_with("hca")) device.alias.replace(0, 3, "mlx5_");
+}
+
+}  // namespace
+
+std::vector<softnic::Device> devices_from_environment() {
+  std::vector<softnic::Device> devices = cabling_from_environment();
+  const char* node = std::getenv("SOFTNIC_NODE");
+  for (softnic::Device& device : devices) {
+    device.pins = choice("SOFTNIC_PINNING", {"on", "off"}) == "on";
+    device.inlines = choice("SOFTNIC_INLINE", {"on", "off"}) == "on";
+    device.only_v1 = choice("SOFTNIC_ROCE", {"v2", "v1"}) == "v1";
+    if (node && *node) show_from(node, device);
+  }
+  return devices;
 }
 
 }  // namespace nic

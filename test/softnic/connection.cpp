@@ -108,6 +108,7 @@ int check_creation(const Call& call, const ibv_pd* pd, const ibv_qp_init_attr& i
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   const Call call{"ibv_create_qp"};
   if (call.fault() || check_creation(call, pd, *qp_init_attr)) return nullptr;
+  if (!adapter_of(pd->context).spec.inlines) qp_init_attr->cap.max_inline_data = 0;
   auto qp = std::make_unique<QueuePair>(pd, *qp_init_attr);
   qp->entry = fabric().queue_pairs.claim([&](QueuePairEntry& entry) {
     entry.object = qp.get();

@@ -29,6 +29,7 @@ int read_gid(const Adapter& adapter, std::uint32_t port, std::uint32_t index, ib
   const auto found = adapter.gids.find(index);
   if (found == adapter.gids.end()) return errno = ENODATA;
   entry = {std::bit_cast<ibv_gid>(found->second.address), index, port, found->second.type, 0};
+  if (adapter.spec.only_v1) entry.gid_type = IBV_GID_TYPE_ROCE_V1;
   return 0;
 }
 
@@ -38,8 +39,10 @@ ibv_device** ibv_get_device_list(int* num_devices) {
   const Call call{"ibv_get_device_list"};
   if (call.fault()) return nullptr;
   auto* list = new ibv_device* [adapters().size() + 1] {};
-  for (const auto& adapter : adapters()) list[adapter->index] = adapter.get();
-  if (num_devices) *num_devices = static_cast<int>(adapters().size());
+  int count = 0;
+  for (const auto& adapter : adapters())
+    if (adapter->spec.listed) list[count++] = adapter.get();
+  if (num_devices) *num_devices = count;
   adopt(static_cast<const void*>(list), "a device list");
   return list;
 }

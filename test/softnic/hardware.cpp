@@ -92,7 +92,7 @@ Adapter::Adapter(const softnic::Device& device, std::size_t position)
     : ibv_device{}, spec{device}, index{position}, rate{encode_rate(device.gbps)} {
   node_type = IBV_NODE_CA;
   transport_type = IBV_TRANSPORT_IB;
-  device.name.copy(name, sizeof name - 1);
+  (device.alias.empty() ? device.name : device.alias).copy(name, sizeof name - 1);
   device.sysfs.copy(ibdev_path, sizeof ibdev_path - 1);
   if (!is_ethernet()) {
     gids[0] = {address_of_lid(lid()), IBV_GID_TYPE_IB};

@@ -40,12 +40,13 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
   const Call call{"ibv_reg_mr"};  // the header picks either function for that name
   const auto address = reinterpret_cast<std::uint64_t>(addr);
   if (call.fault() || call.check(pd) || check_region(call, address, length, iova, access)) return nullptr;
-  const RegionEntry* entry = fabric().regions.claim([&](RegionEntry& region) {
+  const auto fill = [&](RegionEntry& region) {
     region.pd = pd;
     region.address = address;
     region.bytes = length;
     region.access = access;
-  });
+  };
+  const RegionEntry* entry = adapter_of(pd->context).spec.pins ? fabric().regions.claim(fill) : nullptr;
   if (!entry) {
     errno = ENOMEM;
     return nullptr;

@@ -69,9 +69,9 @@ struct Peer {
 };
 
 // The environment is read once, so each setting needs a new process.
-std::string output_with(const std::string& variables) {
+std::string output_with(const std::string& variables, const std::string& tag = "[describe]") {
   const std::string command = "ulimit -c 0; exec env SOFTNIC_TEST_CHILD=1 " + variables + " '" +
-                              std::filesystem::read_symlink("/proc/self/exe").string() + "' '[describe]' 2>&1";
+                              std::filesystem::read_symlink("/proc/self/exe").string() + "' '" + tag + "' 2>&1";
   FILE* pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
   REQUIRE(pipe);
   std::string output;
@@ -137,4 +137,37 @@ TEST_CASE("the environment chooses the cabling", "[fork]") {
   CHECK_THAT(output_with("SOFTNIC_CABLING=chain SOFTNIC_FORWARDING=kernel"), says("up 0, connects 1, answers 1"));
   CHECK_THAT(output_with("SOFTNIC_CABLING=star"), says("SOFTNIC_CABLING=star is not switch, ring or chain"));
   CHECK_THAT(output_with("SOFTNIC_FORWARDING=on"), says("SOFTNIC_FORWARDING=on is not off, nic or kernel"));
+}
+
+TEST_CASE("list the devices that the environment shows, and try the first", "[.list]") {
+  if (!std::getenv("SOFTNIC_TEST_CHILD")) return;
+  int count = 0;
+  ibv_device** list = ibv_get_device_list(&count);
+  std::printf("%d devices:", count);
+  for (ibv_device** device = list; *device; ++device) std::printf(" %s", ibv_get_device_name(*device));
+  ibv_context* context = ibv_open_device(list[0]);
+  ibv_free_device_list(list);
+  ibv_pd* pd = ibv_alloc_pd(context);
+  ibv_mr* region = ibv_reg_mr(pd, &count, sizeof count, kWritable);
+  std::printf("; registering gives %d", region ? 0 : errno);
+  ibv_gid_entry gid{};
+  if (ibv_query_gid_ex(context, 1, 3, &gid, 0) == 0)
+    std::printf("; GID 3 is v%d", gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 1);
+  ibv_cq* cq = ibv_create_cq(context, 1, nullptr, nullptr, 0);
+  ibv_qp_init_attr shape{nullptr, cq, cq, nullptr, {1, 1, 1, 1, 8}, IBV_QPT_RC, 0};
+  ibv_qp* pair = ibv_create_qp(pd, &shape);
+  std::printf("; %u inline bytes\n", shape.cap.max_inline_data);
+  ibv_destroy_qp(pair), ibv_destroy_cq(cq), ibv_dereg_mr(region), ibv_dealloc_pd(pd), ibv_close_device(context);
+}
+
+TEST_CASE("the environment shows a process one node, and takes abilities from its devices", "[fork]") {
+  const auto list = [](const std::string& variables) { return output_with(variables, "[list]"); };
+  CHECK_THAT(list("SOFTNIC_NODES=12 SOFTNIC_NODE=1"), says("2 devices: mlx5_0 mlx5_1;"));
+  CHECK_THAT(
+      list("SOFTNIC_CABLING=ring SOFTNIC_NODE=2"),
+      says("4 devices: rocep1s0f0 rocep1s0f1 roceP2p1s0f0 roceP2p1s0f1; registering gives 0; GID 3 is v2; 8 inline"));
+  CHECK_THAT(list("SOFTNIC_PINNING=off"), says("registering gives " + std::to_string(ENOMEM)));
+  CHECK_THAT(list("SOFTNIC_CABLING=ring SOFTNIC_ROCE=v1"), says("GID 3 is v1"));
+  CHECK_THAT(list("SOFTNIC_INLINE=off"), says("; 0 inline bytes"));
+  CHECK_THAT(list("SOFTNIC_INLINE=no"), says("SOFTNIC_INLINE=no is not on or off"));
 }

@@ -24,6 +24,8 @@ int check_send(const QueuePair& qp, const ibv_send_wr& request) {
     return refuse(EOPNOTSUPP, " got an opcode other than RDMA write, which softnic lacks");
   if (request.num_sge < 0 || std::cmp_greater(request.num_sge, qp.capacity.max_send_sge))
     return refuse(EINVAL, " got more scatter entries than max_send_sge");
+  if (request.send_flags & IBV_SEND_INLINE && !adapter_of(qp.context).spec.inlines)
+    return refuse(EOPNOTSUPP, " got inline data, which its device lacks");
   if (request.send_flags & IBV_SEND_INLINE && length_of(request) > qp.capacity.max_inline_data)
     return refuse(EINVAL, " got more inline data than max_inline_data");
   if (qp.posted - qp.freed >= qp.capacity.max_send_wr) return refuse(ENOMEM, " has a full send queue");

@@ -34,6 +34,13 @@ struct Device {
   std::string sysfs{};      // ibv_device::ibdev_path
   int gbps = 100;           // 25, 40, 100 or 200; only reported
   double slowdown = 1;      // what this device sends takes that many times longer on the wire
+  bool pins = true;         // else registering memory fails with ENOMEM, as under a low memlock limit
+  bool inlines = true;      // else queue pairs are granted no inline data and refuse it, as with the USB4 driver
+  bool only_v1 = false;     // every GID is reported as RoCE v1, as by a ConnectX-3, and carries what it did
+
+  /// How verbs show it to this process: under `name`, under another, or not at all.
+  std::string alias{};
+  bool listed = true;
 
   /// What arrives here for an address on the segment of device `forwards_to` is passed on there. A path has at most
   /// one such hop, is RoCE, and needs the way back forwarded too.

@@ -272,3 +272,13 @@ TEST_CASE("memory can be freed while a peer still writes to it") {
   writer.join();
   CHECK(violations().empty());
 }
+
+TEST_CASE("a device without inline data refuses it, and writes from registered memory") {
+  std::vector<softnic::Device> devices = softnic::roce_rails(2, 1);
+  devices[0].inlines = false;
+  Link link{devices};
+  link.connect();
+  CHECK(link.a.write() == IBV_WC_SUCCESS);
+  link.a.request.send_flags |= IBV_SEND_INLINE;
+  CHECK(link.a.post() == EOPNOTSUPP);
+}
