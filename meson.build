@@ -18,13 +18,18 @@ private_includes = include_directories('.', 'include')
 single_objects = ['unity=off']
 
 threads_dep = dependency('threads')
-fmt_dep = dependency('fmt', version: '>=9', include_type: 'system')
+dl_dep = cpp.find_library('dl')
+
+# What is installed needs only the C and C++ runtimes. So fmt is compiled in, and libibverbs is loaded at run time.
+fmt_headers = dependency('fmt', version: '>=9', include_type: 'system').partial_dependency(compile_args: true, includes: true)
 if cpp.get_id() == 'gcc'
   # g++ 12 sees an overflow that is not there in fmt 9's small buffer.
-  fmt_dep = declare_dependency(dependencies: fmt_dep, compile_args: '-Wno-stringop-overflow')
+  fmt_headers = declare_dependency(dependencies: fmt_headers, compile_args: '-Wno-stringop-overflow')
 endif
+fmt_lib = static_library('tutti-fmt', 'lib/system/fmt.cpp', dependencies: fmt_headers, pic: true)
+fmt_dep = declare_dependency(link_with: fmt_lib, dependencies: fmt_headers)
 verbs_dep = dependency('libibverbs', version: '>=1.11', required: get_option('verbs'), include_type: 'system')
-hwloc_dep = dependency('hwloc', version: '>=2.5', required: get_option('hwloc'), include_type: 'system')
+verbs_headers = verbs_dep.partial_dependency(compile_args: true, includes: true)
 
 subdir('kernels')
 subdir('lib')
@@ -52,6 +57,6 @@ if catch_dep.found()
   subdir('bench')
 endif
 
-summary({'CUDA': with_cuda, 'HIP': with_hip, 'verbs': verbs_dep.found(), 'hwloc': hwloc_dep.found(),
+summary({'CUDA': with_cuda, 'HIP': with_hip, 'verbs': verbs_dep.found(),
          'command': with_command, 'tests': catch_dep.found()},
         bool_yn: true)

@@ -21,6 +21,7 @@ sources = files(
   'failover/mailbox.cpp',
   'failover/tunnel.cpp',
   'plan.cpp',
+  'proxy/core_kinds.cpp',
   'proxy/cores.cpp',
   'proxy/courier.cpp',
   'proxy/ending.cpp',
@@ -50,12 +51,11 @@ subdir('bootstrap')
 subdir('options')
 sources += bootstrap_sources + options_sources
 if verbs_dep.found()
-  sources += files('transport/verbs_connection.cpp', 'transport/verbs_nic.cpp')
+  sources += files('transport/verbs_connection.cpp', 'transport/verbs_library.cpp', 'transport/verbs_nic.cpp')
 else
   sources += files('transport/no_verbs.cpp')
 endif
-sources += files(hwloc_dep.found() ? 'proxy/core_kinds.cpp' : 'proxy/no_core_kinds.cpp')
-library_deps = [bootstrap_deps, fmt_dep, gpu_dep, hwloc_dep, threads_dep, verbs_dep]
+library_deps = [bootstrap_deps, dl_dep, fmt_dep, runtime_dep, threads_dep, verbs_headers]
 
 runtime_lib = static_library('runtime', runtime_sources,
   cpp_args: runtime_args,

@@ -5,7 +5,7 @@ catch_main_dep = declare_dependency(link_with: catch_main_lib, dependencies: cat
                                     include_directories: test_includes)
 bed_lib = static_library('bed', 'support/bed.cpp', 'support/script.cpp', dependencies: [catch_main_dep, harness_dep],
                          override_options: 'optimization=1')
-bed_dep = declare_dependency(link_with: bed_lib, dependencies: [catch_main_dep, harness_dep])
+bed_dep = declare_dependency(link_with: bed_lib, dependencies: [catch_main_dep, gpu_dep, harness_dep])
 # Test code is large and cold: optimising it costs more time than it saves.
 quick_build = ['optimization=0']
 # One kernel holds every call of the device API for every group, and may spill.
@@ -121,7 +121,7 @@ if native and with_command
          suite: 'command', timeout: 120)
   endif
   test('status', find_program('command/status'), args: tutti_command, suite: 'command', timeout: 120)
-  test('cores', find_program('command/cores'), args: [hello_example, hwloc_dep.found().to_string()], suite: 'command')
+  test('cores', find_program('command/cores'), args: hello_example, suite: 'command')
   test('mpirun', find_program('command/mpirun'), args: hello_example, suite: 'install', timeout: 120)
   test('symbols', find_program('command/symbols'), args: tutti_lib, suite: 'install')
   test('install', find_program('command/install'), args: meson.project_build_root(),
@@ -129,8 +129,8 @@ if native and with_command
 endif
 test('snippets', find_program('command/snippets'), suite: 'command')
 subdir('device')
+subdir('linking')
 subdir('hip')
 subdir('leaks')
 subdir('nccl')
-subdir('linking')
 subdir('python')

@@ -12,6 +12,19 @@
 
 namespace tutti::detail::gpu {
 
+// The calls that take a graph's edge data. CUDA 13 gave them the plain names.
+#if CUDART_VERSION >= 13000
+inline constexpr auto& kGetCaptureInfo = cudaStreamGetCaptureInfo;
+inline constexpr auto& kUpdateCaptureDependencies = cudaStreamUpdateCaptureDependencies;
+inline constexpr auto& kAddDependencies = cudaGraphAddDependencies;
+inline constexpr auto& kRemoveDependencies = cudaGraphRemoveDependencies;
+#else
+inline constexpr auto& kGetCaptureInfo = cudaStreamGetCaptureInfo_v3;
+inline constexpr auto& kUpdateCaptureDependencies = cudaStreamUpdateCaptureDependencies_v2;
+inline constexpr auto& kAddDependencies = cudaGraphAddDependencies_v2;
+inline constexpr auto& kRemoveDependencies = cudaGraphRemoveDependencies_v2;
+#endif
+
 inline constexpr Device::Platform kPlatform = Device::Platform::cuda;
 inline constexpr const char* kName = "CUDA";
 /// Sets how many hardware queues a process's streams are spread over.
@@ -54,17 +67,17 @@ inline cudaError_t get_capture_tail(cudaStream_t stream, cudaGraph_t* graph, std
   const cudaGraphNode_t* nodes = nullptr;
   const cudaGraphEdgeData* edges = nullptr;
   std::size_t count = 0;
-  const cudaError_t code = cudaStreamGetCaptureInfo(stream, &status, nullptr, graph, &nodes, &edges, &count);
+  const cudaError_t code = kGetCaptureInfo(stream, &status, nullptr, graph, &nodes, &edges, &count);
   return *tail = {nodes, count}, code;
 }
 inline cudaError_t set_capture_tail(cudaStream_t stream, cudaGraphNode_t node) {
-  return cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1, cudaStreamSetCaptureDependencies);
+  return kUpdateCaptureDependencies(stream, &node, nullptr, 1, cudaStreamSetCaptureDependencies);
 }
 inline cudaError_t add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
-  return cudaGraphAddDependencies(graph, &from, &to, nullptr, 1);
+  return kAddDependencies(graph, &from, &to, nullptr, 1);
 }
 inline cudaError_t remove_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
-  return cudaGraphRemoveDependencies(graph, &from, &to, nullptr, 1);
+  return kRemoveDependencies(graph, &from, &to, nullptr, 1);
 }
 
 inline cudaError_t upload(cudaGraphExec_t graph, cudaStream_t stream) { return cudaGraphUpload(graph, stream); }
@@ -73,7 +86,11 @@ inline cudaError_t upload(cudaGraphExec_t graph, cudaStream_t stream) { return c
 inline bool worth_returning_to(int device) noexcept {
   static const auto query = [] {
     void* function = nullptr;
+#if CUDART_VERSION >= 12050
     cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &function, 12000, cudaEnableDefault);
+#else
+    cudaGetDriverEntryPoint("cuDevicePrimaryCtxGetState", &function, cudaEnableDefault);
+#endif
     return reinterpret_cast<int (*)(int device, unsigned* flags, int* active)>(function);
   }();
   unsigned flags = 0;

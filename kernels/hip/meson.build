@@ -29,9 +29,19 @@ rocm_root = probe.stdout().split('/include/hip/hip_runtime_api.h')[0].split()[-1
 
 # Not find_library, whose run path is dropped at installation.
 search_args = rocm_root == '/usr' ? [] : ['-L' + rocm_root / 'lib', '-Wl,-rpath,' + rocm_root / 'lib']
-hip_dep = declare_dependency(
-  compile_args: ['-DTUTTI_WITH_HIP', '-D__HIP_PLATFORM_AMD__', '-isystem', rocm_root / 'include'],
-  link_args: search_args + ['-lamdhip64'],
+hip_args = ['-DTUTTI_WITH_HIP', '-D__HIP_PLATFORM_AMD__', '-isystem', rocm_root / 'include']
+hip_dep = declare_dependency(compile_args: hip_args, link_args: search_args + ['-lamdhip64'])
+
+hip_binding_dep = declare_dependency(
+  compile_args: hip_args,
+  link_with: static_library('hip-binding', 'binding.cpp', 'functions.cpp',
+    cpp_args: hip_args + ['-DTUTTI_ROCM_ROOT="@0@"'.format(rocm_root)],
+    include_directories: private_includes,
+    pic: true,
+  ),
+  # The runtime keeps the addresses of the kernels.
+  link_args: '-Wl,-z,nodelete',
+  dependencies: [dl_dep, threads_dep],
 )
 
 if get_option('werror')

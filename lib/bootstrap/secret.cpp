@@ -1,8 +1,6 @@
 #include "lib/bootstrap/secret.hpp"
 
-#include <openssl/crypto.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
+#include <sodium.h>
 #include <unistd.h>
 
 #include "lib/system/error.hpp"
@@ -23,17 +21,20 @@ Nonce fresh_nonce() {
 }
 
 Proof Secret::prove(std::string_view purpose, std::span<const std::byte> facts) const {
+  static const bool ready = sodium_init() >= 0;
+  if (!ready) fail("libsodium cannot start");
   const std::string message = std::string{purpose}.append(1, '\0').append(as_text(facts));
+  crypto_auth_hmacsha256_state state{};
+  crypto_auth_hmacsha256_init(&state, reinterpret_cast<const unsigned char*>(key_.data()), key_.size());
+  crypto_auth_hmacsha256_update(&state, reinterpret_cast<const unsigned char*>(message.data()), message.size());
   Proof proof{};
-  if (!HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()),
-            reinterpret_cast<const unsigned char*>(message.data()), message.size(),
-            reinterpret_cast<unsigned char*>(proof.data()), nullptr))
-    fail("libcrypto cannot compute HMAC-SHA-256; check this machine's OpenSSL configuration");
+  static_assert(sizeof proof == crypto_auth_hmacsha256_BYTES);
+  crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(proof.data()));
   return proof;
 }
 
 bool Secret::accepts(const Proof& proof, std::string_view purpose, std::span<const std::byte> facts) const {
-  return CRYPTO_memcmp(proof.data(), prove(purpose, facts).data(), proof.size()) == 0;
+  return sodium_memcmp(proof.data(), prove(purpose, facts).data(), proof.size()) == 0;
 }
 
 Secret Secret::with(const Nonce& nonce) const { return Secret{std::string{as_text(prove("tutti key", nonce))}}; }

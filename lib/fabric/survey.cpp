@@ -17,7 +17,7 @@ void require_known(const NameList& list, const NicSurvey& survey, const Options&
   if (!stray) return;
   std::string present = survey.names.empty() ? "this machine has none"
                                              : fmt::format("this machine has {}", fmt::join(survey.names, ", "));
-  if (!survey.supported) present = "this build of tutti has no verbs transport";
+  if (!survey.unavailable.empty()) present = survey.unavailable;
   // NCCL passes over such names, and people share one list between unlike machines.
   if (!has_nccls_devices(options) || (survey.nics.empty() && !survey.names.empty()))
     fail("RDMA device {:?} is unknown; {}{}", *stray, present,

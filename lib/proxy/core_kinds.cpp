@@ -1,36 +1,42 @@
-#include <hwloc.h>
+// Ranks the cores by what the kernel says of them, which needs no library and is the same inside a container.
+
+#include <fmt/core.h>
+
+#include <array>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <string_view>
 
 #include "lib/proxy/cores.hpp"
-#include "lib/system/owner.hpp"
 
 namespace tutti::detail {
 namespace {
 
-std::vector<cpu_set_t> ask_hwloc() {
-  hwloc_topology_t made = nullptr;
-  if (hwloc_topology_init(&made) != 0) return {};
-  const Owner<hwloc_topology, hwloc_topology_destroy> topology{made};
-  const Owner<hwloc_bitmap_s, hwloc_bitmap_free> members{hwloc_bitmap_alloc()};
-  // Its x86 back end would move the calling thread from core to core.
-  hwloc_topology_set_flags(made, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
-  if (!members || hwloc_topology_load(made) != 0) return {};
+/// Files of a core that hold a measure of its speed, the most telling first. Arm has the first. On Intel, the second
+/// tells performance cores from efficient ones, while the third also differs between cores of one kind.
+constexpr std::array<std::string_view, 3> kSpeedFiles{"cpu_capacity", "cpufreq/base_frequency",
+                                                      "cpufreq/cpuinfo_max_freq"};
 
-  std::vector<cpu_set_t> kinds;
-  for (int kind = hwloc_cpukinds_get_nr(made, 0) - 1; kind >= 0; --kind) {
-    int efficiency = -1;
-    hwloc_cpukinds_get_info(made, static_cast<unsigned>(kind), members.get(), &efficiency, nullptr, nullptr, 0);
-    if (efficiency < 0) return {};  // they could not be ranked
-    cpu_set_t& cores = kinds.emplace_back();
-    for (unsigned core = 0; core < CPU_SETSIZE; ++core)
-      if (hwloc_bitmap_isset(members.get(), core)) CPU_SET(core, &cores);
+std::vector<cpu_set_t> read_core_kinds() {
+  for (const std::string_view file : kSpeedFiles) {
+    std::map<long, cpu_set_t, std::greater<>> by_speed;
+    for (int core = 0; core < CPU_SETSIZE; ++core)
+      if (long speed = 0; std::ifstream{fmt::format("/sys/devices/system/cpu/cpu{}/{}", core, file)} >> speed)
+        CPU_SET(core, &by_speed[speed]);
+    if (by_speed.size() < 2) continue;
+    std::vector<cpu_set_t> kinds;
+    kinds.reserve(by_speed.size());
+    for (const auto& [speed, cores] : by_speed) kinds.push_back(cores);
+    return kinds;
   }
-  return kinds;
+  return {};
 }
 
 }  // namespace
 
 const std::vector<cpu_set_t>& core_kinds() {
-  static const std::vector<cpu_set_t> kinds = ask_hwloc();
+  static const std::vector<cpu_set_t> kinds = read_core_kinds();
   return kinds;
 }
 

@@ -57,7 +57,7 @@ struct NicSurvey {
   std::vector<std::unique_ptr<Nic>> nics;  // usable or not, in the list's order and then by PCI address
   std::vector<std::string> names;          // of all devices, selected or not
   std::vector<std::string> problems;       // with those that could not be asked
-  bool supported = true;                   // by this build
+  std::string unavailable;                 // why verbs cannot be used at all, or empty
 };
 
 /// Opens the ports that `list` selects. `gid_index` is the GID to put first, or -1.

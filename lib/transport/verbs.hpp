@@ -1,20 +1,18 @@
 // What the two halves of the verbs transport share.
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include <memory>
 
 #include "lib/system/error.hpp"
 #include "lib/system/fork.hpp"
-#include "lib/system/owner.hpp"
 #include "lib/transport/nic.hpp"
+#include "lib/transport/verbs_library.hpp"
 
 namespace tutti::detail {
 
 class VerbsNic final : public Nic {
  public:
-  using Context = Owner<ibv_context, ibv_close_device>;
+  using Context = VerbsOwner<ibv_context, &Verbs::close_device>;
 
   VerbsNic(Context context, const Port& port) : context_(std::move(context)), port_(port) {}
 
@@ -33,14 +31,14 @@ class VerbsNic final : public Nic {
   }
 
  private:
-  using Registration = Owner<ibv_mr, ibv_dereg_mr>;
+  using Registration = VerbsOwner<ibv_mr, &Verbs::dereg_mr>;
 
   Registration register_memory(const Region& region, std::span<std::byte> memory, unsigned access) const;
 
   Context context_;
   KeptFromChildren kept_{context_->cmd_fd};
   Port port_;
-  Owner<ibv_pd, ibv_dealloc_pd> domain_;
+  VerbsOwner<ibv_pd, &Verbs::dealloc_pd> domain_;
   Registration outbound_, inbound_;
 };
 

@@ -27,7 +27,7 @@ class VerbsConnection final : public RdmaConnection {
  public:
   VerbsConnection(const VerbsNic& nic, int rank)
       : RdmaConnection(std::string{nic.port().name.view()}), nic_(nic), rank_(rank) {
-    completions_.reset(made(ibv_create_cq(nic.domain()->context, 2 * kMostPutsInFlight, nullptr, nullptr, 0),
+    completions_.reset(made(verbs().create_cq(nic.domain()->context, 2 * kMostPutsInFlight, nullptr, nullptr, 0),
                             "ibv_create_cq", device()));
     ibv_qp_init_attr shape{};
     shape.send_cq = shape.recv_cq = completions_.get();
@@ -37,7 +37,7 @@ class VerbsConnection final : public RdmaConnection {
                  .max_send_sge = 1,
                  .max_recv_sge = 1,
                  .max_inline_data = sizeof(Put::signal)};
-    pair_.reset(made(ibv_create_qp(nic.domain(), &shape), "ibv_create_qp", device()));
+    pair_.reset(made(verbs().create_qp(nic.domain(), &shape), "ibv_create_qp", device()));
 
     ibv_qp_attr init{};
     init.qp_state = IBV_QPS_INIT;
@@ -64,9 +64,9 @@ class VerbsConnection final : public RdmaConnection {
     receive.max_dest_rd_atomic = 1;
     receive.min_rnr_timer = 12;
     receive.ah_attr = route_of(course);
-    const int code = ibv_modify_qp(pair_.get(), &receive,
-                                   IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    const int code = verbs().modify_qp(pair_.get(), &receive,
+                                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     // On RoCE this step looks the peer's address up, which routes can refuse in many ways. It fails only this pairing.
     if (code != 0) {
       const bool absent = code == ETIMEDOUT || code == ENETUNREACH || code == EHOSTUNREACH;
@@ -91,7 +91,7 @@ class VerbsConnection final : public RdmaConnection {
     if (count < 0) break_off("its completion queue failed");
     for (const ibv_wc& completion : std::span{done}.first(static_cast<std::size_t>(std::max(count, 0)))) {
       if (completion.status == IBV_WC_RETRY_EXC_ERR) break_off("writes get no answer");
-      if (completion.status != IBV_WC_SUCCESS) break_off(ibv_wc_status_str(completion.status));
+      if (completion.status != IBV_WC_SUCCESS) break_off(verbs().wc_status_str(completion.status));
       --in_flight_, unacknowledged_ -= completion.wr_id & ~kEndsPut, silent_checks_ = 0;
       if (completion.wr_id & kEndsPut) finish_put();
     }
@@ -112,7 +112,7 @@ class VerbsConnection final : public RdmaConnection {
   bool shut() override {
     ibv_qp_attr reset{};
     reset.qp_state = IBV_QPS_RESET;
-    return ibv_modify_qp(pair_.get(), &reset, IBV_QP_STATE) == 0;
+    return verbs().modify_qp(pair_.get(), &reset, IBV_QP_STATE) == 0;
   }
 
  protected:
@@ -125,7 +125,7 @@ class VerbsConnection final : public RdmaConnection {
   std::string_view device() const { return nic_.port().name.view(); }
 
   void modify(ibv_qp_attr& attributes, int mask) {
-    require_done(ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp", device());
+    require_done(verbs().modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp", device());
   }
 
   ibv_ah_attr route_of(const Course& course) const {
@@ -183,8 +183,8 @@ class VerbsConnection final : public RdmaConnection {
   int rank_;
   /// Random, so that a stray packet of an earlier job is not taken for ours.
   std::uint32_t first_packet_ = std::random_device{}() & 0xffffff;
-  Owner<ibv_cq, ibv_destroy_cq> completions_;
-  Owner<ibv_qp, ibv_destroy_qp> pair_;
+  VerbsOwner<ibv_cq, &Verbs::destroy_cq> completions_;
+  VerbsOwner<ibv_qp, &Verbs::destroy_qp> pair_;
   QueuePairAddress peer_;
   int in_flight_ = 0, silent_checks_ = 0;
   std::size_t unacknowledged_ = 0, window_ = SIZE_MAX;

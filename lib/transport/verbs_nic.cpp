@@ -17,7 +17,8 @@ void list_gids(ibv_context* context, int wanted_index, Port& port) {
   std::vector<Gid> gids;
   for (int index = 0; index < (port.ethernet ? port.gid_table_length : 1); ++index) {
     ibv_gid_entry entry{};
-    const int code = ibv_query_gid_ex(context, port.number, static_cast<std::uint32_t>(index), &entry, 0);
+    const int code =
+        verbs().query_gid_ex(context, port.number, static_cast<std::uint32_t>(index), &entry, 0, sizeof entry);
     if (code == ENODATA) continue;
     require_done(code, "ibv_query_gid_ex", port.name.view());
     if (port.ethernet && entry.gid_type != IBV_GID_TYPE_ROCE_V2) continue;
@@ -38,17 +39,17 @@ int gigabits(const ibv_port_attr& port) {
 }
 
 VerbsNic::Context open_device(ibv_device* device) {
-  return VerbsNic::Context{made(ibv_open_device(device), "ibv_open_device", ibv_get_device_name(device))};
+  return VerbsNic::Context{made(verbs().open_device(device), "ibv_open_device", verbs().get_device_name(device))};
 }
 
 void survey_port(ibv_device* device, std::uint8_t number, int gid_index, NicSurvey& survey) {
   const std::string name =
-      number == 1 ? ibv_get_device_name(device) : fmt::format("{}:{}", ibv_get_device_name(device), number);
+      number == 1 ? verbs().get_device_name(device) : fmt::format("{}:{}", verbs().get_device_name(device), number);
   VerbsNic::Context context = open_device(device);
   ibv_port_attr attributes{};
-  require_done(ibv_query_port(context.get(), number, &attributes), "ibv_query_port", name);
+  require_done(verbs().query_port(context.get(), number, &attributes), "ibv_query_port", name);
   Port port{.name = FixedText<64>{name},
-            .pcie = find_pcie_place(ibv_get_device_name(device), device->ibdev_path),
+            .pcie = find_pcie_place(verbs().get_device_name(device), device->ibdev_path),
             .gid_table_length = attributes.gid_tbl_len,
             .mtu = 128 << attributes.active_mtu,
             .gbps = gigabits(attributes),
@@ -62,10 +63,10 @@ void survey_port(ibv_device* device, std::uint8_t number, int gid_index, NicSurv
 }
 
 void survey_device(ibv_device* device, const NameList& list, int gid_index, NicSurvey& survey) {
-  const std::string_view name = ibv_get_device_name(device);
+  const std::string_view name = verbs().get_device_name(device);
   if (device->transport_type != IBV_TRANSPORT_IB) fail("{} is neither RoCE nor InfiniBand", name);
   ibv_device_attr attributes{};
-  require_done(ibv_query_device(open_device(device).get(), &attributes), "ibv_query_device", name);
+  require_done(verbs().query_device(open_device(device).get(), &attributes), "ibv_query_device", name);
   bool selected = false;
   for (int number = 1; std::cmp_less_equal(number, attributes.phys_port_cnt); ++number)
     if (list.place(name, number))
@@ -76,13 +77,19 @@ void survey_device(ibv_device* device, const NameList& list, int gid_index, NicS
 }  // namespace
 
 NicSurvey survey_nics(const NameList& list, int gid_index) {
-  int count = 0;  // stays 0 if the kernel has no RDMA support
-  const Owner<ibv_device*, ibv_free_device_list> owned{ibv_get_device_list(&count)};
-  const std::span devices{owned.get(), owned ? static_cast<std::size_t>(count) : 0};
-
   NicSurvey survey;
+  try {
+    verbs();
+  } catch (const Error& error) {
+    survey.unavailable = error.what();
+    return survey;
+  }
+
+  int count = 0;  // stays 0 if the kernel has no RDMA support
+  const VerbsOwner<ibv_device*, &Verbs::free_device_list> owned{verbs().get_device_list(&count)};
+  const std::span devices{owned.get(), owned ? static_cast<std::size_t>(count) : 0};
   for (ibv_device* device : devices) {
-    if (!list.may_select(survey.names.emplace_back(ibv_get_device_name(device)))) continue;
+    if (!list.may_select(survey.names.emplace_back(verbs().get_device_name(device)))) continue;
     try {
       survey_device(device, list, gid_index, survey);
     } catch (const Error& error) {
@@ -101,7 +108,8 @@ NicSurvey survey_nics(const NameList& list, int gid_index) {
 int VerbsNic::index_now(const Gid& gid) const {
   const auto is_at = [&](int index) {
     ibv_gid_entry entry{};
-    return ibv_query_gid_ex(context_.get(), port_.number, static_cast<std::uint32_t>(index), &entry, 0) == 0 &&
+    return verbs().query_gid_ex(context_.get(), port_.number, static_cast<std::uint32_t>(index), &entry, 0,
+                                sizeof entry) == 0 &&
            entry.gid_type == IBV_GID_TYPE_ROCE_V2 && std::ranges::equal(entry.gid.raw, gid.bytes);
   };
   if (!port_.ethernet || is_at(gid.index)) return gid.index;
@@ -112,7 +120,7 @@ int VerbsNic::index_now(const Gid& gid) const {
 
 std::unique_ptr<RdmaConnection> VerbsNic::open(const Region& region, int rank) {
   if (!inbound_) {
-    domain_.reset(made(ibv_alloc_pd(context_.get()), "ibv_alloc_pd", port_.name.view()));
+    domain_.reset(made(verbs().alloc_pd(context_.get()), "ibv_alloc_pd", port_.name.view()));
     // No relaxed ordering: a signal must not land before its data.
     outbound_ = register_memory(region, region.outbound(), IBV_ACCESS_LOCAL_WRITE);
     inbound_ = register_memory(region, region.inbound(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
@@ -123,7 +131,7 @@ std::unique_ptr<RdmaConnection> VerbsNic::open(const Region& region, int rank) {
 VerbsNic::Registration VerbsNic::register_memory(const Region& region, std::span<std::byte> memory,
                                                  unsigned access) const {
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-  ibv_mr* registered = ibv_reg_mr_iova2(domain_.get(), memory.data(), memory.size(), address, access);
+  ibv_mr* registered = verbs().reg_mr_iova2(domain_.get(), memory.data(), memory.size(), address, access);
   if (rlimit limit{}; !registered && errno == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0)
     fail(
         "{} cannot register memory: {}. Each device locks {} MiB and the limit is {}. Raise it with `ulimit -l "

@@ -1,13 +1,19 @@
 if with_hip
-  # For `check`: all that is compiled for HIP, linked without waiting for the rest of the library.
+  # For `check`: all that is compiled for HIP, linked without waiting for the rest of the library. The link fails if
+  # kernels/hip/functions.cpp lacks a function.
   shared_library('hip-parts', gpu_runtime_source, gpu_workbench_source, gpu_kernels, compile_hip.process('signals.cu'),
     # Only compiled, since it calls the rest.
     link_with: static_library('hip-example', compile_hip.process('../../examples/dispatch.cpp', '../collective/running_sums.cu'),
                               build_by_default: false),
-    dependencies: [fmt_dep, hip_dep],
+    dependencies: [fmt_dep, hip_binding_dep],
     include_directories: private_includes,
     build_by_default: false,
   )
+  test('HIP binding', find_program('binding/run'), suite: 'install', args: [
+    executable('binding-probe', 'binding/probe.cpp', compile_hip.process('signals.cu'), dependencies: hip_binding_dep),
+    shared_module('counting-runtime', 'binding/runtime.cpp'),
+    hide_lib,
+  ])
 elif with_cuda
   # The HIP host code over CUDA's runtime and kernels. These objects take the place of the library's own.
   hip_on_cuda_test = executable('hip-on-cuda-test', gpu_runtime_source, gpu_workbench_source, '../gpu/stream_test.cpp',

@@ -1,5 +1,4 @@
 softnic_map = meson.current_source_dir() / 'softnic.map'
-softnic_headers = verbs_dep.partial_dependency(compile_args: true, includes: true)
 
 softnic_lib = shared_library(
   'ibverbs',
@@ -19,7 +18,7 @@ softnic_lib = shared_library(
   'route.cpp',
   'rules.cpp',
   soversion: '1',
-  dependencies: [softnic_headers, threads_dep],
+  dependencies: [verbs_headers, threads_dep],
   gnu_symbol_visibility: 'hidden',
   # Engines may still run when a user calls dlclose.
   link_args: ['-Wl,--version-script=' + softnic_map, '-Wl,-z,nodelete'],
@@ -30,7 +29,7 @@ softnic_lib = shared_library(
 
 softnic_dep = declare_dependency(
   link_with: softnic_lib,
-  dependencies: softnic_headers,
+  dependencies: verbs_headers,
   include_directories: include_directories('..'),
 )
 softnic_dir = meson.current_build_dir()

@@ -59,11 +59,13 @@ void check_selection(const Options& options, const NicSurvey& selected, Machine&
            fmt::format("Add it to {}, or unset that.", setting_of(options, "TUTTI_HCA", options.hca))});
   }
   if (std::ranges::any_of(machine.ports, &Port::usable)) return;
-  if (selected.problems.empty()) {
+  if (!selected.unavailable.empty()) {
+    problems.push_back({false, fmt::format("{}, so other machines are reached over TCP", selected.unavailable),
+                        "If there is a NIC, install libibverbs and its drivers where tutti runs (Debian and Ubuntu: "
+                        "ibverbs-providers), and use a tutti that was built with libibverbs's headers."});
+  } else if (selected.problems.empty()) {
     problems.push_back({false, "there is no RDMA device, so other machines are reached over TCP",
-                        selected.supported
-                            ? "If there is a NIC, install rdma-core; in Docker, pass --device /dev/infiniband."
-                            : "Build tutti with libibverbs."});
+                        "If there is a NIC, install rdma-core; in Docker, pass --device /dev/infiniband."});
   } else {
     problems.push_back({true, fmt::format("no RDMA port is usable: {}", fmt::join(selected.problems, ", ")),
                         "Plug in a cable, bring its interfaces up, and give them addresses."});
