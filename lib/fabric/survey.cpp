@@ -57,7 +57,7 @@ NicSurvey select_nics(const Options& options, const Log& log) {
 }
 
 std::string explain_absence(const NicSurvey& survey, const Options& options) {
-  if (!survey.supported) return "this build of tutti has no verbs transport";
+  if (!survey.unavailable.empty()) return survey.unavailable;
   if (survey.names.empty()) return "the system lists none (a container needs --device /dev/infiniband)";
   return fmt::format("{} {:?} selects none of {}", setting_of(options, "hca", options.hca), options.hca,
                      fmt::join(survey.names, ", "));
