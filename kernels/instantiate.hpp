@@ -47,6 +47,9 @@ struct Body {
       allgatherv<P, kWidth>(view, call);
     } else if constexpr (kKernel == Kernel::alltoall) {
       alltoall<P, kWidth>(view, call);
+    } else if constexpr (kKernel == Kernel::count) {
+      P::await_last_kernel();
+      if (P::thread() == 0 && call.out) P::fetch_add(reinterpret_cast<std::uint64_t*>(call.out), call.bytes);
     } else if constexpr (kKernel == Kernel::transfer) {
       transfer<P>(view, call);
     } else if constexpr (kKernel == Kernel::scale) {

@@ -65,14 +65,16 @@ class Runtime {
   virtual std::unique_ptr<SharedMemory> make_shared_memory(std::size_t bytes) = 0;
   virtual std::unique_ptr<CopyEngine> make_copy_engine() = 0;
 
-  /// Runs the kernel so many times behind earlier eager ones, on no stream of the engine's, and waits for it.
+  /// Starts the kernel behind earlier eager ones and ahead of later ones, on no stream of the engine's.
+  virtual void post(std::size_t kernel, const View& view, const Call& call) = 0;
+  /// The same, so many times, and waits for it.
   virtual void run(std::size_t kernel, const View& view, const Call& call, int times) = 0;
 
   /// Starts the kernel, or on the host runs it; or has `foreign` do so with one of its own. `call` is of the type that
   /// the kernel takes. If this throws anything but LaunchFailure, nothing has run.
   virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream, Starter foreign) = 0;
   /// Throws Error if kernels would fault on a buffer. `launch` sees to the call's `in` and `out`.
-  virtual void require_reachable(std::string_view name, const void* buffer) const = 0;
+  virtual void require_reachable(std::string_view name, const void* buffer, Stream stream) const = 0;
 
   /// From now on a graph's calls take their turn among the others when it is launched, as NCCL's do.
   virtual void order_replays() = 0;

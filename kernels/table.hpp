@@ -24,6 +24,7 @@ enum class Kernel : std::uint8_t {
   allgather,
   allgatherv,
   alltoall,
+  count,  // adds `bytes` to the word at `out`
   transfer,
   scale,
   // For the types of activations.
@@ -50,7 +51,7 @@ constexpr Instance instance_for(Kernel kernel, DType dtype, bool any_op) {
   return {kernel, typed ? dtype : otherwise, kernel <= Kernel::two_shot ? any_op : kernel < Kernel::allgather};
 }
 
-inline constexpr std::size_t kKernels = 6 * kDTypes + 5 + 3 * 3;
+inline constexpr std::size_t kKernels = 6 * kDTypes + 6 + 3 * 3;
 
 /// Every instance, and the index of the one for each kind of call.
 inline constexpr auto kCatalogue = [] {

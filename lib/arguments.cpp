@@ -1,5 +1,8 @@
 #include "lib/arguments.hpp"
 
+#include <bit>
+#include <cmath>
+
 #include "kernels/table.hpp"
 
 namespace tutti::detail {
@@ -116,15 +119,16 @@ Call checked_call(const Signature& signature, const void* in, void* out, int ran
   const Layout layout = lay_out(signature, call, rank, size);
   require_buffers(signature, layout, in, out);
   if (layout.in != 0) call.in = static_cast<const std::byte*>(in);
-  if (layout.out != 0) call.out = static_cast<std::byte*>(out);
+  if (layout.out != 0) call.out = static_cast<std::byte*>(out), call.out_bytes = layout.out;
   return call;
 }
 
-NormCall checked_norm(const Signature& signature, const void* in, void* out, void* residual, const void* weight,
-                      RmsNorm norm, int size) {
-  const Call call = checked_call(signature, in, out, 0, size);
+NormCall checked_norm(Signature signature, const void* in, void* out, void* residual, const void* weight, RmsNorm norm,
+                      int size) {
+  signature.norm_hash = mix(mix(0, std::bit_cast<std::uint32_t>(std::abs(norm.eps))), norm.unit_offset) >> 32;
+  Call call = checked_call(signature, in, out, 0, size);
   if (!(norm.eps >= 0)) fail("eps is {}; expected a number that is not negative", norm.eps);
-  if (call.bytes == 0) return {call, nullptr, nullptr, norm.eps, norm.unit_offset};
+  if (call.bytes == 0) return {call, nullptr, norm.eps, norm.unit_offset};
   if (!residual || !weight)
     fail("{} got a null `{}`; expected a buffer", describe(signature), weight ? "residual" : "weight");
   const auto require_apart = [&](const void* written, const void* other, std::uint64_t bytes, std::string_view names) {
@@ -135,7 +139,8 @@ NormCall checked_norm(const Signature& signature, const void* in, void* out, voi
   require_apart(residual, out, call.bytes, "`residual` and `out`");
   require_apart(residual, weight, call.row_bytes, "`residual` and `weight`");
   require_apart(out, weight, call.row_bytes, "`out` and `weight`");
-  return {call, static_cast<std::byte*>(residual), static_cast<const std::byte*>(weight), norm.eps, norm.unit_offset};
+  call.residual = static_cast<std::byte*>(residual);
+  return {call, static_cast<const std::byte*>(weight), norm.eps, norm.unit_offset};
 }
 
 Message checked_message(const Transfer& transfer, int size) {

@@ -18,8 +18,8 @@ Enum checked_enum(std::string_view name, int value) {
 
 /// The call as its kernel will see it, but for its cut. Throws Error if rank `rank` of `size` must refuse it.
 Call checked_call(const Signature& signature, const void* in, void* out, int rank, int size);
-NormCall checked_norm(const Signature& signature, const void* in, void* out, void* residual, const void* weight,
-                      RmsNorm norm, int size);
+NormCall checked_norm(Signature signature, const void* in, void* out, void* residual, const void* weight, RmsNorm norm,
+                      int size);
 Message checked_message(const Transfer& transfer, int size);
 /// Throws Error if a recv would write where another of the group reads or writes.
 void require_separate(std::span<const Transfer> group, int size);

@@ -64,25 +64,27 @@ void Communicator::barrier(Stream stream) { core().run({detail::Collective::barr
 
 void Communicator::allreduce_rmsnorm(const void* in, void* out, void* residual, const void* weight, std::size_t rows,
                                      std::size_t width, DType dtype, RmsNorm norm, Stream stream) {
-  check();
-  const detail::Signature signature{detail::Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width};
-  detail::NormCall call = checked_norm(signature, in, out, residual, weight, norm, size());
-  core().runtime().require_reachable("residual", call.residual);
-  core().runtime().require_reachable("weight", call.weight);
-  core().launch(core().plan(signature, call), call, stream);
+  core().collective([&] {
+    const detail::Signature signature{detail::Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width};
+    detail::NormCall call = checked_norm(signature, in, out, residual, weight, norm, size());
+    core().runtime().require_reachable("residual", call.residual, stream);
+    core().runtime().require_reachable("weight", call.weight, stream);
+    core().launch(core().plan(signature, call), call, stream);
+  });
 }
 
 void detail::run_foreign(Communicator& comm, const ForeignKernels& kernels, Call& call, const void* in, void* out,
                          std::size_t rows, std::size_t width, DType dtype, Stream stream) {
   Core& core = Insider::core_of(comm);
-  core.check();
-  if (const auto platform = core.options().device.platform; platform != kernels.platform)
-    fail("allreduce_then was compiled for {}, but the communicator is on {}; expected the same",
-         name_of(kernels.platform), name_of(platform));
-  const Signature signature{Collective::allreduce_then, dtype, Op::sum, rows, width};
-  call = checked_call(signature, in, out, core.rank(), core.size());
-  const std::size_t kernel = core.plan(signature, call);
-  core.launch(kernel, call, stream, kernel_at(kernel) == Kernel::two_shot ? kernels.two_shot : kernels.one_shot);
+  core.collective([&] {
+    if (const auto platform = core.options().device.platform; platform != kernels.platform)
+      fail("allreduce_then was compiled for {}, but the communicator is on {}; expected the same",
+           name_of(kernels.platform), name_of(platform));
+    const Signature signature{Collective::allreduce_then, dtype, Op::sum, rows, width};
+    call = checked_call(signature, in, out, core.rank(), core.size());
+    const std::size_t kernel = core.plan(signature, call);
+    core.launch(kernel, call, stream, kernel_at(kernel) == Kernel::two_shot ? kernels.two_shot : kernels.one_shot);
+  });
 }
 
 void Communicator::argmax(const void* in, std::int64_t* out, std::size_t rows, std::size_t width, DType dtype,
@@ -91,8 +93,7 @@ void Communicator::argmax(const void* in, std::int64_t* out, std::size_t rows, s
 }
 
 void Communicator::send_recv(std::span<const Transfer> group, Stream stream) {
-  detail::require_separate(group, size());
-  detail::send_recv(core(), group, stream);
+  detail::send_recv(core(), group, stream, false);
 }
 
 std::optional<Communicator> Communicator::split(int color, int key) {

@@ -34,14 +34,15 @@ Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
       log_(options.rank, options.log, options.logger),
       windows_((options.window_bytes + kLineBytes - 1) / kLineBytes) {
   view_.rank = options.rank, view_.size = options.size;
-  options_.allgather = {};  // it is for set-up alone
+  options_.allgather = {};     // it is for set-up alone
   reserve_standard_streams();  // from the drivers
   Bootstrap bootstrap{options, log_};
   require_agreement(bootstrap, options);
   bootstrap.together([&] {
     runtime_ = make_runtime(options.device, first_sequence);
-    if (origin_.as_nccl) runtime_->order_replays();
-    users_pieces_ = reinterpret_cast<std::uint64_t*>(runtime_->allocate(kUsersChannels * sizeof set_up_pieces_));
+    if (options.graph_mixing) runtime_->order_replays();
+    users_pieces_ = reinterpret_cast<std::uint64_t*>(runtime_->allocate((kUsersChannels + 1) * sizeof set_up_pieces_));
+    refused_transfers_ = users_pieces_ + kUsersChannels * set_up_pieces_.size();
     region_ = std::make_unique<Region>(options.size, first_sequence, options.window_bytes);
     health_ = std::make_unique<Health>(*region_, options.on_failure, origin_.as_nccl);
   });
@@ -172,12 +173,28 @@ std::size_t Core::plan(const Signature& signature, Call& call) const {
 }
 
 void Core::run(const Signature& signature, const void* in, void* out, Stream stream) {
-  check();
-  Call call = checked_call(signature, in, out, rank(), size());
-  launch(plan(signature, call), call, stream);
+  collective([&] {
+    Call call = checked_call(signature, in, out, rank(), size());
+    launch(plan(signature, call), call, stream);
+  });
 }
 
-void Core::launch(std::size_t kernel, const Call& call, Stream stream, Starter foreign) {
+void Core::refuse_transfer(int peer, bool incoming, std::size_t times) noexcept {
+  if (peer >= 0 && peer < size()) count_refusals(&refused_transfers_[queue_of(peer, incoming)], times);
+}
+
+/// On the device, because a graph that was captured earlier must see it too.
+void Core::count_refusals(std::uint64_t* counter, std::size_t times) noexcept {
+  if (times == 0 || acquire(region_->outbound_head().abort)) return;
+  try {
+    runtime_->post(table_index(Kernel::count), view_,
+                   {nullptr, reinterpret_cast<std::byte*>(counter), times, 0, {}, {1, kLineBytes}, Op::sum});
+  } catch (const std::exception& error) {
+    fail_with(error.what());
+  }
+}
+
+void Core::start(std::size_t kernel, const Call& call, Stream stream, Starter foreign) {
   try {
     runtime_->launch(kernel, view_, call, stream, foreign);
   } catch (const LaunchFailure& failure) {
@@ -186,7 +203,6 @@ void Core::launch(std::size_t kernel, const Call& call, Stream stream, Starter f
     throw;
   }
   if (view_.driver) proxy_->finish_driving();
-  if (calls_block_) check();
 }
 
 std::span<const std::byte> Core::gather(Collective purpose, std::span<const std::byte> own) {

@@ -20,7 +20,7 @@ class Core;
 
 /// What a communicator takes over from whatever makes it.
 struct Origin {
-  /// For NCCL's callers, which never ask for failures, leave replays unordered, and often never close.
+  /// For NCCL's callers, which never ask for failures, and often never close.
   bool as_nccl = false;
   std::shared_ptr<Rota> rota = std::make_shared<Rota>();
   /// Of a split: the communicator whose proxy relays for it, if any must.
@@ -45,12 +45,37 @@ class Core : public std::enable_shared_from_this<Core> {
   void set_timeout(Seconds timeout);
   const PathTable& paths() const { return fabric_.table; }
 
+  // A refused call is counted, in its place among the others, so that ranks go on only if all have refused it. `run`
+  // and the Communicator count their own refusals. A layer above that refuses a call itself must call one of these.
+
+  void refuse_collective() noexcept { count_refusals(&view_.states->refusals, 1); }
+  /// Does nothing if there is no such peer.
+  void refuse_transfer(int peer, bool incoming, std::size_t times = 1) noexcept;
+  /// Makes a collective call, which counts as refused if it throws.
+  template <class Make>
+  void collective(Make make) {
+    check();
+    try {
+      make();
+    } catch (...) {
+      refuse_collective();
+      throw;
+    }
+  }
+
   // For calls of other shapes.
 
   /// Cuts the call, and returns its kernel.
   std::size_t plan(const Signature& signature, Call& call) const;
   /// Starts a kernel on a call of the type that it takes. On the host it also runs it, and throws if that fails.
-  void launch(std::size_t kernel, const Call& call, Stream stream, Starter foreign = nullptr);
+  void launch(std::size_t kernel, const Call& call, Stream stream, Starter foreign = nullptr) {
+    start(kernel, call, stream, foreign), finish();
+  }
+  /// The same in two steps, for a call of several kernels: each must run, if only to poison its output.
+  void start(std::size_t kernel, const Call& call, Stream stream, Starter foreign = nullptr);
+  void finish() const {
+    if (calls_block_) check();
+  }
   const Health& health() const { return *health_; }
   const Options& options() const { return options_; }
   const Origin& origin() const { return origin_; }
@@ -60,6 +85,8 @@ class Core : public std::enable_shared_from_this<Core> {
   /// host's.
   std::uint64_t* users_pieces() const { return users_pieces_; }
   std::uint64_t* set_up_pieces() { return set_up_pieces_.data(); }
+  /// By queue, in the device's memory.
+  const std::uint64_t* refused_transfers() const { return refused_transfers_; }
 
   // For the device API's resources.
 
@@ -79,6 +106,7 @@ class Core : public std::enable_shared_from_this<Core> {
   Arena& windows() { return windows_; }
 
  private:
+  void count_refusals(std::uint64_t* counter, std::size_t times) noexcept;
   void fill_view();
   void fill_wiring();
   void make_copy_queues(std::size_t threshold);
@@ -96,6 +124,7 @@ class Core : public std::enable_shared_from_this<Core> {
   View view_{};
   Wiring wiring_{};
   std::uint64_t* users_pieces_ = nullptr;
+  std::uint64_t* refused_transfers_ = nullptr;
   std::array<std::uint64_t, kQueues> set_up_pieces_{};
   Arena stripes_{kStripeLines}, windows_;
   std::unique_ptr<Region> region_;

@@ -78,7 +78,7 @@ inline Signature signature_of(Header message, int peer, bool incoming) {
   const auto dtype = static_cast<DType>(message.shape);
   return {.collective = incoming ? Collective::recv : Collective::send,
           .dtype = dtype,
-          .width = message.count / (is_named(dtype) ? size_of(dtype) : 1),
+          .width = (message.count & kMaxCallBytes) / (is_named(dtype) ? size_of(dtype) : 1),
           .root = peer};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -49,7 +50,14 @@ constexpr bool has_op(Collective collective) {
 }
 
 /// The limit on a call's count, in bytes, and on its rows.
-inline constexpr std::uint64_t kMaxCallBytes = (std::uint64_t{1} << 40) - 1;
+inline constexpr std::uint64_t kMaxCallBytes = (std::uint64_t{1} << kCountBits) - 1;
+
+inline std::uint64_t refusals_in(Header header) { return header.count >> kCountBits; }
+
+/// Its high bits are the good ones.
+inline std::uint64_t mix(std::uint64_t hash, std::uint64_t word) {
+  return ((hash ^ hash >> 29) + word + 1) * 0x9e3779b97f4a7c15;
+}
 
 /// The arguments of a call that all ranks must share.
 struct Signature {
@@ -61,22 +69,30 @@ struct Signature {
   int root = 0;             // or the peer
   /// Of allgatherv. They do not fit a header, which has their sum as its width, and 40 bits of a hash as its rows.
   std::span<const std::size_t> counts{};
+  /// Of a norm: a hash of its `RmsNorm`, which a header has above the width.
+  std::uint32_t norm_hash = 0;
+
+  static constexpr int kNormWidthBits = std::bit_width(kPayloadBytes / 2);
 
   Header encode() const {
     static_assert(kMaxRanks <= 16);
     std::uint64_t sum = collective == Collective::argmax ? 0 : width;  // there each rank has its own
+    sum += std::uint64_t{norm_hash} << kNormWidthBits;
     std::uint64_t hash = 0;
-    for (const std::size_t count : counts) sum += count, hash = ((hash ^ hash >> 29) + count + 1) * 0x9e3779b97f4a7c15;
-    return {sum, (counts.empty() ? rows : hash >> 24) << 24 | static_cast<std::uint64_t>(collective) << 16 |
-                     static_cast<std::uint64_t>(dtype) << 8 | static_cast<std::uint64_t>(root) << 4 |
-                     static_cast<std::uint64_t>(op)};
+    for (const std::size_t count : counts) sum += count, hash = mix(hash, count);
+    return {sum & kMaxCallBytes, (counts.empty() ? rows : hash >> 24) << 24 |
+                                     static_cast<std::uint64_t>(collective) << 16 |
+                                     static_cast<std::uint64_t>(dtype) << 8 | static_cast<std::uint64_t>(root) << 4 |
+                                     static_cast<std::uint64_t>(op)};
   }
   static Signature decode(Header header) {
-    return {.collective = static_cast<Collective>(header.shape >> 16 & 0xff),
+    const auto collective = static_cast<Collective>(header.shape >> 16 & 0xff);
+    const int width_bits = collective == Collective::allreduce_rmsnorm ? kNormWidthBits : kCountBits;
+    return {.collective = collective,
             .dtype = static_cast<DType>(header.shape >> 8 & 0xff),
             .op = static_cast<Op>(header.shape & 0xf),
             .rows = header.shape >> 24,
-            .width = header.count,
+            .width = header.count & ((std::uint64_t{1} << width_bits) - 1),
             .root = static_cast<int>(header.shape >> 4 & 0xf)};
   }
 };

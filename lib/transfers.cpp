@@ -51,15 +51,32 @@ void for_each_call(TransferCall call, std::span<const Transfer> group, int size,
   }
 }
 
+void refuse(Core& core, std::span<const Transfer> group) {
+  for (int peer = 0; peer < core.size(); ++peer) {
+    for (const bool incoming : {false, true}) {
+      const auto is_of_queue = [=](const Transfer& each) { return each.peer == peer && each.incoming == incoming; };
+      core.refuse_transfer(peer, incoming, std::ranges::count_if(group, is_of_queue));
+    }
+  }
+}
+
 }  // namespace
 
-void send_recv(Core& core, std::span<const Transfer> group, Stream stream) {
+void send_recv(Core& core, std::span<const Transfer> group, Stream stream, bool may_overlap) {
   core.check();
-  for (const Transfer& transfer : group)
-    if (transfer.count != 0) core.runtime().require_reachable(transfer.incoming ? "out" : "in", transfer.data);
-  core.proxy().expect_messages();
-  for_each_call({{}, core.users_pieces(), 0, kUsersChannels, {}, {}}, group, core.size(),
-                [&](const TransferCall& call) { core.launch(table_index(Kernel::transfer), call, stream); });
+  try {
+    if (!may_overlap) require_separate(group, core.size());
+    for (const Transfer& transfer : group)
+      if (transfer.count != 0)
+        core.runtime().require_reachable(transfer.incoming ? "out" : "in", transfer.data, stream);
+    core.proxy().expect_messages();
+    for_each_call({{}, core.users_pieces(), core.refused_transfers(), 0, kUsersChannels, {}, {}}, group, core.size(),
+                  [&](const TransferCall& call) { core.start(table_index(Kernel::transfer), call, stream); });
+  } catch (...) {
+    refuse(core, group);
+    throw;
+  }
+  core.finish();
 }
 
 void send_recv_aside(Core& core, std::span<const Transfer> group) {
@@ -70,7 +87,8 @@ void send_recv_aside(Core& core, std::span<const Transfer> group) {
     view.twins[rank] = view.inbound[rank] =
         (rank == core.rank() ? core.region().inbound() : core.fabric().peers[rank].mapped).data();
   core.proxy().expect_messages();
-  for_each_call({{}, core.set_up_pieces(), kUsersChannels, 1, {}, {}}, group, core.size(),
+  constexpr std::array<std::uint64_t, kQueues> kNoRefusals{};
+  for_each_call({{}, core.set_up_pieces(), kNoRefusals.data(), kUsersChannels, 1, {}, {}}, group, core.size(),
                 [&](const TransferCall& call) {
                   host->run(table_index(Kernel::transfer), view, call, 1);
                   if (view.driver) core.proxy().finish_driving();

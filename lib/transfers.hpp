@@ -7,7 +7,7 @@
 namespace tutti::detail {
 
 /// Communicator::send_recv, but for its check that buffers are separate.
-void send_recv(Core& core, std::span<const Transfer> group, Stream stream);
+void send_recv(Core& core, std::span<const Transfer> group, Stream stream, bool may_overlap = true);
 
 /// The same for the library's own business, in the host's memory. It blocks, and uses neither the users' channels nor
 /// the GPU.

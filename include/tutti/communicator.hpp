@@ -34,8 +34,9 @@ struct RmsNorm {
 /// One rank's end of a group of 1 to 16 ranks, which must all make the same collective calls in the same order.
 ///
 /// On a GPU a call launches one kernel on `stream`, and may be captured in a graph; its output is good if `check()`
-/// passes once the stream has synchronised. On the host a call blocks, and throws if it fails. A call refused for its
-/// arguments throws Error, writes nothing and leaves the communicator usable.
+/// passes once the stream has synchronised. On the host a call blocks, and throws if it fails. A call that fails sets
+/// every bit of its output. A call refused for its arguments throws Error and writes nothing. The communicator stays
+/// usable if all ranks have refused that call, and otherwise fails at the next one.
 class TUTTI_API Communicator {
  public:
   /// Collective: all ranks succeed, or all throw the same cause.

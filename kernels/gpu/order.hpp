@@ -52,12 +52,18 @@ class ReplayOrder {
     }
     launch();
     check(get_capture_tail(stream, &graph, &tail), kDoing);
+    capture_ = capture;
+    if constexpr (kPlatform == Device::Platform::hip) {
+      // HIP builds a graph's packets ahead of time only if it has no branch, so each launch has a record in line.
+      check(TUTTI_GPU(GraphAddEventRecordNode)(&record_, graph, tail.data(), tail.size(), eager.lend()), kDoing);
+      return check(set_capture_tail(stream, record_), kDoing);
+    }
     // The record lies off to the side, so that the stream's next node does not wait for it. It keeps only the last
     // launch's edge, since each one slows the replay.
     check(is_first ? TUTTI_GPU(GraphAddEventRecordNode)(&record_, graph, nullptr, 0, eager.lend())
                    : remove_edge(graph, last_, record_),
           kDoing);
-    capture_ = capture, last_ = tail.front();
+    last_ = tail.front();
     check(add_edge(graph, last_, record_), kDoing);
   }
 

@@ -13,6 +13,7 @@
 #include "kernels/gpu/order.hpp"
 #include "kernels/gpu/shared_memory.hpp"
 #include "lib/names.hpp"
+#include "lib/system/readable.hpp"
 #include "tutti/platform/pack.hpp"
 
 namespace tutti::detail {
@@ -26,7 +27,7 @@ class GpuRuntime final : public Runtime {
     check(TUTTI_GPU(DeviceGetAttribute)(&reads_pageable_, gpu::kReadsPageable, index), "query the device");
     check(TUTTI_GPU(DeviceGetAttribute)(&warp_threads_, gpu::kWarpThreads, index), "query the device");
     std::array<ContextState, kContexts> states{};
-    states.fill({first_sequence, 0});
+    states.fill({first_sequence, 0, 0, 0});
     states_ = reinterpret_cast<ContextState*>(allocate(sizeof states));
     warm_up(stream_.get());
     check(TUTTI_GPU(MemcpyAsync)(states_, states.data(), sizeof states, TUTTI_GPU(MemcpyHostToDevice), stream_.get()),
@@ -81,32 +82,36 @@ class GpuRuntime final : public Runtime {
     return std::make_unique<GpuCopyEngine>(index_);
   }
 
+  void post(std::size_t kernel, const View& view, const Call& call) override {
+    const gpu::OutsideCaptures outside;
+    launch(kernel, view, call, stream_.get(), nullptr);
+  }
+
   void run(std::size_t kernel, const View& view, const Call& call, int times) override {
     const gpu::OnDevice current{index_};
     const gpu::OutsideCaptures outside;  // a rank that has finished may already be capturing
-    launch(kernel, view, call, stream_.get(), nullptr);
+    post(kernel, view, call);
     while (--times > 0) enqueue(kernel, view, call, stream_.get());
     check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "run a collective");
   }
 
   void launch(std::size_t kernel, const View& view, const Call& call, Stream where, Starter foreign) override {
     const gpu::OnDevice current{index_};
-    require_reachable("in", call.in), require_reachable("out", call.out);
+    require_reachable("in", call.in, where), require_reachable("out", call.out, where);
     auto* stream = static_cast<TUTTI_GPU(Stream_t)>(where.handle());
     const auto start = [&] {
       if (!foreign) return enqueue(kernel, view, call, stream);
       if (const char* fault = foreign(view, call, stream))
         fail("{} failed to launch an epilogue: {}", gpu::kName, fault);
     };
-    TUTTI_GPU(StreamCaptureStatus) capture = TUTTI_GPU(StreamCaptureStatusNone);
-    unsigned long long id = 0;
-    check(TUTTI_GPU(StreamGetCaptureInfo)(stream, &capture, &id), "query the stream");
+    const std::optional capture = capture_of(where);
     const std::scoped_lock lock{mutex_};
-    if (capture != TUTTI_GPU(StreamCaptureStatusNone)) {
+    if (capture) {
       has_graphs_ = true;
-      return captured_.append(id, reinterpret_cast<std::uintptr_t>(stream), stream,
-                              [&] { replays_ ? replays_->append(id, stream, eager_, start) : start(); });
+      return captured_.append(*capture, reinterpret_cast<std::uintptr_t>(stream), stream,
+                              [&] { replays_ ? replays_->append(*capture, stream, eager_, start) : start(); });
     }
+    unsigned long long id = 0;
     check(gpu::identify(stream, &id), "query the stream");
     try {
       eager_.append(0, id, stream, start);
@@ -116,9 +121,9 @@ class GpuRuntime final : public Runtime {
   }
 
   /// A kernel's fault would take the engine's whole GPU context with it.
-  void require_reachable(std::string_view name, const void* buffer) const override {
+  void require_reachable(std::string_view name, const void* buffer, Stream stream) const override {
+    gpu::PointerAttributes attributes{};
     const auto is_reachable = [&] {
-      gpu::PointerAttributes attributes{};
       check(TUTTI_GPU(PointerGetAttributes)(&attributes, buffer), "look up a buffer");
       return attributes.devicePointer != nullptr;
     };
@@ -126,9 +131,11 @@ class GpuRuntime final : public Runtime {
     // A thread that has yet to use a device reaches nothing.
     const gpu::OnDevice current{index_};
     check(TUTTI_GPU(SetDevice)(index_), "choose the device");
-    if (!is_reachable())
-      fail("`{}` ({}) is not memory that {}:{} can reach; expected device, managed or pinned memory", name, buffer,
-           name_of(gpu::kPlatform), index_);
+    if (is_reachable()) return;
+    // Until it runs, a graph's own allocation is an address with no memory: not the host's, nor another GPU's.
+    if (capture_of(stream) && !is_readable(buffer) && (attributes.device < 0 || attributes.device == index_)) return;
+    fail("`{}` ({}) is not memory that {}:{} can reach; expected device, managed or pinned memory", name, buffer,
+         name_of(gpu::kPlatform), index_);
   }
 
   void order_replays() override { replays_.emplace(); }
@@ -142,6 +149,15 @@ class GpuRuntime final : public Runtime {
 
  private:
   static const void* handle(std::size_t kernel) { return gpu_kernels()[kernel]; }
+
+  /// The id of the capture that a stream is in.
+  static std::optional<unsigned long long> capture_of(Stream stream) {
+    TUTTI_GPU(StreamCaptureStatus) status = TUTTI_GPU(StreamCaptureStatusNone);
+    unsigned long long id = 0;
+    check(TUTTI_GPU(StreamGetCaptureInfo)(static_cast<TUTTI_GPU(Stream_t)>(stream.handle()), &status, &id),
+          "query the stream");
+    return status == TUTTI_GPU(StreamCaptureStatusNone) ? std::nullopt : std::optional{id};
+  }
 
   void enqueue(std::size_t kernel, const View& view, const Call& call, TUTTI_GPU(Stream_t) stream) const {
     const auto warp = static_cast<unsigned>(warp_threads_);

@@ -4,10 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <vector>
 
 #include "kernels/host/kernels.hpp"
 #include "lib/system/error.hpp"
+#include "lib/system/readable.hpp"
+#include "tutti/collective/poison.hpp"
+#include "tutti/platform/host.hpp"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -60,7 +64,7 @@ struct HostCopyEngine final : CopyEngine {
 
 class HostRuntime final : public Runtime {
  public:
-  explicit HostRuntime(std::uint64_t first_sequence) { states_.fill({first_sequence, 0}); }
+  explicit HostRuntime(std::uint64_t first_sequence) { states_.fill({first_sequence, 0, 0, 0}); }
 
   std::byte* expose(std::span<std::byte> memory) override { return memory.data(); }
   ContextState* states() override { return states_.data(); }
@@ -68,10 +72,12 @@ class HostRuntime final : public Runtime {
   void clear(std::span<std::byte> memory) override { std::ranges::fill(memory, std::byte{}); }
   std::unique_ptr<SharedMemory> make_shared_memory(std::size_t) override { return nullptr; }
   std::unique_ptr<CopyEngine> make_copy_engine() override { return std::make_unique<HostCopyEngine>(); }
-  void run(std::size_t kernel, const View& view, const Call& call, int times) override {
-    while (times-- > 0) launch(kernel, view, call, {}, nullptr);
+  void post(std::size_t kernel, const View& view, const Call& call) override {
+    launch(kernel, view, call, {}, nullptr);
   }
-  void require_reachable(std::string_view, const void*) const override {}
+  void run(std::size_t kernel, const View& view, const Call& call, int times) override {
+    while (times-- > 0) post(kernel, view, call);
+  }
   void order_replays() override {}
   bool has_graphs() const override { return false; }
   void quiesce() noexcept override {}
@@ -79,18 +85,32 @@ class HostRuntime final : public Runtime {
   void launch(std::size_t kernel, const View& view, const Call& call, Stream stream, Starter foreign) override {
     if (stream.handle())
       fail("got stream {} on the host platform; expected none, or Options::device set to the GPU", stream.handle());
+    require_reachable("in", call.in, stream), require_reachable("out", call.out, stream);
     const IeeeMode ieee;
     if (!foreign) return kernels_[kernel].run(view, &call);
     try {
       foreign(view, call, nullptr);
     } catch (const std::exception& error) {
+      poison<Host>(call.out, call.out_bytes);
       throw LaunchFailure{fmt::format("its epilogue threw: {}", error.what())};
     }
+  }
+
+  void require_reachable(std::string_view name, const void* buffer, Stream) const override {
+    const std::uintptr_t page = reinterpret_cast<std::uintptr_t>(buffer) >> 12;
+    std::atomic<std::uintptr_t>& known = readable_pages_[page % readable_pages_.size()];
+    if (!buffer || known.load(std::memory_order_relaxed) == page + 1) return;
+    if (!is_readable(buffer))
+      fail("`{}` ({}) is not memory that the host can read; for a GPU's memory, set Options::device to that GPU", name,
+           buffer);
+    known.store(page + 1, std::memory_order_relaxed);
   }
 
  private:
   std::array<ContextState, kContexts> states_{};
   std::vector<std::vector<std::byte>> memory_;
+  /// Each plus one. Engines use their buffers again, and a system call would add much to a small all-reduce.
+  mutable std::array<std::atomic<std::uintptr_t>, 61> readable_pages_{};
   const HostKernels& kernels_ = best_kernels();
 };
 

@@ -123,7 +123,7 @@ void Handle::check() {
 }
 
 ncclRedOp_t Handle::add_factor(Factor factor) {
-  core().runtime().require_reachable("scalar", factor.place);
+  core().runtime().require_reachable("scalar", factor.place, {});
   const std::scoped_lock lock{mutex_};
   if (!scratch_) scratch_ = allocate_on(device, kScratchBytes);
   const int op = factors_.empty() ? ncclNumOps : factors_.rbegin()->first + 1;

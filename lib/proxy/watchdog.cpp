@@ -13,6 +13,18 @@ Header header_of(Report& report) { return {acquire(report.header.count), acquire
 
 constexpr std::string_view kCorrupt = "that cannot have been sent yet: memory or data is corrupt";
 
+/// What two calls that look alike may still differ in.
+std::string hidden_difference(int rank, Header its, int other_rank, Header others) {
+  if (refusals_in(its) != refusals_in(others))
+    return fmt::format(
+        ". They are out of step, since only some ranks refused a call: rank {} has refused {}, rank {} {}", rank,
+        refusals_in(its), other_rank, refusals_in(others));
+  const Signature call = Signature::decode(its);
+  const bool in_norm = call.collective == Collective::allreduce_rmsnorm && its.shape == others.shape &&
+                       call.width == Signature::decode(others).width;
+  return in_norm ? " with another eps or unit_offset" : "";
+}
+
 }  // namespace
 
 std::optional<std::string> Watchdog::inspect(Time now) {
@@ -48,23 +60,26 @@ std::string Watchdog::queue_fault(int channel, int queue, Fault fault) const {
   if (fault == Fault::stray_signal) return fmt::format("in {}, rank {} has a signal {}", own, rank_, kCorrupt);
   Header sent{};
   std::memcpy(&sent, &region_.inbound()[piece_offset(channel, acquire(report.sequence), peer, size())], sizeof sent);
-  return fmt::format("ranks disagree about a message: rank {} called {}, rank {} {}", peer,
-                     detail::describe(signature_of(sent, rank_, false)), rank_, own);
+  return fmt::format("ranks disagree about a message: rank {} called {}, rank {} {}{}", peer,
+                     detail::describe(signature_of(sent, rank_, false)), rank_, own,
+                     hidden_difference(peer, sent, rank_, header_of(report)));
 }
 
 std::string Watchdog::disagreement(int context) const {
   // The kernel never signals again, so the headers that it saw stay in their slots.
   const std::uint64_t sequence = acquire(region_.outbound_head().reports[context].sequence);
-  const auto call_by = [&](int rank) {
+  const auto header_by = [&](int rank) {
     Header header = header_of(region_.outbound_head().reports[context]);
     if (rank != rank_)
       std::memcpy(&header, &region_.inbound()[slot_offset(context, sequence, rank, size())], sizeof header);
-    return detail::describe(Signature::decode(header));
+    return header;
   };
+  const Header first = header_by(0);
   int odd = 1;
-  while (odd + 1 < size() && call_by(odd) == call_by(0)) ++odd;
-  return fmt::format("ranks disagree about {}: rank {} called {}, rank 0 {}", call_of(context), odd, call_by(odd),
-                     call_by(0));
+  while (odd + 1 < size() && header_by(odd).count == first.count && header_by(odd).shape == first.shape) ++odd;
+  return fmt::format("ranks disagree about {}: rank {} called {}, rank 0 {}{}", call_of(context), odd,
+                     detail::describe(Signature::decode(header_by(odd))), detail::describe(Signature::decode(first)),
+                     hidden_difference(odd, header_by(odd), 0, first));
 }
 
 std::string Watchdog::stray_signal(int context) const {

@@ -191,14 +191,17 @@ TEST_CASE("a call to a peer that has closed fails at once", "[failure]") {
 }
 
 TEST_CASE("two calls at once are an error, not a wrong answer", "[failure]") {
-  const auto errors = try_members(2, [](Member& member) {
-    if (member.rank.index() == 1) await_failure(member.comm);
-    const auto other = harness::make_workbench(member.rank.options.device);
-    const auto replay =
-        other->capture([&] { member.comm.allreduce(member.memory, member.memory, 8, DType::f32, other->stream()); });
-    const std::jthread overlapping{[&] { error_of([&] { replay(), other->synchronize(); }); }};
-    member.finish();
-  });
+  const auto errors = try_members(
+      2,
+      [](Member& member) {
+        if (member.rank.index() == 1) await_failure(member.comm);
+        const auto other = harness::make_workbench(member.rank.options.device);
+        const auto replay = other->capture(
+            [&] { member.comm.allreduce(member.memory, member.memory, 8, DType::f32, other->stream()); });
+        const std::jthread overlapping{[&] { error_of([&] { replay(), other->synchronize(); }); }};
+        member.finish();
+      },
+      [](Options& options) { options.graph_mixing = false; });
   CHECK_THAT(common_error(errors), says("rank 0 ran two collectives of one communicator at once"));
 }
 
@@ -216,51 +219,6 @@ TEST_CASE("a corrupt signal is an error, not a hang", "[failure]") {
     await_failure(core);
   });
   CHECK_THAT(common_error(errors), says("in call 1, rank 0 has a signal from rank 1 that cannot have been sent yet"));
-}
-
-TEST_CASE("a refused call writes nothing and harms nothing", "[failure]") {
-  run_ranks(2, [](Rank& rank) {
-    Communicator comm{rank.options};
-    const std::span memory = rank.workbench.allocate(4096);
-    std::vector<std::byte> bytes(4096, std::byte{7});
-    rank.workbench.copy(memory.data(), bytes);
-    auto* const p = reinterpret_cast<float*>(memory.data());
-    const Stream stream = rank.workbench.stream();
-    const auto refused = [&](const std::string& words, const std::function<void()>& call) {
-      const std::string error = error_of(call);
-      expect(error.find(words) != std::string::npos, fmt::format("{:?} says {:?}", error, words));
-    };
-    if (rank.index() == 0) {
-      refused("allreduce of 8 f32 got a null `in`", [&] { comm.allreduce<float>(nullptr, p, 8, stream); });
-      refused("allgather of 8 f32 got a null `out`", [&] { comm.allgather<float>(p, nullptr, 8, stream); });
-      refused("overlap; expected separate buffers, or in == out", [&] { comm.allreduce(p, p + 7, 8, stream); });
-      refused("overlap", [&] { comm.allreduce(p + 7, p, 8, stream); });
-      refused("in == out + rank * count", [&] { comm.allgather(p + 8, p, 8, stream); });
-      refused("overlap", [&] { comm.allgather_last_dim(p, p, 2, 8, stream); });
-      refused("4611686018427387904 f32 overflows", [&] { comm.allreduce(p, p, std::size_t{1} << 62, stream); });
-      refused("18446744073709551615 f32 overflows", [&] { comm.allgather(p, p, ~std::size_t{0}, stream); });
-      refused("overflows", [&] { comm.allgather_last_dim(p, p + 99, 1ULL << 32, 1ULL << 32, stream); });
-      using Counts = std::vector<std::size_t>;
-      refused("allgatherv got 3 counts; expected 2", [&] { comm.allgatherv(p, p, Counts{1, 1, 1}, stream); });
-      refused("allgatherv got 0 counts", [&] { comm.allgatherv(p, p, {}, stream); });
-      refused("1 + 18446744073709551615 f32 overflows", [&] { comm.allgatherv(p, p, Counts{1, SIZE_MAX}, stream); });
-      refused("in == out + the counts of lower ranks", [&] { comm.allgatherv(p + 9, p, Counts{2, 8}, stream); });
-      refused("out == in + rank * count", [&] { comm.reduce_scatter(p, p + 15, 8, Op::sum, stream); });
-      refused("or in == out", [&] { comm.alltoall(p, p + 15, 8, stream); });
-      refused("with root 0 got a null `out`", [&] { comm.reduce(p, nullptr, 8, Op::sum, 0, stream); });
-      refused("with root 0 got a null `in`", [&] { comm.broadcast(nullptr, p, 8, 0, stream); });
-      refused("root is 2; expected a rank from 0 to 1", [&] { comm.broadcast(p, p, 8, 2, stream); });
-      refused("root is -1", [&] { comm.reduce(p, p, 8, Op::sum, -1, stream); });
-      refused("dtype is 99; expected one of i8", [&] { comm.allreduce(p, p, 8, DType{99}, stream); });
-      refused("op is 5; expected one of sum", [&] { comm.allreduce(p, p, 8, Op{5}, stream); });
-    }
-    rank.workbench.copy(bytes.data(), memory);
-    expect(bytes == std::vector(4096, std::byte{7}), "nothing was written");
-    rank.meet();
-    comm.allreduce<float>(nullptr, nullptr, 0, stream);
-    rank.workbench.synchronize();
-    play(rank, random_script(2, rank, 5, 4096), comm);
-  });
 }
 
 }  // namespace

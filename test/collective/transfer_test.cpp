@@ -171,7 +171,7 @@ TEST_CASE("a group with a bad transfer is refused whole", "[failure]") {
     refuses({good, Transfer::recv(memory + 7, 1, 0)}, " and recv of 1 f32 from rank 0 overlap");
     refuses({good, Transfer::send(memory, SIZE_MAX / 2, peer)}, "overflows the byte count");
     refuses(std::vector(4097, good), "a group has 4097 transfers; expected at most 4096");
-    play(rank, {{{Collective::send, DType::f32, Op::sum, 1, 5, 1}}}, comm);
+    play(rank, {{allreduce(DType::f32, Op::sum, 5)}}, comm);
   });
 }
 

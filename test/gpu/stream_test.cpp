@@ -1,7 +1,6 @@
 // What only a GPU has: streams, graphs, and memory that a kernel cannot reach.
 
 #include "kernels/gpu/handles.hpp"
-#include "lib/core.hpp"
 #include "lib/names.hpp"
 #include "support/bed.hpp"
 
@@ -84,6 +83,7 @@ TEST_CASE("calls on forked streams of one capture run in order, one kernel each"
       check(TUTTI_GPU(EventRecord)(event.get(), streams[from]), "record");
       check(TUTTI_GPU(StreamWaitEvent)(streams[to], event.get(), 0), "wait");
     };
+    rank.options.graph_mixing = false;
     Communicator comm{rank.options};
     std::size_t nodes = 0;
     const auto replay = rank.workbench.capture([&] {
@@ -105,7 +105,7 @@ TEST_CASE("calls on forked streams of one capture run in order, one kernel each"
   });
 }
 
-TEST_CASE("for NCCL's callers, replays on any stream take their place among eager calls", "[gpu]") {
+TEST_CASE("replays on any stream take their place among eager calls", "[gpu]") {
   run_ranks(2, [](Rank& rank) {
     const Chain chain{rank};
     const std::array others{harness::make_workbench(rank.options.device), harness::make_workbench(rank.options.device)};
@@ -113,8 +113,7 @@ TEST_CASE("for NCCL's callers, replays on any stream take their place among eage
       return static_cast<TUTTI_GPU(Stream_t)>(bench.stream().handle());
     };
     rank.meet();
-    Communicator comm =
-        detail::Insider::wrap(std::make_shared<detail::Core>(rank.options, 0, detail::Origin{.as_nccl = true}));
+    Communicator comm{rank.options};
     const auto capture = [&](harness::Workbench& bench, std::size_t first, std::size_t last) {
       return bench.capture([&] {
         for (std::size_t link = first; link < last; ++link) chain.call(comm, link, handle_of(bench));

@@ -121,9 +121,11 @@ void set_up(int rank) {
     memory().watch(&command.envelope.shared);
     for (int peer = 0; peer < scenario.size; ++peer) memory().watch(&command.envelope.lines[peer]);
   }
+  // A GPU reads these two as it does a header.
+  memory().write(&own.head().abort, 0), memory().write(&own.head().now_ms, 0);
   Report& report = own.head().reports[0];
-  for (const Word* word : {&own.state.sequence, &own.state.calls, &own.head().abort, &report.sequence, &report.call,
-                           &report.header.count, &report.header.shape})
+  for (const Word* word : {&own.state.sequence, &own.state.calls, &own.state.refusals, &own.head().abort,
+                           &report.sequence, &report.call, &report.header.count, &report.header.shape})
     memory().add_atomic(word, Role::other);
 }
 

@@ -41,6 +41,8 @@ struct Call {
   Header header;
   Cut cut;
   Op op;
+  std::uint64_t out_bytes = 0;
+  std::byte* residual = nullptr;  // a norm's second output, of the same length
   Parts parts{};
 };
 
@@ -54,7 +56,8 @@ struct Message {
 struct TransferCall : Call {
   static constexpr int kMostMessages = 2 * kQueues;
 
-  std::uint64_t* pieces_moved;  // [channel][queue], in the device's memory
+  std::uint64_t* pieces_moved;    // [channel][queue], in the device's memory
+  const std::uint64_t* refusals;  // [queue], likewise
   int first_channel, channels;
   std::uint8_t starts[kQueues + 1];  // of each queue's messages
   Message messages[kMostMessages];
@@ -69,7 +72,6 @@ TUTTI_HOST_DEVICE std::uint32_t piece_bytes_of(std::uint64_t bytes) {
 
 /// `out` is the output of the all-reduce and then of the norm.
 struct NormCall : Call {
-  std::byte* residual;
   const std::byte* weight;
   float eps;
   bool unit_offset;

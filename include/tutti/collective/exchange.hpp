@@ -20,8 +20,9 @@ class Exchange {
  public:
   TUTTI_DEVICE bool open(const View& view, int context, const Call& call) {
     call_bytes_ = call.bytes;
-    for_each_rank<P>(view.size, [&](int peer) { headers_[peer % kRanksAThread<P>].set(words_of(call.header)); });
-    return context_.open(view, context, call.header);
+    if (!context_.open(view, context, call.header)) return false;
+    for_each_rank<P>(view.size, [&](int peer) { headers_[peer % kRanksAThread<P>].set(expected_of(peer)); });
+    return true;
   }
   TUTTI_DEVICE void close() const { context_.close(); }
 
@@ -55,18 +56,23 @@ class Exchange {
   TUTTI_DEVICE bool wait() {
     if (!agreed_ || !context_.wait()) return false;
     // The headers are only asked for here, and compared at the next barrier, so their latency hides behind the data's.
+    // The kernel may have been queued before a failure, so this rank's own thread does the same with the abort word.
     for_each_rank<P>(size(), [&](int peer) {
-      if (peer != rank()) headers_[peer % kRanksAThread<P>].ask(receive_slot(view().inbound, peer));
+      auto& header = headers_[peer % kRanksAThread<P>];
+      if (peer == rank() && !view().outbound) return;
+      if (peer == rank() && P::kOneGroup) return header.set({{P::load_acquire(&context_.head().abort), 0}});
+      header.ask(peer == rank() ? view().outbound : receive_slot(view().inbound, peer));
     });
     return true;
   }
 
-  /// A barrier. False, and the communicator fails, if a peer's last exchange belonged to a different call.
+  /// A barrier. False if the communicator has failed, as it does if a peer's last exchange belonged to another call.
   TUTTI_DEVICE bool confirm() {
     bool same = true;
     for_each_rank<P>(size(), [&](int peer) {
       const HeaderWords header = headers_[peer % kRanksAThread<P>].get();
-      same &= header.part[0] == context_.header().count && header.part[1] == context_.header().shape;
+      const HeaderWords expected = expected_of(peer);
+      same &= header.part[0] == expected.part[0] && (header.part[1] == expected.part[1] || peer == rank());
     });
     agreed_ = P::all(same);
     if (!agreed_) context_.fail(Fault::disagreement);
@@ -76,6 +82,10 @@ class Exchange {
  private:
   using HeaderWords = Pack<std::uint64_t, 2>;
   static TUTTI_DEVICE HeaderWords words_of(Header header) { return {{header.count, header.shape}}; }
+  static_assert(offsetof(OutboundHead, abort) == 0);
+  TUTTI_DEVICE HeaderWords expected_of(int peer) const {
+    return words_of(peer == rank() ? Header{} : context_.header());
+  }
 
   TUTTI_DEVICE const View& view() const { return context_.view(); }
   TUTTI_DEVICE std::uint32_t next_slot(int rank) const {

@@ -4,6 +4,7 @@
 
 #include "tutti/collective/call.hpp"
 #include "tutti/collective/exchange.hpp"
+#include "tutti/collective/poison.hpp"
 
 namespace tutti::detail {
 
@@ -50,41 +51,44 @@ TUTTI_DEVICE bool for_each_chunk(Exchange<P>* exchanges, int contexts, const Cal
   return true;
 }
 
-/// Runs an algorithm's steps on each chunk of a call, as `step(exchange, chunk)`. Every step but the last ends by
-/// sending, and the next starts when all that the peers sent has arrived.
-///
-/// A GPU block serves one context and never waits for another block. The host's one thread serves them all, a step at
-/// a time, so that their puts are on the wire together. Knowing that a call has `OneRound`, in which no context gets a
-/// second chunk, spares the compiler a loop and its registers.
-template <class P, bool OneRound = false, class First, class... Rest>
-TUTTI_DEVICE void pipeline(const View& view, const Call& call, First first, Rest... rest) {
+/// False if the communicator has failed.
+template <class P, bool OneRound, class First, class... Rest>
+TUTTI_DEVICE bool run_rounds(const View& view, const Call& call, First first, Rest... rest) {
   const int contexts = P::kOneGroup ? call.cut.contexts : 1;
   const std::uint64_t chunk_bytes = call.cut.chunk_bytes;
   Exchange<P> exchanges[P::kOneGroup ? kContexts : 1];
-  P::await_last_kernel();
   for (int i = 0; i < contexts; ++i)
-    if (!exchanges[i].open(view, P::group() + i, call)) return;
+    if (!exchanges[i].open(view, P::group() + i, call)) return false;
 
   const std::uint64_t round_bytes = call.cut.contexts * chunk_bytes;
   for (std::uint64_t round = P::group() * chunk_bytes; has_chunk_at(call, round); round += round_bytes) {
-    const bool is_last = OneRound || round + round_bytes >= call.bytes;
     const auto each_chunk = [&](auto work) { return for_each_chunk(exchanges, contexts, call, round, work); };
     const auto run = [&](auto step) {
-      return each_chunk([&](Exchange<P>& exchange, Range chunk) {
-        return step(exchange, chunk, [&] {
-          if (!exchange.wait()) return false;
-          // No sooner: on a GPU that ranks share, the next kernel could take the room that a peer's needs to start.
-          if (is_last) P::admit_next_kernel();
-          return true;
-        });
-      });
+      return each_chunk(
+          [&](Exchange<P>& exchange, Range chunk) { return step(exchange, chunk, [&] { return exchange.wait(); }); });
     };
     each_chunk([&](Exchange<P>& exchange, Range chunk) { return first(exchange, chunk), true; });
-    if (!(run_step(run, rest) && ...)) return;
-    if (!each_chunk([](Exchange<P>& exchange, Range) { return exchange.confirm(); })) return;
+    if (!(run_step(run, rest) && ...)) return false;
+    if (!each_chunk([](Exchange<P>& exchange, Range) { return exchange.confirm(); })) return false;
     if constexpr (OneRound) break;
   }
   for (int i = 0; i < contexts; ++i) exchanges[i].close();
+  return true;
+}
+
+/// Runs an algorithm's steps on each chunk of a call, as `step(exchange, chunk)`. Every step but the last ends by
+/// sending, and the next starts when all that the peers sent has arrived.
+///
+/// A GPU block serves one context, and waits for no other block unless the call fails. The host's one thread serves
+/// them all, a step at a time, so that their puts are on the wire together. Knowing that a call has `OneRound`, in
+/// which no context gets a second chunk, spares the compiler a loop and its registers.
+template <class P, bool OneRound = false, class... Steps>
+TUTTI_DEVICE void pipeline(const View& view, const Call& call, Steps... steps) {
+  P::await_last_kernel();
+  conclude<P>(view, call, run_rounds<P, OneRound>(view, call, steps...), [&] {
+    poison<P>(call.out, call.out_bytes);
+    if (call.residual) poison<P>(call.residual, call.out_bytes);
+  });
 }
 
 // A GPU's reads of host memory cannot pass its writes, so staging a whole chunk at once would leave the link idle one

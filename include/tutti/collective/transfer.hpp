@@ -10,6 +10,7 @@
 
 #include "tutti/collective/call.hpp"
 #include "tutti/collective/payloads.hpp"
+#include "tutti/collective/poison.hpp"
 #include "tutti/device/context.hpp"
 
 namespace tutti::detail {
@@ -27,7 +28,10 @@ class Channel {
     if (!context_.hold(view, index)) return false;
     for_each_queue([&](int queue, Cursor& cursor) {
       cursor.message = call.starts[queue], cursor.ready = false;
-      if (has_work(queue)) cursor.moved = P::load_relaxed(pieces_moved(queue));
+      if (has_work(queue)) {
+        cursor.moved = P::load_relaxed(pieces_moved(queue));
+        cursor.refusals = static_cast<std::uint32_t>(P::load_relaxed(&call.refusals[queue]));
+      }
       seek(queue);
     });
     return true;
@@ -66,6 +70,7 @@ class Channel {
   struct Cursor {
     std::uint64_t moved;   // pieces, since set-up
     std::uint64_t offset;  // of the next one, in its message
+    std::uint32_t refusals;
     int message;
     bool ready;
   };
@@ -83,6 +88,7 @@ class Channel {
   TUTTI_DEVICE Cursor& cursor(int queue) { return cursors_.get().part[queue]; }
   TUTTI_DEVICE bool has_work(int queue) { return cursor(queue).message != call_->starts[queue + 1]; }
   TUTTI_DEVICE const Message& message(int queue) { return call_->messages[cursor(queue).message]; }
+  TUTTI_DEVICE Header header(int queue) { return with_refusals(message(queue).header, cursor(queue).refusals); }
   TUTTI_DEVICE std::uint64_t* pieces_moved(int queue) const { return call_->pieces_moved + index_ * kQueues + queue; }
   TUTTI_DEVICE bool is_well() const { return P::thread() != 0 || !P::load_acquire(&context_.head().abort); }
 
@@ -125,7 +131,7 @@ class Channel {
 
   /// Reports a fault, and returns false, unless the signal and the header are what this rank expects.
   TUTTI_DEVICE bool inspect(int queue) {
-    const Header own = message(queue).header;
+    const Header own = header(queue);
     HeaderWords theirs{{own.count, own.shape}};
     if (is_incoming(queue)) theirs = P::template load_slot<HeaderWords>(slot(view().inbound, queue));
     const bool stray = P::load_relaxed(&cell_for(queue)) > awaited(queue) + 1;
@@ -160,25 +166,25 @@ class Channel {
   TUTTI_DEVICE void finish_piece(int queue) {
     const int peer = peer_of(queue);
     const bool sends = !is_incoming(queue);
-    const Header header = message(queue).header;
+    const std::uint64_t bytes = message(queue).header.count;
     if (sends) {
       std::byte* const line = slot(view().inbound, queue);
-      P::store_slot(line, HeaderWords{{header.count, header.shape}});
-      P::store_slot(line + sizeof header, HeaderWords{{next_bytes(queue), 0}});
+      P::store_slot(line, HeaderWords{{header(queue).count, header(queue).shape}});
+      P::store_slot(line + sizeof(Header), HeaderWords{{next_bytes(queue), 0}});
     }
     Cursor& at = cursor(queue);
     P::store_relaxed(pieces_moved(queue), ++at.moved);
     P::store_release(contains(view().proxied, peer) ? &cell_in(context_.head(), sends, peer)
                                                     : &cell_in(head_of(peer), sends, view().rank),
                      at.moved);
-    at.offset += call_->channels * piece_bytes_of(header.count);
-    if (at.offset >= header.count) ++at.message, seek(queue);
+    at.offset += call_->channels * piece_bytes_of(bytes);
+    if (at.offset >= bytes) ++at.message, seek(queue);
   }
 
   TUTTI_DEVICE void describe(int queue) {
     Report& report = context_.head().queue_reports[channel_][queue];
-    P::store_relaxed(&report.header.count, message(queue).header.count);
-    P::store_relaxed(&report.header.shape, message(queue).header.shape);
+    P::store_relaxed(&report.header.count, header(queue).count);
+    P::store_relaxed(&report.header.shape, header(queue).shape);
     P::store_release(&report.sequence, awaited(queue));
   }
 
@@ -188,24 +194,35 @@ class Channel {
   P::template Shared<Pack<Cursor, kQueues>> cursors_;
 };
 
-/// A GPU's block serves one channel, and the host's one thread all of them in turn.
+/// A GPU's block serves one channel, and the host's one thread all of them in turn. False if the communicator has
+/// failed.
 template <class P>
-TUTTI_DEVICE void transfer(const View& view, const TransferCall& call) {
+TUTTI_DEVICE bool move_messages(const View& view, const TransferCall& call) {
   const int count = P::kOneGroup ? call.cut.contexts : 1;
   Channel<P> channels[P::kOneGroup ? kUsersChannels : 1];
-  P::await_last_kernel();
   for (int i = 0; i < count; ++i)
-    if (!channels[i].open(view, call, P::group() + i)) return;
+    if (!channels[i].open(view, call, P::group() + i)) return false;
 
   for (std::uint64_t polls = 1;; ++polls) {
     Turn all = Turn::done;
     for (int i = 0; i < count && all != Turn::failed; ++i) all = least(all, channels[i].turn(polls));
-    if (all == Turn::failed) return;
+    if (all == Turn::failed) return false;
     if (all == Turn::done) break;
     if (all == Turn::moved) polls = 0;
     if (!channels[0].drive() && all == Turn::waiting) P::relax(polls);
   }
   for (int i = 0; i < count; ++i) channels[i].close();
+  return true;
+}
+
+template <class P>
+TUTTI_DEVICE void transfer(const View& view, const TransferCall& call) {
+  P::await_last_kernel();
+  conclude<P>(view, call, move_messages<P>(view, call), [&] {
+    for (int peer = 0; peer < view.size; ++peer)
+      for (int at = call.starts[queue_of(peer, true)]; at != call.starts[queue_of(peer, true) + 1]; ++at)
+        poison<P>(call.messages[at].data, call.messages[at].header.count);
+  });
 }
 
 }  // namespace tutti::detail

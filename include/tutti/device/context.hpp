@@ -12,6 +12,9 @@ namespace tutti::detail {
 struct alignas(kLineBytes) ContextState {
   std::uint64_t sequence;
   std::uint64_t calls;
+  // The first context keeps these for all.
+  std::uint64_t refusals;  // of collectives
+  std::uint64_t stopped;   // see `conclude`
 };
 
 /// Lets a kernel on the host do the proxy's work itself, which spares two hand-overs between threads, and a core.
@@ -58,6 +61,7 @@ class Context {
     ContextState& state = view.states[index];
     const bool leads = P::thread() == 0;
     const std::uint64_t calls = leads ? P::load_relaxed(&state.calls) : 0;
+    if (P::thread() < view.size) refusals_ = static_cast<std::uint32_t>(P::load_relaxed(&view.states[0].refusals));
     sequence_ = take(state);
     if (sequence_ == kHeld) return fail(Fault::overlap), false;
     // Ahead of the first signal's fence: a kernel that writes host memory after its last one takes longer to end.
@@ -136,7 +140,8 @@ class Context {
   TUTTI_DEVICE const View& view() const { return *view_; }
   TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_->outbound); }
   TUTTI_DEVICE int index() const { return index_; }
-  TUTTI_DEVICE Header header() const { return header_; }
+  /// For the threads that speak to a rank.
+  TUTTI_DEVICE Header header() const { return with_refusals(header_, refusals_); }
   /// The sequence last signalled.
   TUTTI_DEVICE std::uint64_t sequence() const { return sequence_; }
 
@@ -167,7 +172,7 @@ class Context {
 
   TUTTI_DEVICE void describe_call(std::uint64_t number) const {
     Report& report = head().reports[index_];
-    P::store_relaxed(&report.header.count, header_.count);
+    P::store_relaxed(&report.header.count, header().count);
     P::store_relaxed(&report.header.shape, header_.shape);
     P::store_relaxed(&report.call, number);
   }
@@ -176,6 +181,7 @@ class Context {
 
   const View* view_ = nullptr;
   int index_ = 0;
+  std::uint32_t refusals_ = 0;
   Header header_{};
   std::uint64_t sequence_ = 0;
 };

@@ -87,6 +87,14 @@ struct Header {
   std::uint64_t shape;
 };
 
+/// Above these bits of its count, a header on the wire says how many calls its rank has refused. A rank that has
+/// refused a call alone is out of step, however alike its next one looks.
+inline constexpr int kCountBits = 40;
+
+TUTTI_HOST_DEVICE Header with_refusals(Header header, std::uint32_t refusals) {
+  return {header.count | std::uint64_t{refusals} << kCountBits, header.shape};
+}
+
 enum class Fault : std::uint64_t { none, disagreement, overlap, stray_signal };
 
 /// What a kernel tells the proxy: its call, and the exchange in which it waits long or fails.

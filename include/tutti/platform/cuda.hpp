@@ -77,11 +77,6 @@ struct Cuda {
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
   }
-  static TUTTI_DEVICE void admit_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-  }
 
   // NOLINTBEGIN(readability-non-const-parameter): the instructions write through these pointers
   // System scope: the other side is a CPU, a NIC or another GPU.

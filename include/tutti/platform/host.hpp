@@ -60,10 +60,9 @@ struct Host {
     T value;
   };
 
-  /// A kernel may start while the one before it on its stream is ending. It touches no memory until the first of these
-  /// has returned, and with the second lets the next one start.
+  /// A kernel may start while the one before it on its stream is ending, and touches no memory until this has returned.
+  /// It never lets the next one start early: engines' kernels trust, as they may behind NCCL's, that it has ended.
   static TUTTI_DEVICE void await_last_kernel() {}
-  static TUTTI_DEVICE void admit_next_kernel() {}
 
   // NOLINTBEGIN(readability-non-const-parameter): the builtins write through these pointers
   // Words shared with the proxy and with peers.

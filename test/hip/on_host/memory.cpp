@@ -104,5 +104,5 @@ hipError_t hipHostRegister(void*, std::size_t, unsigned) {
 hipError_t hipHostUnregister(void*) { return --live_objects, hipSuccess; }
 hipError_t hipHostGetDevicePointer(void** address, void* memory, unsigned) { return *address = memory, hipSuccess; }
 hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void* memory) {
-  return *attributes = {memory}, hipSuccess;
+  return *attributes = {memory, 0}, hipSuccess;
 }

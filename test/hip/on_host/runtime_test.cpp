@@ -78,10 +78,9 @@ TEST_CASE("a thread may wait for the whole GPU after another has begun to close"
   CHECK(log.text() == "");
 }
 
-TEST_CASE("for NCCL's callers, replays and eager calls run in the order they were made", "[threads]") {
+TEST_CASE("replays and eager calls run in the order they were made", "[threads]") {
   run_ranks(1, [](Rank& rank) {
-    Communicator comm =
-        detail::Insider::wrap(std::make_shared<detail::Core>(rank.options, 0, detail::Origin{.as_nccl = true}));
+    Communicator comm{rank.options};
     const auto other = harness::make_workbench(rank.options.device);
     const Buffer<int> buffer{rank, {7, 0, 0, 0, 0}};
     const auto pass_on = [&](int from, Stream stream) {

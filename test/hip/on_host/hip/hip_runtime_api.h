@@ -40,6 +40,7 @@ struct hipIpcMemHandle_t {
 };
 struct hipPointerAttribute_t {
   const void* devicePointer;
+  int device;
 };
 
 hipError_t hipGetDeviceCount(int* count);
