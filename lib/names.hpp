@@ -39,7 +39,7 @@ constexpr auto names(Algorithm) { return words("auto", "one-shot", "two-shot", "
 constexpr auto names(Order) { return words("fixed", "any"); }
 constexpr auto names(WaveMode) { return words("two", "opposite_first", "mixed2", "strict3", "balanced32"); }
 constexpr auto names(PathKind) { return words("shm", "direct", "forwarded", "relayed", "tcp"); }
-constexpr auto names(OnFailure) { return words("report", "exit"); }
+constexpr auto names(OnFailure) { return words("report", "exit", "exit-in-call"); }
 constexpr auto names(Reach) { return words("full", "rail"); }
 constexpr auto names(LogLevel) { return words("off", "error", "warn", "info"); }
 

@@ -33,7 +33,7 @@ enum class Memory : std::uint8_t { host, device };
 enum class Algorithm : std::uint8_t { automatic, one_shot, two_shot, ring };
 enum class Order : std::uint8_t { fixed, any };
 enum class WaveMode : std::uint8_t { two, opposite_first, mixed2, strict3, balanced32 };
-enum class OnFailure : std::uint8_t { report, exit };
+enum class OnFailure : std::uint8_t { report, exit, exit_in_call };
 enum class LogLevel : std::uint8_t { off, error, warn, info };
 
 namespace detail {
@@ -78,7 +78,8 @@ struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): programs 
 
   /// How long a late peer is waited for, in set-up and in a call. Zero means for ever.
   std::chrono::duration<double> timeout{600};
-  /// `exit` ends the process at a failure, before the failed call's output can be used.
+  /// `exit` ends the process at a failure, before the failed call's output can be used. `exit_in_call` does so only
+  /// once the failure holds up a call, so a rank that has made its last one is left in peace.
   OnFailure on_failure = OnFailure::report;
   LogLevel log = LogLevel::warn;
 

@@ -15,9 +15,7 @@ namespace tutti::detail {
 /// A communicator's first failure, and the abort word that makes it known. Any thread may use it.
 class Health {
  public:
-  /// With `exit_can_wait`, the process ends only once the failure holds up a call.
-  Health(const Region& region, OnFailure on_failure, bool exit_can_wait = false)
-      : abort_(region.outbound_head().abort), on_failure_(on_failure), exit_can_wait_(exit_can_wait) {}
+  Health(const Region& region, OnFailure on_failure) : abort_(region.outbound_head().abort), on_failure_(on_failure) {}
 
   // Both keep `cause` unless there is one already.
 
@@ -28,8 +26,8 @@ class Health {
 
   bool failed() const noexcept { return state_.load(std::memory_order_acquire) != State::well; }
   bool must_log() const noexcept { return state_ == State::failed; }
-  bool must_exit() const noexcept { return must_log() && on_failure_ == OnFailure::exit; }
-  bool defers_exit() const noexcept { return must_exit() && exit_can_wait_; }
+  bool must_exit() const noexcept { return must_log() && on_failure_ != OnFailure::report; }
+  bool defers_exit() const noexcept { return must_log() && on_failure_ == OnFailure::exit_in_call; }
   /// Only once `failed()`.
   std::string_view cause() const noexcept { return cause_.view(); }
 
@@ -53,7 +51,6 @@ class Health {
 
   std::uint64_t& abort_;
   OnFailure on_failure_;
-  bool exit_can_wait_;
   std::mutex mutex_;
   std::atomic<State> state_ = State::well;
   FixedText<kCauseBytes> cause_;

@@ -122,7 +122,8 @@ TEST_CASE("the host refuses memory that it cannot read, as a GPU's is", "[failur
   Communicator comm{Options{}};
   alignas(8) std::array<float, 3> own{1, 2, 3};
   const auto names = [](const std::string& name) { return says("`" + name + "` (0x"); };
-  CHECK_THROWS_WITH(comm.argmax(foreign, reinterpret_cast<std::int64_t*>(own.data()), 1, 1), says("set Options::device"));
+  CHECK_THROWS_WITH(comm.argmax(foreign, reinterpret_cast<std::int64_t*>(own.data()), 1, 1),
+                    says("set Options::device"));
   CHECK_THROWS_WITH(comm.allreduce(foreign, own.data(), 1), names("in"));
   CHECK_THROWS_WITH(comm.allgather(own.data(), foreign + 1, 1), names("out"));
   CHECK_THROWS_WITH(comm.send(foreign, 1, 0), names("in"));
