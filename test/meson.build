@@ -79,6 +79,7 @@ collective_test = executable('collective-test',
   'collective/split_test.cpp',
   'collective/transfer_test.cpp',
   with_gpu ? ['gpu/stream_test.cpp', compile_gpu.process('collective/running_sums.cu')] : [],
+  with_cuda ? ['gpu/cuda_test.cpp', compile_cuda.process('gpu/neighbours.cu')] : [],
   dependencies: bed_dep,
   override_options: quick_build + single_objects,
 )
@@ -90,7 +91,7 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
     env = variables + {'TUTTI_DEVICE': device}
     common = {'suite': suite, 'depends': stand_in, 'timeout': 150} + turns[suite]
     test(transport + ' results', collective_test, args: suite == 'gpu' ? '[results]~[host]' : '[results]', env: env, kwargs: common)
-    test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure]~[host],[gpu]' : '[failure]', env: env, kwargs: common)
+    test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure]~[host],[gpu],[replay]' : '[failure]', env: env, kwargs: common)
     # A slot or a command is free again once the peer has answered. TSan cannot follow that order through another
     # process's writes, so it judges the stand-in only with ranks as threads.
     hidden_from_tsan = 'SOFTNIC_NODES' in variables and get_option('b_sanitize') == 'thread'

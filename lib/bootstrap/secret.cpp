@@ -1,6 +1,8 @@
 #include "lib/bootstrap/secret.hpp"
 
-#include <sodium.h>
+#define OPENSSL_API_COMPAT 0x10101000L
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
 #include <unistd.h>
 
 #include "lib/system/error.hpp"
@@ -12,6 +14,28 @@ std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+/// By the calls that need no provider. OpenSSL's others would link in 4 MiB, and read the machine's configuration.
+Proof sha256(std::string_view text) {
+  Proof digest{};
+  static_assert(sizeof digest == SHA256_DIGEST_LENGTH);
+  SHA256_CTX state{};
+  SHA256_Init(&state);
+  SHA256_Update(&state, text.data(), text.size());
+  SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &state);
+  return digest;
+}
+
+/// RFC 2104.
+Proof hmac(const std::string& key, std::string_view message) {
+  const auto padded = [&](char pad) {
+    std::string block = key.size() > SHA256_CBLOCK ? std::string{as_text(sha256(key))} : key;
+    block.resize(SHA256_CBLOCK);
+    for (char& each : block) each = static_cast<char>(each ^ pad);
+    return block;
+  };
+  return sha256(padded(0x5c).append(as_text(sha256(padded(0x36).append(message)))));
+}
+
 }  // namespace
 
 Nonce fresh_nonce() {
@@ -21,20 +45,11 @@ Nonce fresh_nonce() {
 }
 
 Proof Secret::prove(std::string_view purpose, std::span<const std::byte> facts) const {
-  static const bool ready = sodium_init() >= 0;
-  if (!ready) fail("libsodium cannot start");
-  const std::string message = std::string{purpose}.append(1, '\0').append(as_text(facts));
-  crypto_auth_hmacsha256_state state{};
-  crypto_auth_hmacsha256_init(&state, reinterpret_cast<const unsigned char*>(key_.data()), key_.size());
-  crypto_auth_hmacsha256_update(&state, reinterpret_cast<const unsigned char*>(message.data()), message.size());
-  Proof proof{};
-  static_assert(sizeof proof == crypto_auth_hmacsha256_BYTES);
-  crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(proof.data()));
-  return proof;
+  return hmac(key_, std::string{purpose}.append(1, '\0').append(as_text(facts)));
 }
 
 bool Secret::accepts(const Proof& proof, std::string_view purpose, std::span<const std::byte> facts) const {
-  return sodium_memcmp(proof.data(), prove(purpose, facts).data(), proof.size()) == 0;
+  return CRYPTO_memcmp(proof.data(), prove(purpose, facts).data(), proof.size()) == 0;
 }
 
 Secret Secret::with(const Nonce& nonce) const { return Secret{std::string{as_text(prove("tutti key", nonce))}}; }

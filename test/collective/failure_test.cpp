@@ -1,5 +1,7 @@
 // No silent hang and no silent wrong answer, with ranks as threads.
 
+#include <unistd.h>
+
 #include <optional>
 
 #include "lib/core.hpp"
@@ -147,6 +149,24 @@ TEST_CASE("the log goes to the engine's logger, even one that throws", "[failure
       });
   CHECK(lines[1] == std::vector{"tutti[1]: error: " + errors[1]});
   CHECK(standard_error.text() == "");
+}
+
+TEST_CASE("nothing of a communicator's takes the number of a closed standard stream", "[failure]") {
+  environment();
+  std::array<detail::Fd, 3> streams;
+  for (int fd = 0; fd < 3; ++fd) streams[fd] = detail::Fd{dup(fd)};
+  std::atomic<int> usable = 0;
+  const auto errors = try_ranks(2, [&](Rank& rank) {
+    rank.meet();
+    if (rank.index() == 0) close(STDIN_FILENO), close(STDOUT_FILENO), close(STDERR_FILENO);
+    rank.meet();
+    const Communicator comm{rank.options};
+    for (int fd = 0; fd < 3; ++fd) usable += write(fd, "", 0) == 0 || errno != EBADF;
+    rank.meet();
+  });
+  for (int fd = 0; fd < 3; ++fd) dup2(streams[fd].get(), fd);
+  CHECK(errors == std::vector<std::string>(2));
+  CHECK(usable == 0);
 }
 
 TEST_CASE("abort from another thread frees every rank", "[failure]") {

@@ -40,7 +40,7 @@ hip_on_host_test = executable('hip-on-host-test',
   'on_host/memory.cpp',
   'on_host/runtime_test.cpp',
   'on_host/streams.cpp',
-  objects: [collective_test.extract_objects('collective/results_test.cpp'), device_test.extract_all_objects(recursive: false)],
+  objects: [collective_test.extract_objects('collective/poison_test.cpp', 'collective/results_test.cpp'), device_test.extract_all_objects(recursive: false)],
   cpp_args: ['-DTUTTI_WITH_GPU', '-DTUTTI_WITH_HIP', '-DTUTTI_WITH_GPU_PROGRAMS'],
   include_directories: 'on_host',
   link_with: drop_in_lib,
@@ -52,7 +52,7 @@ common = {'suite': ['device', 'host'], 'timeout': 200,
 # Threads have one address for a payload but two for its signal, which hides their order from TSan.
 if get_option('b_sanitize') != 'thread'
   # Early, since it spends a minute asleep.
-  test('HIP on the host', hip_on_host_test, args: '[quick],[runtime],[device],[threads]', priority: 1, kwargs: common)
+  test('HIP on the host', hip_on_host_test, args: '[quick],[runtime],[device],[threads],[replay]', priority: 1, kwargs: common)
   test('HIP on the host, drop-in', hip_on_host_test, args: '[drop-in]',
        kwargs: common + {'env': common['env'] + {'TUTTI_SOCKET_IFNAME': 'lo'}})
 endif

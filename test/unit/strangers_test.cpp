@@ -364,6 +364,9 @@ TEST_CASE("a proof is HMAC-SHA-256 of the purpose and the facts", "[strangers]")
   // printf 'purpose\0facts' | openssl dgst -sha256 -hmac key
   const detail::Proof proof = Secret{"key"}.prove("purpose", text_bytes("facts"));
   CHECK(std::ranges::equal(std::span{proof}.first(8), text_bytes("\xe3\x4f\xcc\x59\xfa\x67\xbf\x5d")));
+  // The same with a key that is longer than a block.
+  const detail::Proof of_long_key = Secret{std::string(65, 'k')}.prove("purpose", text_bytes("facts"));
+  CHECK(std::ranges::equal(std::span{of_long_key}.first(8), text_bytes("\xd0\x0c\x46\x46\x2e\x06\xa5\xdf")));
 }
 
 TEST_CASE("the token and the job's name come from the environment", "[strangers]") {
