@@ -14,6 +14,14 @@ std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_sequenc
   fail("device {0}:{1} is unknown: this build of tutti has no {0} platform", name_of(device.platform), device.index);
 }
 
+std::optional<Device::Platform> built_gpu_platform() {
+#ifdef TUTTI_WITH_GPU
+  return gpu_platform();
+#else
+  return std::nullopt;
+#endif
+}
+
 Device current_gpu() {
 #ifdef TUTTI_WITH_GPU
   reserve_standard_streams();  // from the driver, which this may start

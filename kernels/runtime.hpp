@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -89,6 +90,8 @@ class Runtime {
 std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_sequence);
 std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_sequence);
 
+/// The GPU platform of this build, if it has one.
+std::optional<Device::Platform> built_gpu_platform();
 /// The calling thread's. Throws Error if there is none.
 Device current_gpu();
 /// Memory of a device's that outlives any communicator.

@@ -1,6 +1,9 @@
 sources = files(
   'arguments.cpp',
-  'c_interface.cpp',
+  'c/composed.cpp',
+  'c/handle.cpp',
+  'c/interface.cpp',
+  'c/options.cpp',
   'communicator.cpp',
   'core.cpp',
   'costs.cpp',

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lib/system/clock.hpp"
+#include "tutti/platform/wait_observer.hpp"
 
 namespace tutti::detail {
 
@@ -21,6 +22,7 @@ class Interruption {
   static Clock::duration longest_sleep() { return token().stop_possible() ? 50ms : Clock::duration{1h}; }
   /// What it throws is no Error, which set-up would try again after, or blame on a peer.
   static void check() {
+    WaitObserver::notify();
     if (token().stop_requested()) throw std::runtime_error("the set-up was aborted");
   }
 

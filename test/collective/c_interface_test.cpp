@@ -1,3 +1,5 @@
+#include <sys/socket.h>
+
 #include "support/script.hpp"
 #include "support/variables.hpp"
 #include "tutti/tutti.h"
@@ -142,6 +144,85 @@ TEST_CASE("a status tells a refused call from a failed communicator", "[c]") {
   CHECK_THAT(logs[0], says("rank 1 aborted the communicator"));
 }
 
+TEST_CASE("a call that the C interface refuses on one rank is not replaced by the next", "[c]") {
+  using Refusal = std::function<void(tutti_comm*)>;
+  float value = 1;
+  const Refusal refusals[] = {
+      [&](tutti_comm* comm) { tutti_allreduce(comm, &value, &value, 1, 256, -1, nullptr); },
+      [&](tutti_comm* comm) { tutti_reduce(comm, &value, &value, 1, TUTTI_F32, -1, 0, nullptr); },
+      [&](tutti_comm* comm) { tutti_gather(comm, &value, nullptr, 1, TUTTI_F32, 0, nullptr); },
+      [&](tutti_comm* comm) { tutti_scatter(comm, &value, &value, 1, TUTTI_F32, 2, nullptr); },
+      [&](tutti_comm* comm) { tutti_alltoallv(comm, &value, &value, nullptr, nullptr, TUTTI_F32, nullptr); },
+      [&](tutti_comm* comm) { tutti_comm_split(comm, 0, 0, nullptr); }};
+  run_ranks(2, [&](Rank& rank) {
+    tutti_options options = options_of(rank);
+    options.device = "host";
+    const Handle owner = create(options);
+    tutti_comm* const comm = owner.get();
+    for (const Refusal& refuse : refusals) {
+      rank.index() == 0 ? refuse(comm) : tutti_refuse_collective(comm);
+      require_ok(tutti_barrier(comm, nullptr));
+    }
+    if (rank.index() == 0) {
+      expect_status(tutti_send(comm, &value, 1, -1, 1, nullptr), TUTTI_REFUSED, "dtype is -1");
+      require_ok(tutti_send(comm, &value, 1, TUTTI_F32, 1, nullptr));
+    } else {
+      float heard = 0;
+      tutti_refuse_transfer(comm, 0, 1);
+      require_ok(tutti_recv(comm, &heard, 1, TUTTI_F32, 0, nullptr));
+    }
+    rank.meet();
+    if (rank.index() == 0) refusals[0](comm);
+    expect_status(tutti_barrier(comm, nullptr), TUTTI_FAILED, "refused");
+  });
+}
+
+TEST_CASE("settings come by name, the log through a socket, and a close has a status", "[c]") {
+  run_ranks(2, [&](Rank& rank) {
+    std::array<int, 2> ends{};
+    expect(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()) == 0, "there is a socket");
+    const char* const settings[] = {" Transport = TCP", "log=info", "device=host", nullptr};
+    tutti_options options = options_of(rank);
+    options.settings = settings, options.log_socket = ends[1];
+    const Handle comm = create(options);
+
+    std::array<char, 1024> line{};
+    expect(recv(ends[0], line.data(), line.size() - 1, MSG_DONTWAIT) > 0 && line[0] == TUTTI_LOG_INFO &&
+               std::string_view{&line[1]}.starts_with("tutti["),
+           "a line of the log has come");
+    const tutti_path* paths = nullptr;
+    std::size_t count = 0;
+    require_ok(tutti_describe(comm.get(), &paths, &count));
+    expect(count == 1 && paths->peer == 1 - rank.index() && std::string_view{paths->kind} == "tcp", "it uses TCP");
+
+    require_ok(tutti_barrier(comm.get(), nullptr));
+    require_ok(tutti_comm_close(comm.get()));
+    expect_status(tutti_barrier(comm.get(), nullptr), TUTTI_FAILED, "the communicator is closed");
+    require_ok(tutti_comm_close(comm.get()));
+    for (const int end : ends) close(end);
+  });
+}
+
+TEST_CASE("the callback ends a set-up and a call that have no time limit", "[c]") {
+  run_ranks(2, [&](Rank& rank) {
+    const char* const settings[] = {"timeout=0", "device=host", nullptr};
+    bool interrupts = true;
+    tutti_options options = options_of(rank);
+    options.settings = settings, options.user = &interrupts;
+    options.interrupted = [](void* user) -> int { return *static_cast<bool*>(user); };
+    if (tutti_comm* none = nullptr; rank.index() == 1)
+      expect_status(tutti_comm_create(&none, &options), TUTTI_FAILED, "the set-up was aborted");
+    rank.meet();
+
+    interrupts = false;
+    const Handle comm = create(options);
+    rank.meet();
+    interrupts = true;
+    if (rank.index() == 1) expect_status(tutti_barrier(comm.get(), nullptr), TUTTI_FAILED, "rank 1 aborted");
+    rank.meet();
+  });
+}
+
 TEST_CASE("options may come from a later release, unless they use what is new", "[c]") {
   struct Later {
     tutti_options options;
@@ -153,6 +234,10 @@ TEST_CASE("options may come from a later release, unless they use what is new", 
   later.more = 1;
   CHECK_THAT(error_of([&] { create(later.options); }),
              says("has a member set that tutti " TUTTI_VERSION " does not know"));
+  // What follows the first release's members is not the caller's.
+  later.options.struct_size = offsetof(tutti_options, settings);
+  later.options.settings = reinterpret_cast<const char* const*>(&later);
+  CHECK(tutti_size(create(later.options).get()) == 1);
 }
 
 TEST_CASE("options replace variables that would be refused", "[c]") {

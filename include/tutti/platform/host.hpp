@@ -11,6 +11,7 @@
 #include "tutti/dtype.hpp"
 #include "tutti/platform/codec.hpp"
 #include "tutti/platform/one_thread.hpp"
+#include "tutti/platform/wait_observer.hpp"
 
 #if defined(__AVX2__) && defined(__F16C__)
 #include <immintrin.h>
@@ -114,6 +115,7 @@ struct Host {
 
   /// One step of a wait that has lasted `polls` steps: spin, then share the core, then leave it.
   static TUTTI_DEVICE void relax(std::uint64_t polls) {
+    if (polls > 64) WaitObserver::notify();
     if (polls > (1 << 19)) {
       usleep(50);
     } else if (polls > 64) {
