@@ -1,6 +1,7 @@
 #pragma once
 
 #include <CLI/App.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,5 +12,11 @@ void add_run(CLI::App& app, std::vector<std::string> command, int& status);
 void add_bench(CLI::App& app, int& status);
 void add_doctor(CLI::App& app, int& status);
 void add_status(CLI::App& app);
+void add_preload(CLI::App& app);
+
+/// The NCCL drop-in that was built or installed with this command. Throws Error if it is not there.
+std::string find_drop_in();
+/// Why LD_PRELOAD cannot name the library, if it cannot.
+std::optional<std::string> obstacle_to_preload(const std::string& library);
 
 }  // namespace tutti::cli

@@ -6,7 +6,6 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <map>
 
 #include "lib/bootstrap/secret.hpp"
@@ -33,20 +32,12 @@ void ensure_token() {
   detail::or_fail(setenv("TUTTI_TOKEN", token.c_str(), 1), "set TUTTI_TOKEN");
 }
 
-/// Puts the drop-in that was built or installed with this command ahead of NCCL, and of RCCL.
+/// Puts the drop-in ahead of NCCL, and of RCCL.
 void preload_drop_in(int ranks) {
-  namespace fs = std::filesystem;
-  const fs::path here = fs::canonical("/proc/self/exe").parent_path();
-  const fs::path installed = (here / fs::path{TUTTI_DROP_IN_DIR}.lexically_relative(TUTTI_BINDIR)).lexically_normal();
-  const fs::path built = (here / "../../lib/nccl").lexically_normal();
-  const fs::path folder = fs::exists(built / "libnccl.so.2") ? built : installed;
-  // A build for HIP has both names, and its programs ask for RCCL's.
-  const fs::path library = folder / (fs::exists(folder / "librccl.so.1") ? "librccl.so.1" : "libnccl.so.2");
-  if (!fs::exists(library)) detail::fail("the drop-in is not at {:?}; expected it to be installed", library.string());
-  if (library.string().find_first_of(" :") != std::string::npos)
-    detail::fail("LD_PRELOAD cannot name {:?}; expected a path with no space or colon", library.string());
+  const std::string library = find_drop_in();
+  if (const auto obstacle = obstacle_to_preload(library)) throw Error(*obstacle);
   const char* others = std::getenv("LD_PRELOAD");
-  setenv("LD_PRELOAD", fmt::format("{}{}{}", library.string(), others ? ":" : "", others ? others : "").c_str(), 1);
+  setenv("LD_PRELOAD", fmt::format("{}{}{}", library, others ? ":" : "", others ? others : "").c_str(), 1);
   // All ranks are here, so none need listen to the network. A lone program may be a launcher of its own.
   if (ranks > 1 && !std::getenv("NCCL_SOCKET_IFNAME")) setenv("TUTTI_SOCKET_IFNAME", "lo", 0);
 }
