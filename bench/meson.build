@@ -1,4 +1,5 @@
 executable('idle', 'idle.cpp', dependencies: harness_dep)
+shared_module('python-overhead', 'python_overhead.cpp', dependencies: tutti_dep)
 
 if with_cuda
   executable('fused', 'fused.cpp', compile_cuda.process('fused_kernel.cu'), dependencies: harness_dep)
