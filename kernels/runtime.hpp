@@ -59,6 +59,8 @@ class Runtime {
 
   /// Zeroed memory of the device's, for the runtime's lifetime.
   virtual std::byte* allocate(std::size_t bytes) = 0;
+  /// How much of a GPU's memory it has taken, with the shared memory that it has made.
+  virtual std::size_t gpu_bytes() const = 0;
   /// Zeroes some of it again, and waits for that alone.
   virtual void clear(std::span<std::byte> memory) = 0;
 
@@ -74,6 +76,8 @@ class Runtime {
   /// Starts the kernel, or on the host runs it; or has `foreign` do so with one of its own. `call` is of the type that
   /// the kernel takes. If this throws anything but LaunchFailure, nothing has run.
   virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream, Starter foreign) = 0;
+  /// Records an event of the engine's on its stream.
+  virtual void record(void* event, Stream stream) = 0;
   /// Throws Error if kernels would fault on a buffer. `launch` sees to the call's `in` and `out`.
   virtual void require_reachable(std::string_view name, const void* buffer, Stream stream) const = 0;
 

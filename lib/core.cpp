@@ -44,9 +44,7 @@ Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
     users_pieces_ = reinterpret_cast<std::uint64_t*>(runtime_->allocate((kUsersChannels + 1) * sizeof set_up_pieces_));
     refused_transfers_ = users_pieces_ + kUsersChannels * set_up_pieces_.size();
     region_ = std::make_unique<Region>(options.size, first_sequence, options.window_bytes);
-    health_ = std::make_unique<Health>(*region_, origin_.as_nccl && options.on_failure == OnFailure::exit
-                                                     ? OnFailure::exit_in_call
-                                                     : options.on_failure);
+    health_ = std::make_unique<Health>(*region_, options.on_failure);
   });
   const std::stop_callback free_trials{Interruption::token(), [this] { abort(); }};
   fabric_ = connect_fabric(bootstrap, *region_, options, log_, origin_.inheritance ? &*origin_.inheritance : nullptr);

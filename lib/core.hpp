@@ -20,8 +20,6 @@ class Core;
 
 /// What a communicator takes over from whatever makes it.
 struct Origin {
-  /// For NCCL's callers, which never ask for failures, and often never close.
-  bool as_nccl = false;
   std::shared_ptr<Rota> rota = std::make_shared<Rota>();
   /// Of a split: the communicator whose proxy relays for it, if any must.
   std::shared_ptr<Core> root{};

@@ -51,7 +51,7 @@ Origin origin_for(Core& parent, std::span<const int> members) {
 
 }  // namespace
 
-std::shared_ptr<Core> split(Core& parent, int color, int key) {
+std::shared_ptr<Core> split(Core& parent, int color, int key, const Adjust& adjust) {
   struct Wish {
     int color, key;
   };
@@ -63,12 +63,14 @@ std::shared_ptr<Core> split(Core& parent, int color, int key) {
   for (int rank = 0; rank < parent.size(); ++rank)
     if (wishes[rank].color == color) members.push_back(rank);
   std::ranges::stable_sort(members, {}, [&](int rank) { return wishes[rank].key; });
-  return make_subgroup(parent, members);
+  return make_subgroup(parent, members, adjust);
 }
 
-std::shared_ptr<Core> make_subgroup(Core& parent, std::span<const int> members) {
+std::shared_ptr<Core> make_subgroup(Core& parent, std::span<const int> members, const Adjust& adjust) {
   parent.check();
-  return std::make_shared<Core>(options_for(parent, members), 0, origin_for(parent, members));
+  Options options = options_for(parent, members);
+  if (adjust) adjust(options);
+  return std::make_shared<Core>(options, 0, origin_for(parent, members));
 }
 
 }  // namespace tutti::detail

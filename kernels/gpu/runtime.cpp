@@ -61,8 +61,11 @@ class GpuRuntime final : public Runtime {
     const gpu::OutsideCaptures outside;
     auto* memory = static_cast<std::byte*>(memory_.emplace_back(gpu::allocate(bytes)).get());
     clear({memory, bytes});
+    gpu_bytes_ += bytes;
     return memory;
   }
+
+  std::size_t gpu_bytes() const override { return gpu_bytes_; }
 
   void clear(std::span<std::byte> memory) override {
     const gpu::OnDevice current{index_};
@@ -74,7 +77,9 @@ class GpuRuntime final : public Runtime {
   std::unique_ptr<SharedMemory> make_shared_memory(std::size_t bytes) override {
     const gpu::OnDevice current{index_};
     const gpu::OutsideCaptures outside;
-    return std::make_unique<GpuSharedMemory>(index_, bytes);
+    auto shared = std::make_unique<GpuSharedMemory>(index_, bytes);
+    gpu_bytes_ += bytes;
+    return shared;
   }
 
   std::unique_ptr<CopyEngine> make_copy_engine() override {
@@ -118,6 +123,13 @@ class GpuRuntime final : public Runtime {
     } catch (const Error& error) {
       throw LaunchFailure{error.what()};
     }
+  }
+
+  void record(void* event, Stream stream) override {
+    const gpu::OnDevice current{index_};
+    check(TUTTI_GPU(EventRecord)(static_cast<TUTTI_GPU(Event_t)>(event),
+                                 static_cast<TUTTI_GPU(Stream_t)>(stream.handle())),
+          "record an event");
   }
 
   /// A kernel's fault would take the engine's whole GPU context with it.
@@ -198,6 +210,7 @@ class GpuRuntime final : public Runtime {
   std::array<unsigned, kKernels> most_threads_{};
   gpu::Queue stream_ = gpu::make_stream();
   std::vector<gpu::Memory> memory_;
+  std::size_t gpu_bytes_ = 0;
   ContextState* states_;
   std::vector<gpu::Pinned> pinned_;
   std::atomic<bool> has_graphs_ = false;

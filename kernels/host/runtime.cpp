@@ -69,6 +69,7 @@ class HostRuntime final : public Runtime {
   std::byte* expose(std::span<std::byte> memory) override { return memory.data(); }
   ContextState* states() override { return states_.data(); }
   std::byte* allocate(std::size_t bytes) override { return memory_.emplace_back(bytes).data(); }
+  std::size_t gpu_bytes() const override { return 0; }
   void clear(std::span<std::byte> memory) override { std::ranges::fill(memory, std::byte{}); }
   std::unique_ptr<SharedMemory> make_shared_memory(std::size_t) override { return nullptr; }
   std::unique_ptr<CopyEngine> make_copy_engine() override { return std::make_unique<HostCopyEngine>(); }
@@ -78,6 +79,7 @@ class HostRuntime final : public Runtime {
   void run(std::size_t kernel, const View& view, const Call& call, int times) override {
     while (times-- > 0) post(kernel, view, call);
   }
+  void record(void* event, Stream) override { fail("got event {} on the host platform; expected none", event); }
   void order_replays() override {}
   bool has_graphs() const override { return false; }
   void quiesce() noexcept override {}

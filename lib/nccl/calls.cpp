@@ -5,6 +5,7 @@
 
 #include "lib/arguments.hpp"
 #include "lib/nccl/group.hpp"
+#include "lib/transfers.hpp"
 
 namespace tutti::detail::nccl {
 namespace {
@@ -23,70 +24,148 @@ void multiply(Core& core, const Factor& factor, const std::byte* in, std::byte* 
   core.launch(table_index(Kernel::scale), call, stream);
 }
 
+/// A collective with no data. The communicator fails unless all ranks make it with the same signature.
+void agree_on(Core& core, Signature signature, Stream stream) {
+  signature.width = 0;
+  core.run(signature, nullptr, nullptr, stream);
+}
+
 /// The input may not be changed, so the products pass through the scratch, a slice at a time.
 void add_premultiplied(Batch& batch, const Factor& factor, const Signature& whole, const Call& buffers, Stream stream) {
-  if (factor.dtype != whole.dtype)
-    fail("the operator was made for {}, and the call is of {}", name_of(factor.dtype), name_of(whole.dtype));
   Core& core = batch.handle->core();
   const std::span scratch = batch.handle->scratch();
   const std::size_t parts = whole.collective == Collective::reduce_scatter ? core.size() : 1;
   const std::size_t longest = scratch.size() / parts / kLineBytes * kLineBytes;
+  // Ranks that differ in the count could agree on every slice that they share.
+  const bool is_one_slice = buffers.bytes != 0 && buffers.bytes <= longest;
+  const Signature total{Collective::allreduce, whole.dtype, Op::sum, whole.width};
+  if (!is_one_slice) batch.steps.push_back({[=, &core] { agree_on(core, total, stream); }, true});
   for (std::uint64_t at = 0; at < buffers.bytes; at += longest) {
-    batch.steps.emplace_back([=, &core] {
+    const auto reduce_slice = [=, &core] {
       const std::uint64_t bytes = std::min(longest, buffers.bytes - at);
-      for (std::size_t part = 0; part < parts; ++part)
-        multiply(core, factor, buffers.in + part * buffers.bytes + at, &scratch[part * bytes], bytes, stream);
+      core.collective([&] {
+        for (std::size_t part = 0; part < parts; ++part)
+          multiply(core, factor, buffers.in + part * buffers.bytes + at, &scratch[part * bytes], bytes, stream);
+      });
       Signature slice = whole;
       slice.width = bytes / size_of(whole.dtype);
       core.run(slice, scratch.data(), buffers.out ? buffers.out + at : nullptr, stream);
-    });
+    };
+    batch.steps.push_back({reduce_slice, is_one_slice});
   }
 }
 
-ncclResult_t collective(std::string_view function, Collective kind, const void* in, void* out, std::size_t count,
-                        ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t comm, ncclStream_t stream) {
-  return in_group(function, [&] {
-    constexpr std::array kOps{Op::sum, Op::prod, Op::max, Op::min, Op::avg};
-    const Handle::Shared handle = Handle::find(comm);
-    Core& core = handle->core();
-    const bool is_built_in = static_cast<std::size_t>(op) < kOps.size();
-    const Signature signature{kind, dtype_for(type), is_built_in ? kOps[op] : Op::sum, 1, count, root};
-    const Call buffers = checked_call(signature, in, out, core.rank(), core.size());
-    if (handle->device.platform == Device::Platform::hip && has_op(kind) && type >= ncclFloat8e4m3)
-      cannot("reduce RCCL's fp8, whose encoding depends on the GPU");
-    if (!is_built_in) return add_premultiplied(batch_for(handle), handle->factor_of(op), signature, buffers, stream);
-    if (count != 0) batch_for(handle).steps.emplace_back([=, &core] { core.run(signature, in, out, stream); });
+/// What every collective call has.
+struct Request {
+  std::string_view function;
+  ncclComm_t comm;
+  ncclStream_t stream;
+  const ncclCollConfig_t* config = nullptr;
+};
+
+/// Makes a call of which `add` puts the steps into its communicator's batch.
+template <class Add>
+ncclResult_t in_batch(const Request& request, Add add) {
+  return in_group(request.function, [&] {
+    Batch& batch = batch_for_collective(request.comm);
+    Core& core = batch.handle->core();
+    // The event is recorded just ahead of the kernel, as NCCL does where CUDA has no launch completion events.
+    if (void* event = request.config ? read_struct(*request.config, "NCCL_COLLCONFIG_INITIALIZER").launchCompletionEvent
+                                     : nullptr)
+      batch.steps.push_back({[&core, event, stream = request.stream] { core.runtime().record(event, stream); }});
+    add(batch, core);
   });
 }
 
-/// Adds sends and receives to a communicator's batch. They go as bytes, since NCCL lets the two ends differ in type.
-class Messages {
- public:
-  Messages(ncclComm_t comm, ncclDataType_t type, ncclStream_t stream)
-      : batch_(batch_for(Handle::find(comm))), core_(batch_.handle->core()), dtype_(dtype_for(type)), stream_(stream) {}
+ncclResult_t collective(const Request& request, Collective kind, const void* in, void* out, std::size_t count,
+                        ncclDataType_t type, ncclRedOp_t op = ncclSum, int root = 0) {
+  return in_batch(request, [&, stream = request.stream](Batch& batch, Core& core) {
+    constexpr std::array kOps{Op::sum, Op::prod, Op::max, Op::min, Op::avg};
+    const bool is_built_in = static_cast<std::size_t>(op) < kOps.size();
+    const Signature signature{kind, dtype_for(type), is_built_in ? kOps[op] : Op::sum, 1, count, root};
+    const Call buffers = checked_call(signature, in, out, core.rank(), core.size());
+    // Now, so that none of the group has run.
+    core.runtime().require_reachable("in", buffers.in, stream);
+    core.runtime().require_reachable("out", buffers.out, stream);
+    if (batch.handle->device.platform == Device::Platform::hip && has_op(kind) && type >= ncclFloat8e4m3)
+      cannot("reduce RCCL's fp8, whose encoding depends on the GPU");
+    if (is_built_in) return batch.steps.push_back({[=, &core] { core.run(signature, in, out, stream); }, true});
 
-  int rank() const { return core_.rank(); }
-  int size() const { return core_.size(); }
+    const Factor factor = batch.handle->factor_of(op);
+    if (factor.dtype != signature.dtype)
+      fail("the operator was made for {}, and the call is of {}", name_of(factor.dtype), name_of(signature.dtype));
+    add_premultiplied(batch, factor, signature, buffers, stream);
+  });
+}
+
+/// Checks a transfer that begins `start` elements into its buffer. It goes as bytes, since NCCL lets the two ends
+/// differ in type.
+Transfer as_bytes(Core& core, const Transfer& transfer, std::size_t start, Stream stream) {
+  auto [data, header] = checked_message(transfer, core.size());
+  if (data) data += start * size_of(transfer.dtype);
+  core.runtime().require_reachable(transfer.incoming ? "out" : "in", data, stream);
+  return {data, header.count, DType::u8, transfer.peer, transfer.incoming};
+}
+
+ncclResult_t message(std::string_view function, Transfer transfer, ncclDataType_t type, ncclComm_t comm,
+                     ncclStream_t stream) {
+  return in_group(function, [&] {
+    Batch& batch = batch_for(Handle::find(comm));
+    Transfer& noted = batch.add(transfer, stream);
+    transfer.dtype = dtype_for(type);
+    noted = as_bytes(batch.handle->core(), transfer, 0, stream);
+  });
+}
+
+/// The sends and receives that make up a collective which tutti has no kernel for.
+struct Composition {
   void send(const void* in, std::size_t start, std::size_t count, int peer) {
-    add(Transfer::send(in, count, dtype_, peer), start);
+    transfers.push_back(as_bytes(core, Transfer::send(in, count, dtype, peer), start, stream));
   }
   void recv(void* out, std::size_t start, std::size_t count, int peer) {
-    add(Transfer::recv(out, count, dtype_, peer), start);
+    transfers.push_back(as_bytes(core, Transfer::recv(out, count, dtype, peer), start, stream));
   }
 
- private:
-  void add(Transfer transfer, std::size_t start) {
-    const auto [data, header] = checked_message(transfer, size());
-    // Callers differ on whether both ends make an empty call.
-    if (data)
-      batch_.add({data + start * size_of(dtype_), header.count, DType::u8, transfer.peer, transfer.incoming}, stream_);
-  }
-
-  Batch& batch_;
-  Core& core_;
-  DType dtype_;
-  ncclStream_t stream_;
+  Core& core;
+  DType dtype;
+  Stream stream;
+  std::vector<Transfer> transfers{};
 };
+
+/// The ranks first agree on an empty call of the nearest kind. Otherwise one that had refused the call, or taken
+/// another root, would leave the others waiting for its messages.
+template <class List>
+ncclResult_t composed(const Request& request, Collective nearest, ncclDataType_t type, int root, List list) {
+  return in_batch(request, [&](Batch& batch, Core& core) {
+    const Signature signature{nearest, dtype_for(type), Op::sum, 1, 0, root};
+    checked_call(signature, nullptr, nullptr, core.rank(), core.size());
+    Composition parts{core, signature.dtype, request.stream};
+    list(parts);
+    const auto run = [signature, parts] {
+      agree_on(parts.core, signature, parts.stream);
+      send_recv(parts.core, parts.transfers, parts.stream);
+    };
+    batch.steps.push_back({run, true});
+  });
+}
+
+ncclResult_t gather(const Request& request, const void* in, void* out, std::size_t count, ncclDataType_t type,
+                    int root) {
+  return composed(request, Collective::reduce, type, root, [&](Composition& parts) {
+    parts.send(in, 0, count, root);
+    for (int peer = 0; peer < parts.core.size() && parts.core.rank() == root; ++peer)
+      parts.recv(out, peer * count, count, peer);
+  });
+}
+
+ncclResult_t scatter(const Request& request, const void* in, void* out, std::size_t count, ncclDataType_t type,
+                     int root) {
+  return composed(request, Collective::broadcast, type, root, [&](Composition& parts) {
+    parts.recv(out, 0, count, root);
+    for (int peer = 0; peer < parts.core.size() && parts.core.rank() == root; ++peer)
+      parts.send(in, peer * count, count, peer);
+  });
+}
 
 }  // namespace
 }  // namespace tutti::detail::nccl
@@ -110,83 +189,111 @@ ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
 
 ncclResult_t ncclAllReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, ncclStream_t stream) {
-  return collective(__func__, Collective::allreduce, in, out, count, type, op, 0, comm, stream);
+  return collective({__func__, comm, stream}, Collective::allreduce, in, out, count, type, op);
+}
+ncclResult_t ncclAllReduceConfig(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                 ncclComm_t comm, ncclStream_t stream, const ncclCollConfig_t* config) {
+  return collective({__func__, comm, stream, config}, Collective::allreduce, in, out, count, type, op);
 }
 
 ncclResult_t ncclReduceScatter(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                                ncclComm_t comm, ncclStream_t stream) {
-  return collective(__func__, Collective::reduce_scatter, in, out, count, type, op, 0, comm, stream);
+  return collective({__func__, comm, stream}, Collective::reduce_scatter, in, out, count, type, op);
+}
+ncclResult_t ncclReduceScatterConfig(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                     ncclComm_t comm, ncclStream_t stream, const ncclCollConfig_t* config) {
+  return collective({__func__, comm, stream, config}, Collective::reduce_scatter, in, out, count, type, op);
 }
 
 ncclResult_t ncclReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
                         ncclComm_t comm, ncclStream_t stream) {
-  return collective(__func__, Collective::reduce, in, out, count, type, op, root, comm, stream);
+  return collective({__func__, comm, stream}, Collective::reduce, in, out, count, type, op, root);
+}
+ncclResult_t ncclReduceConfig(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                              int root, ncclComm_t comm, ncclStream_t stream, const ncclCollConfig_t* config) {
+  return collective({__func__, comm, stream, config}, Collective::reduce, in, out, count, type, op, root);
 }
 
 ncclResult_t ncclAllGather(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclComm_t comm,
                            ncclStream_t stream) {
-  return collective(__func__, Collective::allgather, in, out, count, type, ncclSum, 0, comm, stream);
+  return collective({__func__, comm, stream}, Collective::allgather, in, out, count, type);
+}
+ncclResult_t ncclAllGatherConfig(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclComm_t comm,
+                                 ncclStream_t stream, const ncclCollConfig_t* config) {
+  return collective({__func__, comm, stream, config}, Collective::allgather, in, out, count, type);
 }
 
 ncclResult_t ncclBroadcast(const void* in, void* out, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
                            ncclStream_t stream) {
-  return collective(__func__, Collective::broadcast, in, out, count, type, ncclSum, root, comm, stream);
+  return collective({__func__, comm, stream}, Collective::broadcast, in, out, count, type, ncclSum, root);
 }
-
-ncclResult_t ncclBcast(void* data, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                       ncclStream_t stream) {
-  return collective(__func__, Collective::broadcast, data, data, count, type, ncclSum, root, comm, stream);
+ncclResult_t ncclBroadcastConfig(const void* in, void* out, std::size_t count, ncclDataType_t type, int root,
+                                 ncclComm_t comm, ncclStream_t stream, const ncclCollConfig_t* config) {
+  return collective({__func__, comm, stream, config}, Collective::broadcast, in, out, count, type, ncclSum, root);
 }
 
 ncclResult_t ncclAlltoAll(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclComm_t comm,
                           ncclStream_t stream) {
-  return collective(__func__, Collective::alltoall, in, out, count, type, ncclSum, 0, comm, stream);
+  return collective({__func__, comm, stream}, Collective::alltoall, in, out, count, type);
 }
+ncclResult_t ncclAlltoAllConfig(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclComm_t comm,
+                                ncclStream_t stream, const ncclCollConfig_t* config) {
+  return collective({__func__, comm, stream, config}, Collective::alltoall, in, out, count, type);
+}
+
+ncclResult_t ncclGather(const void* in, void* out, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+                        ncclStream_t stream) {
+  return gather({__func__, comm, stream}, in, out, count, type, root);
+}
+ncclResult_t ncclGatherConfig(const void* in, void* out, std::size_t count, ncclDataType_t type, int root,
+                              ncclComm_t comm, ncclStream_t stream, const ncclCollConfig_t* config) {
+  return gather({__func__, comm, stream, config}, in, out, count, type, root);
+}
+
+ncclResult_t ncclScatter(const void* in, void* out, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+                         ncclStream_t stream) {
+  return scatter({__func__, comm, stream}, in, out, count, type, root);
+}
+ncclResult_t ncclScatterConfig(const void* in, void* out, std::size_t count, ncclDataType_t type, int root,
+                               ncclComm_t comm, ncclStream_t stream, const ncclCollConfig_t* config) {
+  return scatter({__func__, comm, stream, config}, in, out, count, type, root);
+}
+
+ncclResult_t ncclBcast(void* data, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+                       ncclStream_t stream) {
+  return collective({__func__, comm, stream}, Collective::broadcast, data, data, count, type, ncclSum, root);
+}
+
+ncclResult_t ncclSend(const void* in, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      ncclStream_t stream) {
+  return message(__func__, tutti::Transfer::send(in, count, {}, peer), type, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* out, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      ncclStream_t stream) {
+  return message(__func__, tutti::Transfer::recv(out, count, {}, peer), type, comm, stream);
+}
+
+// RCCL's.
 
 ncclResult_t ncclAllToAll(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclComm_t comm,
                           ncclStream_t stream) {
-  return collective(__func__, Collective::alltoall, in, out, count, type, ncclSum, 0, comm, stream);
+  return collective({__func__, comm, stream}, Collective::alltoall, in, out, count, type);
 }
 
 ncclResult_t ncclAllToAllv(const void* in, const std::size_t* in_counts, const std::size_t* in_starts, void* out,
                            const std::size_t* out_counts, const std::size_t* out_starts, ncclDataType_t type,
                            ncclComm_t comm, ncclStream_t stream) {
-  return in_group(__func__, [&] {
+  return composed({__func__, comm, stream}, Collective::alltoall, type, 0, [&](Composition& parts) {
     if (!in_counts || !in_starts || !out_counts || !out_starts) fail("a list of counts or displacements is null");
-    Messages messages{comm, type, stream};
-    for (int peer = 0; peer < messages.size(); ++peer) {
-      messages.send(in, in_starts[peer], in_counts[peer], peer);
-      messages.recv(out, out_starts[peer], out_counts[peer], peer);
+    for (int peer = 0; peer < parts.core.size(); ++peer) {
+      parts.send(in, in_starts[peer], in_counts[peer], peer);
+      parts.recv(out, out_starts[peer], out_counts[peer], peer);
     }
   });
 }
 
-ncclResult_t ncclGather(const void* in, void* out, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                        ncclStream_t stream) {
-  return in_group(__func__, [&] {
-    Messages messages{comm, type, stream};
-    messages.send(in, 0, count, root);
-    for (int peer = 0; peer < messages.size() && messages.rank() == root; ++peer)
-      messages.recv(out, peer * count, count, peer);
-  });
-}
-
-ncclResult_t ncclScatter(const void* in, void* out, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                         ncclStream_t stream) {
-  return in_group(__func__, [&] {
-    Messages messages{comm, type, stream};
-    messages.recv(out, 0, count, root);
-    for (int peer = 0; peer < messages.size() && messages.rank() == root; ++peer)
-      messages.send(in, peer * count, count, peer);
-  });
-}
-
-ncclResult_t ncclSend(const void* in, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
-                      ncclStream_t stream) {
-  return in_group(__func__, [&] { Messages{comm, type, stream}.send(in, 0, count, peer); });
-}
-
-ncclResult_t ncclRecv(void* out, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
-                      ncclStream_t stream) {
-  return in_group(__func__, [&] { Messages{comm, type, stream}.recv(out, 0, count, peer); });
+ncclResult_t ncclAllReduceWithBias(const void* /*in*/, void* /*out*/, std::size_t /*count*/, ncclDataType_t /*type*/,
+                                   ncclRedOp_t /*op*/, ncclComm_t comm, ncclStream_t stream, const void* /*bias*/) {
+  return in_batch({__func__, comm, stream}, [](Batch&, Core&) { cannot("add a bias"); });
 }

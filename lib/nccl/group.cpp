@@ -17,19 +17,22 @@ struct Group {
 
 thread_local Group current_group;
 
-void run_transfers(const Batch& batch) {
+void run_transfers(Batch& batch) {
   // Calls run in the order they were made, so empty ones tie the other streams to the first, before and after.
   const auto join_others = [&] {
     for (CUstream_st* stream : std::span{batch.streams}.subspan(1)) send_recv(batch.handle->core(), {}, stream);
   };
   join_others();
-  send_recv(batch.handle->core(), batch.transfers, batch.streams.front());
+  send_recv(batch.handle->core(), std::exchange(batch.transfers, {}), batch.streams.front());
   join_others();
 }
 
 /// False if it has no such step.
-bool run_step(const Batch& batch, std::size_t index) try {
-  if (index < batch.steps.size()) batch.steps[index]();
+bool run_step(Batch& batch, std::size_t index) try {
+  if (index < batch.steps.size()) {
+    if (batch.steps[index].makes_collective) --batch.unmade_collectives;
+    batch.steps[index].run();
+  }
   if (index == batch.steps.size() && !batch.transfers.empty()) run_transfers(batch);
   return index <= batch.steps.size();
 } catch (const Verdict&) {
@@ -43,7 +46,7 @@ bool run_step(const Batch& batch, std::size_t index) try {
 /// rest.
 void run(std::vector<Batch> batches) {  // NOLINT(performance-unnecessary-value-param): they are busy until they end
   for (std::size_t index = 0, running = batches.size(); running != 0; ++index)
-    running = std::ranges::count_if(batches, [&](const Batch& batch) { return run_step(batch, index); });
+    running = std::ranges::count_if(batches, [&](Batch& batch) { return run_step(batch, index); });
 }
 
 /// One thread may hold several ranks, so batches that wait for other ranks get threads of their own.
@@ -72,15 +75,25 @@ ncclResult_t run_all(std::string_view function, std::vector<Batch> batches) {
 
 }  // namespace
 
-void Batch::add(Transfer transfer, ncclStream_t stream) {
-  transfers.push_back(transfer);
+Batch::~Batch() {
+  if (handle && (unmade_collectives != 0 || !transfers.empty())) handle->count_refused(unmade_collectives, transfers);
+}
+
+Transfer& Batch::add(Transfer transfer, ncclStream_t stream) {
   if (std::ranges::count(streams, stream) == 0) streams.push_back(stream);
+  return transfers.emplace_back(transfer);
 }
 
 Batch& batch_for(const Handle::Shared& handle) {
   std::vector<Batch>& batches = current_group.batches;
   const auto found = std::ranges::find(batches, handle, &Batch::handle);
-  return found != batches.end() ? *found : batches.emplace_back(Batch{handle});
+  return found != batches.end() ? *found : batches.emplace_back(handle);
+}
+
+Batch& batch_for_collective(ncclComm_t comm) {
+  Batch& batch = batch_for(Handle::find(comm));
+  ++batch.unmade_collectives;
+  return batch;
 }
 
 void start_group() { ++current_group.depth; }
@@ -103,5 +116,8 @@ ncclResult_t ncclGroupStart() { return start_group(), ncclSuccess; }
 ncclResult_t ncclGroupEnd() { return end_group(__func__); }
 
 ncclResult_t ncclGroupSimulateEnd(void* /*info*/) {
+  // These calls were never meant to run, so the other ranks need not have made them.
+  if (current_group.depth == 1)
+    for (Batch& batch : current_group.batches) batch.unmade_collectives = 0, batch.transfers.clear();
   return end_group(__func__, result_of(__func__, [] { cannot("estimate a group's time"); }));
 }

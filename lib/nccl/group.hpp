@@ -9,18 +9,34 @@
 namespace tutti::detail::nccl {
 
 /// What a group holds for one communicator. Its steps run in order, and then all its transfers together.
+///
+/// A call is noted here before its arguments are checked. Whatever has not reached the communicator when the batch is
+/// destroyed counts as refused, and from there on the communicator does the counting.
 struct Batch {
-  void add(Transfer transfer, ncclStream_t stream);
+  struct Step {
+    std::function<void()> run;
+    bool makes_collective = false;  // true of one step of each collective call: the first that the communicator sees
+  };
+
+  explicit Batch(Handle::Shared its_handle) : handle(std::move(its_handle)) {}
+  Batch(Batch&&) = default;
+  Batch& operator=(Batch&&) = delete;
+  ~Batch();
+
+  Transfer& add(Transfer transfer, ncclStream_t stream);
 
   Handle::Shared handle;
-  std::vector<std::function<void()>> steps{};
-  bool sets_up = false;  // whether any of them makes a communicator, and so waits for other ranks
-  std::vector<Transfer> transfers{};
-  std::vector<ncclStream_t> streams{};  // theirs
+  std::vector<Step> steps;
+  std::size_t unmade_collectives = 0;
+  bool sets_up = false;  // whether any step makes a communicator, and so waits for other ranks
+  std::vector<Transfer> transfers;
+  std::vector<ncclStream_t> streams;  // theirs
 };
 
 /// Of the calling thread's group.
 Batch& batch_for(const Handle::Shared& handle);
+/// The same, with one more collective call noted in it.
+Batch& batch_for_collective(ncclComm_t comm);
 
 void start_group();
 /// The outermost end runs the group, or drops it all if any of its calls has been refused.

@@ -100,11 +100,13 @@ void Handle::set_up(const std::function<std::shared_ptr<Core>()>& make) try {
     std::atexit(close_at_exit);
     const Options& options = Insider::core_of(made).options();
     if (options.log != LogLevel::off)
-      Log{options.rank, LogLevel::info}.info("tutti {} stands in for NCCL, on {} ranks", TUTTI_VERSION, options.size);
+      Log{options.rank, LogLevel::info, options.logger}.info("tutti {} stands in for NCCL, on {} ranks", TUTTI_VERSION,
+                                                             options.size);
   });
   const std::scoped_lock lock{mutex_};
   if (abort_.stop_requested()) made.abort();
   communicator_ = std::move(made);
+  pass_on_refused();
 } catch (const std::exception& error) {
   const std::scoped_lock lock{mutex_};
   throw Verdict{ncclSystemError, fault_ = error.what()};
@@ -120,6 +122,29 @@ void Handle::check() {
   const Health& health = core().health();
   // A caller that heard of it would take a peer's clean end for an error, or abort and then use spoilt output.
   if (health.failed() && !health.defers_exit()) throw Verdict{ncclRemoteError, std::string{health.cause()}};
+}
+
+void Handle::count_refused(std::size_t collectives, std::span<const Transfer> transfers) noexcept {
+  const std::scoped_lock lock{mutex_};
+  refused_collectives_ += collectives;
+  for (const Transfer& each : transfers)
+    if (each.peer >= 0 && each.peer < kMaxRanks) ++refused_transfers_[queue_of(each.peer, each.incoming)];
+  pass_on_refused();
+}
+
+void Handle::pass_on_refused() noexcept {
+  if (!communicator_) return;
+  Core& core = Insider::core_of(*communicator_);
+  for (; refused_collectives_ != 0; --refused_collectives_) core.refuse_collective();
+  for (int peer = 0; peer < core.size(); ++peer)
+    for (const bool incoming : {false, true})
+      core.refuse_transfer(peer, incoming, std::exchange(refused_transfers_[queue_of(peer, incoming)], 0));
+}
+
+std::size_t Handle::gpu_bytes() {
+  const std::size_t own = core().runtime().gpu_bytes();
+  const std::scoped_lock lock{mutex_};
+  return own + (scratch_ && device != Device::host() ? kScratchBytes : 0);
 }
 
 ncclRedOp_t Handle::add_factor(Factor factor) {

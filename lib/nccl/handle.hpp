@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -7,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <stop_token>
 
 #include "lib/core.hpp"
@@ -53,6 +55,11 @@ class Handle {
   Communicator& communicator();
   Core& core() { return Insider::core_of(communicator()); }
 
+  /// Counts calls that this rank will not make, so that it fails rather than pair its later calls with the wrong ones.
+  void count_refused(std::size_t collectives, std::span<const Transfer> transfers) noexcept;
+  /// How much of its GPU's memory the communicator has taken.
+  std::size_t gpu_bytes();
+
   ncclRedOp_t add_factor(Factor factor);
   Factor factor_of(ncclRedOp_t op);
   void remove_factor(ncclRedOp_t op);
@@ -61,16 +68,22 @@ class Handle {
 
   const Device device;
   const bool blocking;
+  std::atomic<bool> suspended = false;  // only for callers to read back
 
  private:
   static constexpr std::size_t kScratchBytes = 4 << 20;
 
   static void close_at_exit();
+  /// With the lock held.
+  void pass_on_refused() noexcept;
 
   std::mutex mutex_;
   std::atomic<int> busy_ = 0;
   std::stop_source abort_;
   std::string fault_ = "the communicator is not set up yet";
+  // Refused calls wait here while there is no communicator to count them.
+  std::size_t refused_collectives_ = 0;
+  std::array<std::size_t, kQueues> refused_transfers_{};
   std::map<int, Factor> factors_;
   std::shared_ptr<void> scratch_;  // it outlives the kernels, which the next one waits for
   std::optional<Communicator> communicator_;

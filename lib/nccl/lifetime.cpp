@@ -1,12 +1,14 @@
 // Making and ending communicators.
 
 #include <algorithm>
-#include <cstring>
+#include <bit>
 #include <deque>
 
 #include "lib/fabric/interface.hpp"
 #include "lib/nccl/group.hpp"
+#include "lib/nccl/settings.hpp"
 #include "lib/options/values.hpp"
+#include "lib/options/variables.hpp"
 #include "lib/split.hpp"
 #include "lib/system/ranks.hpp"
 
@@ -16,12 +18,18 @@ namespace {
 /// What an ncclUniqueId holds: where rank 0 will listen, and the token.
 struct Invitation {
   static constexpr std::uint64_t kMagic = Hello::kMagic;
+  static constexpr std::size_t kLongestAddress = sizeof(ncclUniqueId) - sizeof kMagic - sizeof(Nonce);
 
   std::uint64_t magic;
-  Nonce token;
-  FixedText<80> address;
+  Nonce token;  // zero if each rank may have made its own id
+  FixedText<kLongestAddress> address;
 };
-static_assert(sizeof(Invitation) <= sizeof(ncclUniqueId));
+
+ncclUniqueId make_id(const std::string& address, const Nonce& token) {
+  if (address.size() > Invitation::kLongestAddress) fail("expected at most {} characters", Invitation::kLongestAddress);
+  return std::bit_cast<ncclUniqueId>(
+      Invitation{Invitation::kMagic, token, FixedText<Invitation::kLongestAddress>{address}});
+}
 
 ncclUniqueId invite_to(const Endpoint& interface) {
   // Bound, so that the system gives the port to nobody else, but not listening, so that rank 0 can.
@@ -30,67 +38,71 @@ ncclUniqueId invite_to(const Endpoint& interface) {
   static std::deque<Fd> ports;
   const std::scoped_lock lock{mutex};
   if (ports.size() == kMostPorts) ports.pop_front();
-  const std::string address = Endpoint::local_end(ports.emplace_back(bind_to(interface.with_port(0)))).text();
-  const Invitation invitation{Invitation::kMagic, fresh_nonce(), FixedText<80>{address}};
-  ncclUniqueId id{};
-  std::memcpy(id.internal, &invitation, sizeof invitation);
-  return id;
+  return make_id(Endpoint::local_end(ports.emplace_back(bind_to(interface.with_port(0)))).text(), fresh_nonce());
+}
+
+bool is_this_machine(const std::string& host) {
+  const std::vector interfaces = list_interfaces();
+  return std::ranges::any_of(Endpoint::resolve(host, 0), [&](const Endpoint& end) {
+    return end.is_loopback() ||
+           std::ranges::any_of(interfaces, [&](const Interface& each) { return each.address.host() == end.host(); });
+  });
 }
 
 Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<int> device) {
-  Invitation invitation{};
-  std::memcpy(static_cast<void*>(&invitation), id.internal, sizeof invitation);
+  const auto invitation = std::bit_cast<Invitation>(id);
   if (invitation.magic != Invitation::kMagic)
     fail("the id is not one of tutti's; expected all ranks to use the drop-in");
   if (size < 1 || size > kMaxRanks || rank < 0 || rank >= size)
     fail("got rank {} of {}; expected a rank among 1 to {} of them", rank, size, kMaxRanks);
   Options options = settings();
   options.rank = rank, options.size = size, options.address = invitation.address.view();
-  options.token = fmt::format("{:02x}", fmt::join(invitation.token, ""));
+  if (invitation.token != Nonce{}) options.token = fmt::format("{:02x}", fmt::join(invitation.token, ""));
   if (options.device != Device::host())
     options.device = current_gpu(), options.device.index = device.value_or(options.device.index);
 
   const std::string host = Address::parse(options.address).host;
-  if (rank == 0 &&
-      std::ranges::none_of(list_interfaces(), [&](const Interface& each) { return each.address.host() == host; }))
-    cannot(fmt::format("use an id that was made on another machine ({}) than rank 0's", host));
+  if (rank == 0 && !is_this_machine(host))
+    cannot(fmt::format(
+        "use an id that was made on another machine ({}) than rank 0's, or that NCCL_COMM_ID places there", host));
   return options;
 }
 
-bool is_blocking(const ncclConfig_t* config, bool otherwise) {
-  if (!config) return otherwise;
-  if (config->magic != ncclConfig_t::kMagic) fail("the config is not set up; expected NCCL_CONFIG_INITIALIZER");
-  return config->blocking != 0;
-}
-
-/// Gives `place` a new handle at once, and `owner`'s batch the work of setting it up.
-void add_set_up(const Handle::Shared& owner, const Handle::Shared& made, ncclComm_t& place,
-                std::function<std::shared_ptr<Core>()> make) {
+/// Gives `place` a new handle at once, and returns the work of setting it up, for `owner`'s batch.
+std::function<void()> prepare_set_up(Batch& owner, const Handle::Shared& made, ncclComm_t& place,
+                                     std::function<std::shared_ptr<Core>()> make) {
   place = made->comm();
-  Batch& batch = batch_for(owner);
-  batch.sets_up = true;
-  const std::array busy{Handle::keep_busy(owner), Handle::keep_busy(made)};
-  batch.steps.emplace_back([owner, made, busy, &place, make = std::move(make)] {
+  owner.sets_up = true;
+  const std::array busy{Handle::keep_busy(owner.handle), Handle::keep_busy(made)};
+  return [blocking = owner.handle->blocking, made, busy, &place, make = std::move(make)] {
     try {
       made->set_up(make);
     } catch (...) {
-      if (owner->blocking) Handle::forget(made), place = nullptr;
+      if (blocking) Handle::forget(made), place = nullptr;
       throw;
     }
-  });
+  };
 }
 
-void add_rank(ncclComm_t* comm, const ncclUniqueId& id, int rank, int size, const ncclConfig_t* config,
+void add_rank(ncclComm_t* comm, const ncclUniqueId& id, int rank, int size, const ncclConfig_t* callers_config,
               std::optional<int> device = {}) {
   given(comm, "comm") = nullptr;
-  const Options options = options_for(id, rank, size, device);
-  const Handle::Shared made = Handle::open(options.device, is_blocking(config, true));
-  add_set_up(made, made, *comm, [options] { return std::make_shared<Core>(options, 0, Origin{true, Handle::rota()}); });
+  Options options = options_for(id, rank, size, device);
+  const Config config{callers_config};
+  config.apply_to(options);
+  const Handle::Shared made = Handle::open(options.device, config.blocking_or(true));
+  const auto make = [options] { return std::make_shared<Core>(options, 0, Origin{Handle::rota()}); };
+  Batch& batch = batch_for(made);
+  batch.steps.push_back({prepare_set_up(batch, made, *comm, make)});
 }
 
-void add_child(const Handle::Shared& parent, ncclComm_t& place, const ncclConfig_t* config,
-               std::function<std::shared_ptr<Core>()> make) {
-  add_set_up(parent, Handle::open(parent->device, is_blocking(config, parent->blocking)), place, std::move(make));
+/// `make` takes what the config changes in the parent's options.
+template <class Make>
+std::function<void()> prepare_child(Batch& parent, ncclComm_t& place, const ncclConfig_t* callers_config, Make make) {
+  const Config config{callers_config};
+  const Handle::Shared child = Handle::open(parent.handle->device, config.blocking_or(parent.handle->blocking));
+  return prepare_set_up(parent, child, place,
+                        [=] { return make([&](Options& options) { config.apply_to(options); }); });
 }
 
 }  // namespace
@@ -100,7 +112,11 @@ using namespace tutti::detail;
 using namespace tutti::detail::nccl;
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  return result_of(__func__, [&] { given(id, "id") = invite_to(choose_interface(settings(), true)); });
+  return result_of(__func__, [&] {
+    const auto fixed = Variables{}.find("NCCL_COMM_ID");
+    const auto id_for = [](std::string_view address) { return make_id(Address::parse(address).text(), {}); };
+    given(id, "id") = fixed ? fixed->parse(id_for) : invite_to(choose_interface(settings(), true));
+  });
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
@@ -128,13 +144,15 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* made, const ncclConfig_t* config) {
   return in_group(__func__, [&] {
-    given(made, "the new communicator's place") = nullptr;
-    const Handle::Shared parent = Handle::find(comm);
-    const auto make = [=, &core = parent->core()] { return split(core, color, key); };
-    if (color >= 0) return add_child(parent, *made, config, make);
-    Batch& batch = batch_for(parent);
+    if (made) *made = nullptr;
+    Batch& batch = batch_for_collective(comm);
+    ncclComm_t& place = given(made, "the new communicator's place");
+    const auto make = [=, &core = batch.handle->core()](const Adjust& adjust) {
+      return split(core, color, key, adjust);
+    };
+    if (color >= 0) return batch.steps.push_back({prepare_child(batch, place, config, make), true});
     batch.sets_up = true;
-    batch.steps.emplace_back([make, busy = Handle::keep_busy(parent)] { make(); });
+    batch.steps.push_back({[make, busy = Handle::keep_busy(batch.handle)] { make({}); }, true});
   });
 }
 
@@ -151,7 +169,9 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, const int* excluded, int count, ncc
     std::vector<int> members;
     for (int rank = 0; rank < core.size(); ++rank)
       if (std::ranges::count(gone, rank) == 0) members.push_back(rank);
-    add_child(parent, *made, config, [&core, members] { return make_subgroup(core, members); });
+    const auto make = [&core, members](const Adjust& adjust) { return make_subgroup(core, members, adjust); };
+    Batch& batch = batch_for(parent);
+    batch.steps.push_back({prepare_child(batch, *made, config, make)});
   });
 }
 

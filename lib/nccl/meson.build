@@ -1,19 +1,15 @@
 link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
-# Profilers reach these by a second name.
-foreach name : [
-  'AllGather', 'AllReduce', 'AlltoAll', 'Bcast', 'Broadcast', 'CommAbort', 'CommCount', 'CommCuDevice', 'CommDeregister',
-  'CommDestroy', 'CommFinalize', 'CommGetAsyncError', 'CommInitAll', 'CommInitRank', 'CommInitRankConfig',
-  'CommInitRankScalable', 'CommRegister', 'CommRevoke', 'CommShrink', 'CommSplit', 'CommUserRank', 'CommWindowDeregister',
-  'CommWindowRegister', 'DevCommCreate', 'DevCommDestroy', 'Gather', 'GetErrorString', 'GetLastError', 'GetUniqueId',
-  'GetVersion', 'GroupEnd', 'GroupSimulateEnd', 'GroupStart', 'MemAlloc', 'MemFree', 'Recv', 'RedOpCreatePreMulSum',
-  'RedOpDestroy', 'Reduce', 'ReduceScatter', 'ResetDebugInit', 'Scatter', 'Send', 'GinBarrierCreateRequirement', 'LLA2ACalcSlots',
-  'LLA2ACreateRequirement', 'LsaBarrierCreateRequirement', 'TeamLsa', 'TeamRail', 'TeamRankToLsa', 'TeamRankToWorld',
-  'TeamWorld',
-]
-  link_args += '-Wl,--defsym=pnccl@0@=nccl@0@'.format(name)
+# Profilers reach each function by a second name.
+foreach line : import('fs').read('abi.hpp').split('\n')
+  name = line.split('(')[0].split(' ')[-1]
+  if line.contains('(') and name.startswith('nccl')
+    link_args += '-Wl,--defsym=p@0@=@0@'.format(name)
+  endif
 endforeach
 
-drop_in_lib = static_library('drop-in', 'calls.cpp', 'group.cpp', 'handle.cpp', 'lifetime.cpp', 'rest.cpp', 'result.cpp',
+drop_in_lib = static_library('drop-in',
+  'calls.cpp', 'debug_file.cpp', 'group.cpp', 'handle.cpp', 'lifetime.cpp', 'refused.cpp', 'rest.cpp', 'result.cpp',
+  'settings.cpp',
   dependencies: internals_dep,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

@@ -1,6 +1,10 @@
-// What callers must find, though tutti has no use for it or cannot do it.
+// What callers use without asking, though tutti has little or nothing to do for it.
+
+#include <algorithm>
+#include <cstring>
 
 #include "lib/nccl/handle.hpp"
+#include "lib/nccl/settings.hpp"
 
 using namespace tutti::detail;
 using namespace tutti::detail::nccl;
@@ -18,21 +22,16 @@ Allocations& allocations() {
   return *instance;
 }
 
-ncclResult_t refuse(std::string_view function, std::string_view what) {
-  return result_of(function, [&] { cannot(what); });
-}
-
 /// Registering only speeds NCCL up. Any buffer serves tutti as it is.
 ncclResult_t pretend_to_register(std::string_view function, ncclComm_t comm, void* memory, void** handle) {
   return result_of(function, [&] { Handle::find(comm), given(handle, "handle") = memory; });
 }
 
-constexpr std::string_view kDeviceApi = "serve NCCL's device API; it has one of its own";
-
 }  // namespace
 
+/// Callers turn features on by it: PyTorch wants 2.29.7 to suspend, and 2.31 for a collective's config.
 ncclResult_t ncclGetVersion(int* version) {
-  return result_of(__func__, [&] { given(version, "version") = 22809; });
+  return result_of(__func__, [&] { given(version, "version") = 23207; });
 }
 
 ncclResult_t ncclMemAlloc(void** memory, std::size_t bytes) {
@@ -65,17 +64,61 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* /*memory*/, std::size
 }
 ncclResult_t ncclCommDeregister(ncclComm_t /*comm*/, void* /*handle*/) { return ncclSuccess; }
 ncclResult_t ncclCommWindowDeregister(ncclComm_t /*comm*/, void* /*window*/) { return ncclSuccess; }
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, void* /*window*/, void** memory) {
+  return pretend_to_register(__func__, comm, nullptr, memory);
+}
 
-ncclResult_t ncclCommRevoke() { return refuse(__func__, "revoke a communicator; abort it, and make another"); }
-ncclResult_t ncclCommSuspend() { return refuse(__func__, "suspend a communicator"); }
-ncclResult_t ncclCommResume() { return refuse(__func__, "resume a communicator"); }
-ncclResult_t ncclAllReduceWithBias() { return refuse(__func__, "add a bias"); }
-ncclResult_t ncclDevCommCreate() { return refuse(__func__, kDeviceApi); }
-ncclResult_t ncclDevCommDestroy() { return refuse(__func__, kDeviceApi); }
-ncclResult_t ncclGinBarrierCreateRequirement() { return refuse(__func__, kDeviceApi); }
-ncclResult_t ncclLsaBarrierCreateRequirement() { return refuse(__func__, kDeviceApi); }
-ncclResult_t ncclLLA2ACreateRequirement() { return refuse(__func__, kDeviceApi); }
-int ncclLLA2ACalcSlots() { return refuse(__func__, kDeviceApi), 0; }
+// A communicator has too little of the GPU's memory to be worth giving back, and graphs have its addresses.
+
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) {
+  constexpr int kSuspendMemory = 1;
+  return result_of(__func__, [&] {
+    const Handle::Shared handle = Handle::find(comm);
+    if (flags & kSuspendMemory) handle->suspended = true;
+  });
+}
+
+ncclResult_t ncclCommResume(ncclComm_t comm) {
+  return result_of(__func__, [&] { Handle::find(comm)->suspended = false; });
+}
+
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, std::uint64_t* value) {
+  return result_of(__func__, [&] {
+    const Handle::Shared handle = Handle::find(comm);
+    given(value, "value") = [&]() -> std::uint64_t {
+      switch (stat) {
+        case ncclStatGpuMemSuspend:
+          return 0;
+        case ncclStatGpuMemSuspended:
+          return handle->suspended ? 1 : 0;
+        case ncclStatGpuMemPersist:
+        case ncclStatGpuMemTotal:
+          return handle->gpu_bytes();
+      }
+      fail("{} is not one of NCCL's statistics", static_cast<int>(stat));
+    }();
+  });
+}
+
+ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t* properties) {
+  return result_of(__func__, [&] {
+    const Handle::Shared handle = Handle::find(comm);
+    const ncclStructHead head = checked_head(given(properties, "properties").head, "NCCL_COMM_PROPERTIES_INITIALIZER");
+    const ncclCommProperties_t all{.head = head,
+                                   .rank = handle->core().rank(),
+                                   .nRanks = handle->core().size(),
+                                   .cudaDev = handle->device.index,
+                                   .nvmlDev = -1,
+                                   .nLsaTeams = handle->core().size()};
+    std::memcpy(static_cast<void*>(properties), &all, std::min(head.size, sizeof all));
+  });
+}
+
+ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t* config) {
+  return result_of(__func__, [&] {
+    if (config && read_struct(*config, "NCCL_ENCRYPTION_CONFIG_INITIALIZER").mode != 0) cannot("encrypt its traffic");
+  });
+}
 
 // No rank's kernels can load from another's memory through NCCL's windows, so each is a team of its own.
 
@@ -86,6 +129,8 @@ ncclTeam_t ncclTeamWorld(ncclComm_t comm) {
 }
 ncclTeam_t ncclTeamRail(ncclComm_t comm) { return ncclTeamWorld(comm); }
 ncclTeam_t ncclTeamLsa(ncclComm_t /*comm*/) { return {1, 0, 1}; }
+ncclTeam_t ncclTeamCft(ncclComm_t comm, int /*mode*/) { return ncclTeamLsa(comm); }
+ncclTeam_t ncclTeamCftMultimem(ncclComm_t comm) { return ncclTeamLsa(comm); }
 int ncclTeamRankToLsa(ncclComm_t /*comm*/, ncclTeam_t team, int rank) { return (rank - team.rank) * team.stride; }
 int ncclTeamRankToWorld(ncclComm_t comm, ncclTeam_t team, int rank) {
   return ncclTeamWorld(comm).rank + ncclTeamRankToLsa(comm, team, rank);

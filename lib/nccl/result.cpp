@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <mutex>
 
-#include "lib/options/environment.hpp"
+#include "lib/nccl/settings.hpp"
 
 namespace tutti::detail::nccl {
 namespace {
@@ -16,16 +16,17 @@ using Line = std::array<char, 2048>;
 std::mutex last_line_mutex;
 Line last_line;
 
-bool is_silent() noexcept try { return settings().log == LogLevel::off; } catch (...) {
-  return false;
+void log_error(const char* line) noexcept {
+  try {
+    const Options options = settings();
+    if (options.log == LogLevel::off) return;
+    if (options.logger) return options.logger(LogLevel::error, fmt::format("tutti: {}", line));
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the error may be in the settings, or a lack of memory
+  }
+  std::fprintf(stderr, "tutti: %s\n", line);  // NOLINT(modernize-use-std-print)
 }
 
 }  // namespace
-
-Options settings() {
-  const Options defaults{.device = Device::cuda(0), .timeout = {}, .on_failure = OnFailure::exit, .window_bytes = 0};
-  return read_options(defaults, {.place = true, .address = true, .drop_in = true});
-}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the format is checked when it is compiled
 ncclResult_t report(std::string_view function) noexcept {
@@ -34,8 +35,7 @@ ncclResult_t report(std::string_view function) noexcept {
     fmt::format_to_n(line.data(), line.size() - 1, "{}: {}", function, cause);
     const std::scoped_lock lock{last_line_mutex};
     // Many callers print only the result's name.
-    if (line != last_line && !is_silent())
-      std::fprintf(stderr, "tutti: %s\n", line.data());  // NOLINT(modernize-use-std-print)
+    if (line != last_line) log_error(line.data());
     return last_line = line, result;
   };
   try {
@@ -67,6 +67,7 @@ const char* ncclGetErrorString(ncclResult_t result) {
                                      "invalid argument; tutti's log has the cause",
                                      "invalid usage, or more than tutti can do; its log has the cause",
                                      "the communicator has failed; tutti's log has the cause",
-                                     "in progress"};
+                                     "in progress",
+                                     "timeout"};
   return static_cast<std::size_t>(result) < kWords.size() ? kWords[result] : "unknown result";
 }

@@ -1,12 +1,13 @@
 // From exceptions to NCCL's results.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
 #include <exception>
 #include <string_view>
 
 #include "lib/nccl/abi.hpp"
 #include "lib/system/error.hpp"
-#include "tutti/options.hpp"
 
 namespace tutti::detail::nccl {
 
@@ -16,10 +17,6 @@ struct Verdict : Error {
 
   ncclResult_t result;
 };
-
-/// The environment's, over the defaults that NCCL's callers need. The device is the calling thread's GPU, unless
-/// TUTTI_DEVICE is `host`; its index is not looked up.
-Options settings();
 
 /// Keeps the exception that is being handled for ncclGetLastError, logs it if it is news, and returns its result.
 ncclResult_t report(std::string_view function) noexcept;
@@ -42,6 +39,20 @@ template <class T>
 T& given(T* place, std::string_view name) {
   if (!place) fail("{} is null", name);
   return *place;
+}
+
+inline ncclStructHead checked_head(const ncclStructHead& head, std::string_view initializer) {
+  if (head.size < sizeof head || head.magic != ncclStructHead::kMagic)
+    fail("the config is not set up; expected {}", initializer);
+  return head;
+}
+
+/// A copy of the caller's struct, with defaults for the members that its version lacks.
+template <class T>
+T read_struct(const T& theirs, std::string_view initializer) {
+  T copy{checked_head(theirs.head, initializer)};
+  std::memcpy(static_cast<void*>(&copy), &theirs, std::min(copy.head.size, sizeof copy));
+  return copy;
 }
 
 [[noreturn]] inline void cannot(std::string_view what) {

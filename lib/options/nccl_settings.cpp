@@ -11,6 +11,16 @@
 namespace tutti::detail {
 namespace {
 
+bool is_among(const Variable& variable, std::string_view words) {
+  return std::ranges::any_of(split(words, " "),
+                             [&](std::string_view word) { return equal_words(word, variable.value); });
+}
+
+/// For variables whose unknown words NCCL passes over too.
+void warn_of_word(Options& options, const Variable& variable, std::string_view expected) {
+  options.environment.warnings.push_back(fmt::format("{}, which is ignored; expected {}", variable.text(), expected));
+}
+
 void set_nccl_traffic_class(Options& options, const Variable& variable) {
   const int value = parse_byte(variable.value);
   if (value >= 0) options.traffic_class = value;
@@ -46,13 +56,18 @@ void set_p2p_disabled(Options& options, const Variable& variable) {
 }
 
 void set_p2p_level(Options& options, const Variable& variable) {
-  if (equal_words(variable.value, "LOC") || variable.value == "0") forbid_peer_access(options);
+  if (is_among(variable, "LOC 0")) return forbid_peer_access(options);
+  if (!is_among(variable, "NVL NVB C2C PIX PXB P2C PXN PHB SYS") && !parse_number<int>(variable.value))
+    warn_of_word(options, variable, "LOC, NVL, PIX, PXB, PHB or SYS");
 }
 
-/// It never lowers the level: tutti's warnings are rare, and each asks for action. NCCL too skips an unknown word.
+/// It never lowers the level: tutti's warnings are rare, and each asks for action.
 void set_debug_level(Options& options, const Variable& variable) {
-  for (const char* verbose : {"INFO", "ABORT", "TRACE"})
-    if (equal_words(variable.value, verbose)) options.log = LogLevel::info;
+  if (is_among(variable, "INFO ABORT TRACE")) {
+    options.log = LogLevel::info;
+  } else if (!is_among(variable, "NONE VERSION ERROR WARN ATTN")) {
+    warn_of_word(options, variable, "VERSION, WARN, INFO or TRACE");
+  }
 }
 
 void refuse_env_plugin(Options& /*options*/, const Variable& variable) {

@@ -152,5 +152,29 @@ TEST_CASE("a refused call says why, and drops its whole group", "[drop-in]") {
   });
 }
 
+TEST_CASE("the host refuses a config's event, and takes a config without one", "[drop-in]") {
+  run_world(1, [](Rank& rank, ncclComm_t comm) {
+    const Buffer<int> buffer{rank, {1, 2}};
+    const auto copy = [&](void* event) {
+      const ncclCollConfig_t config{.head = kHeadOf<ncclCollConfig_t>, .launchCompletionEvent = event};
+      return ncclScatterConfig(buffer.at(0), buffer.at(1), 1, ncclInt32, 0, comm, stream_of(rank), &config);
+    };
+    // client.py has a real one, on a GPU.
+    if (!on_gpu()) expect(copy(buffer.at()) == ncclInvalidArgument && buffer.read()[1] == 2, "it is refused");
+    require(copy(nullptr));
+    expect(buffer.read()[1] == 1, "a call without one runs");
+  });
+}
+
+TEST_CASE("gather and scatter work in place", "[drop-in]") {
+  run_world(2, [](Rank& rank, ncclComm_t comm) {
+    const int own = rank.index();
+    const Buffer<int> buffer{rank, {10 + own, 20 + own, 30 + own, 40 + own}};
+    require(ncclGather(buffer.at(own), buffer.at(0), 1, ncclInt32, 1, comm, stream_of(rank)));
+    require(ncclScatter(buffer.at(2), buffer.at(2 + own), 1, ncclInt32, 0, comm, stream_of(rank)));
+    expect(buffer.read() == (own == 0 ? std::vector{10, 20, 30, 40} : std::vector{10, 21, 31, 40}), "all is in place");
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -13,6 +13,7 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 
 INT32, SUM, MIN = 2, 0, 3
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+FOLDER = pathlib.Path(sys.argv[1])
 
 
 class UniqueId(ctypes.Structure):
@@ -26,6 +27,7 @@ SIGNATURES = {
     "GetUniqueId": (POINTER(UniqueId),),
     "CommInitRank": (POINTER(c_void_p), c_int, UniqueId, c_int),
     "AllReduce": (*TWO_BUFFERS, c_int, *TAIL),
+    "AllReduceConfig": (*TWO_BUFFERS, c_int, *TAIL, c_void_p),
     "Reduce": (*TWO_BUFFERS, c_int, c_int, *TAIL),
     "AllGather": (*TWO_BUFFERS, *TAIL),
     "ReduceScatter": (*TWO_BUFFERS, c_int, *TAIL),
@@ -36,6 +38,8 @@ SIGNATURES = {
     "GroupEnd": (),
     "CommWindowRegister": (c_void_p, c_void_p, c_size_t, POINTER(c_void_p), c_int),
     "CommWindowDeregister": (c_void_p, c_void_p),
+    "CommSuspend": (c_void_p, c_int),
+    "CommResume": (c_void_p,),
     "CommDestroy": (c_void_p,),
     "CommAbort": (c_void_p,),
     "CommGetAsyncError": (c_void_p, POINTER(c_int)),
@@ -81,11 +85,13 @@ def connect(path):
 def work(comm):
     version, window = c_int(), c_void_p()
     call("GetVersion", byref(version))
-    assert str(version.value).startswith("228") and len(str(version.value)) == 5
+    assert version.value >= 23100 and len(str(version.value)) == 5
     own, one, each = ints(RANK + 1), ints(0), ints(*range(SIZE))
     call("CommWindowRegister", comm, own, 4, byref(window), 1)
     call("AllReduce", own, one, 1, INT32, MIN, comm, None)
     assert one[0] == 1
+    call("CommSuspend", comm, 1)
+    call("CommResume", comm)
     call("Reduce", own, one, 1, INT32, SUM, 0, comm, None)
     assert one[0] == (SIZE * (SIZE + 1) // 2 if RANK == 0 else 1)
     call("ReduceScatter", each, one, 1, INT32, SUM, comm, None)
@@ -102,10 +108,42 @@ def work(comm):
     call("CommWindowDeregister", comm, window)
 
 
-def main(folder, mode):
-    comm = connect(pathlib.Path(folder) / "id")
+class CollConfig(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("magic", ctypes.c_uint),
+        ("version", ctypes.c_uint),
+        ("tuning", ctypes.c_uint64 * 6),
+        ("launch_completion_event", c_void_p),
+    )
+
+
+def check_launch_event(comm):
+    """The event is recorded: it is pending for as long as a receive holds up the stream ahead of the call."""
+    disable_timing, not_ready = 2, 600
+    event, gate, total = c_void_p(), ints(0), ints(1)
+    assert driver.cuEventCreate(byref(event), disable_timing) == 0
+    config = CollConfig(ctypes.sizeof(CollConfig), 0xCAFEBEEF, 23207, launch_completion_event=event)
+    if RANK == 0:
+        assert library.ncclRecv(gate, 1, INT32, 1, comm, None) == 0
+    if RANK == 1:
+        while not (FOLDER / "queried").exists():
+            time.sleep(0.01)
+        assert library.ncclSend(gate, 1, INT32, 0, comm, None) == 0
+    assert library.ncclAllReduceConfig(total, total, 1, INT32, SUM, comm, None, byref(config)) == 0
+    if RANK == 0:
+        assert driver.cuEventQuery(event) == not_ready
+        (FOLDER / "queried").touch()
+    assert driver.cuCtxSynchronize() == 0
+    assert driver.cuEventQuery(event) == 0 and total[0] == SIZE
+
+
+def main(mode):
+    comm = connect(FOLDER / "id")
     work(comm)
     if mode == "work":
+        if driver:
+            check_launch_event(comm)
         call("CommDestroy", comm)
         return print("all is right")
     call("AllReduce", ints(0), ints(0), 1, INT32, SUM, comm, None)
@@ -127,4 +165,4 @@ def main(folder, mode):
     return None
 
 
-main(*sys.argv[1:])
+main(sys.argv[2])

@@ -5,7 +5,7 @@
 namespace tutti::test {
 namespace {
 
-constexpr ncclConfig_t kWithoutBlocking{sizeof(ncclConfig_t), ncclConfig_t::kMagic, 22800, 0};
+constexpr ncclConfig_t kWithoutBlocking{kHeadOf<ncclConfig_t>, 0};
 
 void await_set_up(ncclComm_t comm) {
   await("it is set up", [&] { return state_of(comm) != ncclInProgress; });
@@ -129,6 +129,50 @@ TEST_CASE("aborting a communicator frees a split of it that waits for a rank tha
     }
     if (rank.meet(); rank.index() == 1) require(ncclCommAbort(comm));
   });
+}
+
+TEST_CASE("a communicator that is suspended and resumed says so, and works on") {
+  run_world(2, [](Rank& rank, ncclComm_t comm) {
+    const auto stat = [&](ncclCommMemStat_t which) {
+      std::uint64_t value = 77;
+      require(ncclCommMemStats(comm, which, &value));
+      return value;
+    };
+    require(ncclCommSuspend(comm, 1));
+    expect(stat(ncclStatGpuMemSuspended) == 1 && stat(ncclStatGpuMemSuspend) == 0, "it has nothing to give back");
+    require(ncclCommResume(comm));
+    expect(stat(ncclStatGpuMemSuspended) == 0 && sum_over(rank, comm) == 3, "it is awake");
+    expect(stat(ncclStatGpuMemTotal) == stat(ncclStatGpuMemPersist) && (stat(ncclStatGpuMemTotal) != 0) == on_gpu(),
+           "only a GPU's communicator holds a GPU's memory");
+  });
+}
+
+TEST_CASE("no more of a caller's struct is read or written than its version has") {
+  // What lies beyond `size` would be refused if it were read.
+  ncclConfig_t config{
+      .head = {offsetof(ncclConfig_t, netName), ncclStructHead::kMagic, 21400}, .netName = "none", .trafficClass = 999};
+  SECTION("2.14, which ends before the network's name") {}
+  SECTION("2.18, which has padding where the traffic class now is") {
+    config.head = {sizeof config, ncclStructHead::kMagic, 21800}, config.netName = nullptr;
+  }
+  ncclComm_t comm = nullptr;
+  require(ncclCommInitRankConfig(&comm, 1, fresh_id(), 0, &config));
+
+  ncclCommProperties_t properties{.head = kHeadOf<ncclCommProperties_t>, .deviceApiSupport = true, .nLsaTeams = 77};
+  properties.head.size = offsetof(ncclCommProperties_t, nLsaTeams);
+  require(ncclCommQueryProperties(comm, &properties));
+  CHECK(properties.nRanks == 1);
+  CHECK(!properties.deviceApiSupport);
+  CHECK(properties.nLsaTeams == 77);
+  require(ncclCommDestroy(comm));
+}
+
+TEST_CASE("encryption is refused, rather than promised and left out") {
+  ncclEncryptionConfig_t config{kHeadOf<ncclEncryptionConfig_t>};
+  CHECK(ncclSetEncryption(&config) == ncclSuccess);
+  config.mode = 1, config.psk = "a key";
+  CHECK(ncclSetEncryption(&config) == ncclInvalidUsage);
+  CHECK_THAT(last_error(), says("ncclSetEncryption: tutti, which stands in for NCCL here, cannot encrypt"));
 }
 
 }  // namespace

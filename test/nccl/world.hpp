@@ -12,6 +12,12 @@ inline void require(ncclResult_t result) {
     throw Error(fmt::format("result {}: {}", static_cast<int>(result), ncclGetLastError(nullptr)));
 }
 
+/// As NCCL_CONFIG_INITIALIZER and its kin begin a struct.
+template <class T>
+constexpr ncclStructHead kHeadOf{sizeof(T), ncclStructHead::kMagic, 23203};
+
+inline std::string last_error() { return ncclGetLastError(nullptr); }
+
 inline ncclUniqueId fresh_id() {
   environment();
   ncclUniqueId id{};

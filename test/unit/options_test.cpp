@@ -1,8 +1,12 @@
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
+#include <filesystem>
+#include <fstream>
 #include <map>
 
-#include "lib/options/values.hpp"
+#include "lib/options/environment.hpp"
+#include "lib/options/settings.hpp"
+#include "lib/options/transports.hpp"
 #include "support/bed.hpp"
 #include "support/variables.hpp"
 
@@ -115,7 +119,130 @@ TEST_CASE("name lists follow NCCL's rules") {
   CHECK(selected("^=mlx5_1,rxe0") == "mlx5_10 ");
   CHECK(selected("rxe0:1, mlx5_10,") == "rxe0 mlx5_10 ");
   CHECK(selected("rxe0:2,=mlx5_1") == "mlx5_1 ");
+  CHECK(selected("=mlx5_1:1:0:0,rxe0::2:1") == "mlx5_1 rxe0 ");  // with rails and planes
+  CHECK(selected("rxe0:2:1:1") == "");
   CHECK(selected("^rxe0:2") == "mlx5_1 mlx5_10 rxe0 ");
+}
+
+TEST_CASE("an option by name is parsed as its variable, and comes before it") {
+  Options options;
+  detail::set_option(options, "timeout", "1.5");
+  detail::set_option(options, "Graph_Mixing", "False");
+  detail::set_option(options, "hca", "mine");
+  detail::set_option(options, "token", "secret,");
+  const Variables variables{{"TUTTI_TIMEOUT", "malformed"},
+                            {"NCCL_GRAPH_MIXING_SUPPORT", "1"},
+                            {"NCCL_IB_HCA", "theirs"},
+                            {"TUTTI_TOKEN", "other"},
+                            {"TUTTI_BLOCKS", "2"}};
+  options = with_only(variables, [&] { return detail::read_options(options, {}); });
+  CHECK(fmt::format("{} {} {} {} {}", options.timeout.count(), options.graph_mixing, options.hca, options.token,
+                    options.blocks) == "1.5 false mine secret, 2");
+  CHECK_THAT(error_of([&] { detail::set_option(options, "order", "ring"); }),
+             says("order is \"ring\"; expected one of"));
+  CHECK_THAT(error_of([&] { detail::set_option(options, "timeuot", "1"); }),
+             says("there is no option \"timeuot\"; expected one of algorithm, blocks"));
+}
+
+Options drop_in_options_from(const Variables& variables) {
+  return with_only(variables, [] { return detail::read_options({}, {.drop_in = true}); });
+}
+
+TEST_CASE("NCCL's variables set what they stand for, behind tutti's own") {
+  Variables variables{{"NCCL_DEBUG", "trace"}, {"NCCL_GRAPH_MIXING_SUPPORT", "0"}, {"NCCL_P2P_DISABLE", "1"}};
+  Options options = options_from(variables);
+  CHECK((options.log == LogLevel::info && !options.graph_mixing && options.memory == Memory::host));
+  variables.insert({{"TUTTI_LOG", "off"}, {"TUTTI_GRAPH_MIXING", "1"}, {"TUTTI_MEMORY", "device"}});
+  options = options_from(variables);
+  CHECK((options.log == LogLevel::off && options.graph_mixing && options.memory == Memory::device));
+  CHECK(options_from({{"NCCL_DEBUG", "VERSION"}}).log == LogLevel::warn);
+  CHECK(options_from({{"NCCL_P2P_LEVEL", "LOC"}}).memory == Memory::host);
+  CHECK(options_from({{"NCCL_P2P_LEVEL", "NVL"}}).memory == Memory::device);
+}
+
+TEST_CASE("NCCL_SHM_DISABLE leaves GPUs their peer-to-peer transport") {
+  CHECK(!detail::allows_shm(options_from({{"NCCL_SHM_DISABLE", "1"}})));
+  CHECK(detail::allows_shm(options_from({{"NCCL_SHM_DISABLE", "1"}, {"TUTTI_DEVICE", "cuda"}})));
+  CHECK(!detail::allows_shm(
+      options_from({{"NCCL_SHM_DISABLE", "1"}, {"TUTTI_DEVICE", "cuda"}, {"NCCL_P2P_DISABLE", "1"}})));
+}
+
+TEST_CASE("only the drop-in refuses a variable, since beside any other program it may be meant for NCCL") {
+  const auto [name, value] = GENERATE(table<std::string, std::string>({{"NCCL_NET", "AWS Libfabric"},
+                                                                       {"NCCL_ENV_PLUGIN", "site"},
+                                                                       {"NCCL_MNNVL_ENABLE", "1"},
+                                                                       {"NCCL_IB_PKEY", "2"},
+                                                                       {"NCCL_IB_DISABLE", "maybe"},
+                                                                       {"NCCL_SOCKET_FAMILY", "IPv4"}}));
+  CHECK_THAT(drop_in_options_from({{name, value}}).environment.fault, says(fmt::format("{} is \"{}\"; ", name, value)));
+  CHECK(options_from({{name, value}}).environment.fault == "");
+}
+
+TEST_CASE("what launch scripts set is accepted") {
+  Variables variables{{"NCCL_NET", "IB"},
+                      {"NCCL_NET_PLUGIN", "none"},
+                      {"NCCL_IB_DISABLE", "0"},
+                      {"NCCL_IB_TIMEOUT", "23"},
+                      {"NCCL_IB_ROCE_VERSION_NUM", "2"},
+                      {"NCCL_IGNORE_CPU_AFFINITY", "1"},
+                      {"NCCL_MNNVL_ENABLE", "0"},
+                      {"NCCL_DEBUG", "WARN"},
+                      {"NCCL_ENV_PLUGIN", "none"},
+                      {"NCCL_IB_GID_INDEX", "-1"},
+                      {"NCCL_IB_SUBNET_AWARE_ROUTING", "1"}};
+  for (const detail::Setting& setting : detail::nccl_settings())
+    if (!setting.apply && setting.variable != std::string_view{"NCCL_CONF_FILE"})
+      variables.emplace(setting.variable, "?");
+  const Options options = drop_in_options_from(variables);
+  CHECK(error_of([&] { detail::require_valid(options); }) == "");
+  CHECK(options.environment.warnings.empty());
+}
+
+/// A home folder with a .nccl.conf.
+struct Home {
+  explicit Home(const std::string& text) {
+    std::filesystem::create_directory(folder);
+    std::ofstream{file} << text;
+  }
+  ~Home() {
+    std::error_code ignored;
+    std::filesystem::remove_all(folder, ignored);
+  }
+
+  std::string folder = std::filesystem::temp_directory_path() / fmt::format("tutti-home-{}", getpid());
+  std::string file = folder + "/.nccl.conf";
+};
+
+TEST_CASE("NCCL's configuration file is read behind the environment, however it was saved") {
+  const Home home{GENERATE(
+      as<std::string>{}, "# NCCL_IB_TC=1\nNCCL_SOCKET_IFNAME==eno1\nNCCL_IB_TC=106\nNCCL_IB_TC=2\nNCCL_IB_HCA=a,b\n",
+      "\xef\xbb\xbfNCCL_SOCKET_IFNAME==eno1\r\n\r\nNCCL_IB_TC=106\r\nNCCL_IB_HCA=a,b",
+      "[site]\n  NCCL_SOCKET_IFNAME = \"=eno1\"\nexport NCCL_IB_TC=106  # DSCP 26\nnccl_ib_hca='a,b';\n")};
+  const auto seen = [](const Variables& variables) {
+    const Options options = options_from(variables);
+    return fmt::format("{} {} [{}] {}", options.socket_ifname, options.traffic_class, options.hca,
+                       options.environment.warnings.size());
+  };
+  CHECK(seen({{"HOME", home.folder}}) == "=eno1 106 [a,b] 0");
+  CHECK(seen({{"NCCL_CONF_FILE", home.file}}) == "=eno1 106 [a,b] 0");
+  CHECK(seen({{"HOME", home.folder}, {"NCCL_IB_TC", "8"}, {"NCCL_IB_HCA", ""}}) == "=eno1 8 [] 0");
+  CHECK(seen({{"HOME", home.folder}, {"NCCL_CONF_FILE", "/dev/null"}}) == " 0 [] 0");
+  CHECK(detail::has_nccls_devices(options_from({{"HOME", home.folder}})));
+}
+
+TEST_CASE("what a configuration file gets wrong is named, with the file") {
+  const auto warning_for = [](const std::string& text) {
+    const Home home{text};
+    const Options options = options_from({{"HOME", home.folder}});
+    return fmt::format("{}{}", options.environment.fault, fmt::join(options.environment.warnings, ""));
+  };
+  CHECK_THAT(warning_for("NCCL_IB_TC=300"), says("/.nccl.conf is \"300\"; expected a whole number"));
+  CHECK_THAT(warning_for("NCCL_DEBUG=INFO."), says("which is ignored; expected VERSION, WARN, INFO or TRACE"));
+  CHECK_THAT(warning_for("NCCL_IB_TC: 8"), says("the line \"NCCL_IB_TC: 8\" in") && says("expected NAME=value"));
+  CHECK_THAT(warning_for("TUTTI_TOKEN=secret"), says("set it in the environment") && !says("secret"));
+  CHECK_THAT(warning_for({"\xff\xfeN\0C\0", 6}), says("save it as UTF-8"));
+  CHECK_THAT(options_from({{"NCCL_CONF_FILE", "/no/such"}}).environment.warnings.at(0),
+             says("NCCL_CONF_FILE is \"/no/such\", which is not a file that can be read"));
 }
 
 }  // namespace
