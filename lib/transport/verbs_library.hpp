@@ -37,6 +37,7 @@ const Verbs& verbs();
 
 template <auto Release>
 struct VerbsReleaser {
+  // NOLINTNEXTLINE(bugprone-exception-escape): the library made the object, so it is loaded
   void operator()(auto* object) const noexcept { (verbs().*Release)(object); }
 };
 

@@ -1,5 +1,5 @@
 # What the libraries and the command need at run time.
-hide_lib = shared_module('hide', 'hide.cpp', override_options: 'b_sanitize=none')
+hide_lib = shared_module('hide', 'hide.cpp')
 
 # A sanitizer's runtime would be one more library.
 if not native or get_option('b_sanitize') != 'none'
