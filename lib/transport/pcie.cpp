@@ -18,7 +18,7 @@ PciePlace::Address parse_address(const std::string& text) {
 }
 
 /// udev names a device after its address, in decimal, and leaves out a domain or function of 0.
-PciePlace::Address parse_name(const std::string& name) {
+PciePlace::Address address_in_name(const std::string& name) {
   for (const char* rest = name.c_str(); *rest; ++rest) {
     PciePlace::Address at{.unknown = false};
     if (std::sscanf(rest, "P%5up%3us%2uf%1u", &at.domain, &at.bus, &at.slot, &at.function) >= 3) return at;
@@ -55,7 +55,7 @@ PciePlace find_pcie_place(const std::string& name, std::string_view folder) {
   std::error_code absent;
   const auto device = std::filesystem::canonical(fmt::format("{}/device", folder), absent);
   const PciePlace::Address address = parse_address(device.filename());
-  if (address.unknown) return {parse_name(name)};
+  if (address.unknown) return {address_in_name(name)};
   return {address, read_speed(device, "current"), read_speed(device, "max")};
 }
 
