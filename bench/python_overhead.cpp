@@ -8,9 +8,10 @@
 /// Seconds that the calling thread spends on each call, on one rank with rows of `width` f32. The buffers are apart.
 extern "C" double time_in_cpp(int on_gpu, const char* name, int calls, float* x, float* out, float* residual,
                               const float* weight, std::int64_t* index, std::size_t width, CUstream_st* stream) {
-  static tutti::Communicator host{{}};
+  static tutti::Communicator host{tutti::Options{}};
   const auto gpu = []() -> tutti::Communicator& {
-    static auto* const made = new tutti::Communicator{{.device = tutti::Device::cuda(0)}};  // it outlives the runtime
+    // Never destroyed, since the GPU's runtime may go first.
+    static auto* const made = new tutti::Communicator{tutti::Options{.device = tutti::Device::cuda(0)}};
     return *made;
   };
   tutti::Communicator& comm = on_gpu ? gpu() : host;
