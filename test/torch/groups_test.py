@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from jobs import LIMIT, free_port, run
+from jobs import free_port, run
 
 import tutti
 
@@ -136,6 +136,6 @@ if rank == 1:
 
 def test_a_program_may_exit_without_destroying_its_groups():
     shared = {**os.environ, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
-    command = ["timeout", str(LIMIT), sys.executable, "-c", PROGRAM]
+    command = ["timeout", "120", sys.executable, "-c", PROGRAM]
     ranks = [subprocess.Popen(command, env={**shared, "RANK": rank}, stdout=subprocess.PIPE) for rank in "01"]
     assert [(rank.communicate()[0], rank.returncode) for rank in ranks] == [(b"", 0), (b"2.0\n", 0)]

@@ -13,8 +13,6 @@ import torch.distributed as dist
 
 import tutti.distributed  # noqa: F401
 
-LIMIT = 240  # seconds after which a rank counts as hung
-
 
 def free_port():
     with socket.socket() as listener:
@@ -23,7 +21,7 @@ def free_port():
 
 
 def _rank(work, rank, size, port, backend, timeout, options):
-    faulthandler.dump_traceback_later(LIMIT, exit=True, file=sys.__stderr__)
+    faulthandler.dump_traceback_later(1.5 * timeout, exit=True, file=sys.__stderr__)  # it counts as hung
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), RANK=str(rank), WORLD_SIZE=str(size))
     os.environ["LOCAL_RANK"] = "0"
     dist.init_process_group(backend, timeout=timedelta(seconds=timeout), **options)
