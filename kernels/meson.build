@@ -3,6 +3,10 @@ host_kernel_args = [get_option('b_sanitize') == 'none' ? '-O3' : '-O1', '-fno-fa
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {'avx2': ['-mavx2', '-mf16c', '-mtune=haswell']}
+  if get_option('b_sanitize') != 'none'
+    # Both come from one source, and sanitizing takes minutes, so only the one that runs gets it.
+    instruction_sets += {'baseline': ['-O0', '-fno-sanitize=all']}
+  endif
 endif
 
 host_kernels = []

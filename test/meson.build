@@ -68,20 +68,26 @@ if verbs_dep.found()
   endforeach
 endif
 
+# The tests of HIP's host code run these too.
+portable_tests = static_library('portable-tests',
+  'collective/failure_test.cpp',
+  'collective/poison_test.cpp',
+  'collective/results_test.cpp',
+  dependencies: bed_dep,
+  override_options: quick_build,
+)
 collective_test = executable('collective-test',
   'collective/c_interface_test.cpp',
-  'collective/failure_test.cpp',
   'collective/fused_test.cpp',
-  'collective/poison_test.cpp',
   'collective/process_test.cpp',
   'collective/refusal_test.cpp',
-  'collective/results_test.cpp',
   'collective/split_test.cpp',
   'collective/transfer_test.cpp',
   with_gpu ? ['gpu/stream_test.cpp', compile_gpu.process('collective/running_sums.cu')] : [],
   with_cuda ? ['gpu/cuda_test.cpp', compile_cuda.process('gpu/neighbours.cu')] : [],
+  link_whole: portable_tests,
   dependencies: bed_dep,
-  override_options: quick_build + single_objects,
+  override_options: quick_build,
 )
 
 # Tests that start other programs cannot run under an emulator.

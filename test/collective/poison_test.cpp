@@ -75,6 +75,11 @@ class Operands {
   Buffer<std::byte> buffer_;
 };
 
+/// The stand-ins for HIP run no kernels of users'.
+bool can_make(const Signature& call) {
+  return call.collective != Collective::allreduce_then || !on_gpu() || running_sums_on_gpu;
+}
+
 void quieten(Options& options) {
   options.log = LogLevel::off;
   options.algorithm = Algorithm::one_shot, options.blocks = 8;  // which spares the trials
@@ -82,6 +87,7 @@ void quieten(Options& options) {
 
 TEST_CASE("a call that fails sets every bit of its output, and one that throws first sets none", "[failure]") {
   const Signature call = any_call();
+  if (!can_make(call)) return;
   CAPTURE(detail::describe(call));
   run_ranks(2, [&](Rank& rank) {
     quieten(rank.options);
@@ -110,7 +116,7 @@ TEST_CASE("a call that fails sets every bit of its output, and one that throws f
 // Not for the host, which has no graphs.
 TEST_CASE("a graph that is replayed after a failure sets every bit of its outputs", "[.][replay]") {
   const Signature call = any_call();
-  if (call.collective == Collective::allreduce_then && !running_sums_on_gpu) return;  // over HIP's stand-in
+  if (!can_make(call)) return;
   CAPTURE(detail::describe(call));
   run_ranks(2, [&](Rank& rank) {
     quieten(rank.options);

@@ -17,7 +17,7 @@ if with_hip
 elif with_cuda
   # The HIP host code over CUDA's runtime and kernels. These objects take the place of the library's own.
   hip_on_cuda_test = executable('hip-on-cuda-test', gpu_runtime_source, gpu_workbench_source, '../gpu/stream_test.cpp',
-    objects: collective_test.extract_objects('collective/failure_test.cpp', 'collective/results_test.cpp'),
+    link_whole: portable_tests,
     cpp_args: '-DTUTTI_WITH_HIP',
     include_directories: 'on_cuda',
     dependencies: bed_dep,
@@ -40,7 +40,8 @@ hip_on_host_test = executable('hip-on-host-test',
   'on_host/memory.cpp',
   'on_host/runtime_test.cpp',
   'on_host/streams.cpp',
-  objects: [collective_test.extract_objects('collective/poison_test.cpp', 'collective/results_test.cpp'), device_test.extract_all_objects(recursive: false)],
+  objects: device_test.extract_all_objects(recursive: false),
+  link_whole: portable_tests,
   cpp_args: ['-DTUTTI_WITH_GPU', '-DTUTTI_WITH_HIP', '-DTUTTI_WITH_GPU_PROGRAMS'],
   include_directories: 'on_host',
   link_with: drop_in_lib,
