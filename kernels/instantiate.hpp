@@ -49,7 +49,7 @@ struct Body {
       alltoall<P, kWidth>(view, call);
     } else if constexpr (kKernel == Kernel::count) {
       P::await_last_kernel();
-      if (P::thread() == 0 && call.out) P::fetch_add(reinterpret_cast<std::uint64_t*>(call.out), call.bytes);
+      if (P::thread() == 0 && call.counter) P::fetch_add(call.counter, call.amount);
     } else if constexpr (kKernel == Kernel::transfer) {
       transfer<P>(view, call);
     } else if constexpr (kKernel == Kernel::scale) {

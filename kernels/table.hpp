@@ -24,7 +24,7 @@ enum class Kernel : std::uint8_t {
   allgather,
   allgatherv,
   alltoall,
-  count,  // adds `bytes` to the word at `out`
+  count,
   transfer,
   scale,
   // For the types of activations.
@@ -85,9 +85,9 @@ constexpr bool has_fixed_threads(Kernel kernel) { return kernel >= Kernel::trans
 template <Kernel Which>
 using CallOf = std::conditional_t<
     Which == Kernel::transfer, TransferCall,
-    std::conditional_t<
-        Which == Kernel::scale, ScaleCall,
-        std::conditional_t<Which == Kernel::norm_one_shot || Which == Kernel::norm_two_shot, NormCall, Call>>>;
+    std::conditional_t<Which == Kernel::scale, ScaleCall,
+                       std::conditional_t<Which == Kernel::norm_one_shot || Which == Kernel::norm_two_shot, NormCall,
+                                          std::conditional_t<Which == Kernel::count, CountCall, Call>>>>;
 
 /// Zeroed, it is an empty call of any kind.
 using LargestCall = TransferCall;

@@ -187,8 +187,9 @@ void Core::refuse_transfer(int peer, bool incoming, std::size_t times) noexcept 
 void Core::count_refusals(std::uint64_t* counter, std::size_t times) noexcept {
   if (times == 0 || acquire(region_->outbound_head().abort)) return;
   try {
-    runtime_->post(table_index(Kernel::count), view_,
-                   {nullptr, reinterpret_cast<std::byte*>(counter), times, 0, {}, {1, kLineBytes}, Op::sum});
+    CountCall call{{}, counter, times};
+    call.cut = {1, kLineBytes};
+    runtime_->post(table_index(Kernel::count), view_, call);
   } catch (const std::exception& error) {
     fail_with(error.what());
   }

@@ -84,6 +84,12 @@ struct ScaleCall : Call {
   std::uint64_t factor_bits;
 };
 
+/// Adds to a word of the device's, in its place among the other calls.
+struct CountCall : Call {
+  std::uint64_t* counter;
+  std::uint64_t amount;
+};
+
 /// What argmax sends for each row.
 inline constexpr std::uint32_t kCandidateBytes = 16;
 
