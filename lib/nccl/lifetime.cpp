@@ -98,7 +98,8 @@ void add_rank(ncclComm_t* comm, const ncclUniqueId& id, int rank, int size, cons
 
 /// `make` takes what the config changes in the parent's options.
 template <class Make>
-std::function<void()> prepare_child(Batch& parent, ncclComm_t& place, const ncclConfig_t* callers_config, Make make) {
+std::function<void()> prepare_child(Batch& parent, ncclComm_t& place, const ncclConfig_t* callers_config,
+                                    const Make& make) {
   const Config config{callers_config};
   const Handle::Shared child = Handle::open(parent.handle->device, config.blocking_or(parent.handle->blocking));
   return prepare_set_up(parent, child, place,

@@ -126,7 +126,9 @@ void check_new_group(Rank& rank, ncclComm_t parent, const ncclConfig_t& config) 
 
 /// Each segment of a memory pool is registered. PyTorch takes a null window to mean that there is no symmetric memory.
 void check_memory_pool(Rank& rank, ncclComm_t comm) {
-  void *segment = nullptr, *registration = nullptr, *window = &segment;
+  void* segment = nullptr;
+  void* registration = nullptr;
+  void* window = comm;
   require(ncclMemAlloc(&segment, 2 << 20));
   require(ncclCommRegister(comm, segment, 2 << 20, &registration));
   finish(comm, ncclCommWindowRegister(comm, segment, 2 << 20, &window, 1));

@@ -45,7 +45,7 @@ Report run_job(Job job) {
       require(ncclCommInitRankConfig(&world, 2, job.shares_id ? shared : fresh_id(), rank.index(),
                                      job.splits ? nullptr : &job.config));
       const detail::Owner<ncclComm, ncclCommDestroy> closes_world{world};
-      const std::size_t of_parent = job.splits ? softnic::queue_pairs().size() : 0;
+      const auto of_parent = job.splits ? std::ssize(softnic::queue_pairs()) : 0;
       ncclComm_t child = nullptr;
       if (rank.meet(); job.splits) require(ncclCommSplit(world, 0, 0, &child, &job.config));
       int sum = rank.index() + 1;
@@ -54,7 +54,7 @@ Report run_job(Job job) {
       if (rank.index() == 0) {
         report.queue_pairs = softnic::queue_pairs();
         std::ranges::sort(report.queue_pairs, {}, &softnic::QueuePairInfo::traffic_class);
-        report.queue_pairs.erase(report.queue_pairs.begin(), report.queue_pairs.begin() + std::ptrdiff_t(of_parent));
+        report.queue_pairs.erase(report.queue_pairs.begin(), report.queue_pairs.begin() + of_parent);
       }
       rank.meet();
       require(ncclCommDestroy(child));
@@ -79,7 +79,7 @@ TEST_CASE("RDMA is turned off by either variable, with a line that says so") {
   const auto [name, value] =
       GENERATE(table<std::string, std::string>({{"NCCL_IB_DISABLE", "1"}, {"NCCL_NET", "socket"}}));
   const Report report = run_job({{{name, value}, {"NCCL_IB_HCA", "node0"}}});
-  CHECK(report.error == "");
+  CHECK_THAT(report.error, Catch::Equals(""));
   CHECK(report.queue_pairs.empty());
   CHECK_THAT(report.log, says(fmt::format("tutti[0]: warning: using TCP to rank 1, as no RDMA path leads there: rank 0 "
                                           "has RDMA turned off: {} is \"{}\"",
@@ -95,7 +95,7 @@ TEST_CASE("without RDMA a job says why it takes TCP, or fails if RDMA is demande
   SECTION("no cable") { job.hardware[0].active = false, reason = "node0_hca0 is down"; }
   SECTION("none selected") { job.variables["NCCL_IB_HCA"] = "^node", reason = "selects none of node0_hca0"; }
   const Report report = run_job(job);
-  CHECK(report.error == "");
+  CHECK_THAT(report.error, Catch::Equals(""));
   CHECK_THAT(report.log, says("warning: using TCP to rank 1") && says(reason));
   job.variables["NCCL_NET"] = "IB";
   CHECK_THAT(route_of(job), says("NCCL_NET is \"IB\", but this rank has no usable RDMA device") && says(reason));

@@ -120,7 +120,7 @@ TEST_CASE("name lists follow NCCL's rules") {
   CHECK(selected("rxe0:1, mlx5_10,") == "rxe0 mlx5_10 ");
   CHECK(selected("rxe0:2,=mlx5_1") == "mlx5_1 ");
   CHECK(selected("=mlx5_1:1:0:0,rxe0::2:1") == "mlx5_1 rxe0 ");  // with rails and planes
-  CHECK(selected("rxe0:2:1:1") == "");
+  CHECK(selected("rxe0:2:1:1").empty());
   CHECK(selected("^rxe0:2") == "mlx5_1 mlx5_10 rxe0 ");
 }
 
@@ -175,7 +175,7 @@ TEST_CASE("only the drop-in refuses a variable, since beside any other program i
                                                                        {"NCCL_IB_DISABLE", "maybe"},
                                                                        {"NCCL_SOCKET_FAMILY", "IPv4"}}));
   CHECK_THAT(drop_in_options_from({{name, value}}).environment.fault, says(fmt::format("{} is \"{}\"; ", name, value)));
-  CHECK(options_from({{name, value}}).environment.fault == "");
+  CHECK(options_from({{name, value}}).environment.fault.empty());
 }
 
 TEST_CASE("what launch scripts set is accepted") {
@@ -194,7 +194,7 @@ TEST_CASE("what launch scripts set is accepted") {
     if (!setting.apply && setting.variable != std::string_view{"NCCL_CONF_FILE"})
       variables.emplace(setting.variable, "?");
   const Options options = drop_in_options_from(variables);
-  CHECK(error_of([&] { detail::require_valid(options); }) == "");
+  CHECK_NOTHROW(detail::require_valid(options));
   CHECK(options.environment.warnings.empty());
 }
 
