@@ -3,7 +3,8 @@ drop_in_test = executable('drop-in-test', 'calls_test.cpp', 'lifetime_test.cpp',
 
 foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
   foreach transport : ['shm', 'tcp']
-    test(transport + ' drop-in', drop_in_test, suite: suite, timeout: 120, kwargs: turns[suite],
+    test(transport + ' drop-in', drop_in_test, args: suite == 'gpu' ? '~[host]' : [], suite: suite, timeout: 120,
+         kwargs: turns[suite],
          env: {'TUTTI_DEVICE': device, 'TUTTI_TRANSPORT': transport, 'TUTTI_SOCKET_IFNAME': 'lo', 'TUTTI_ON_FAILURE': 'report'})
   endforeach
 endforeach

@@ -84,9 +84,8 @@ TEST_CASE("a collective that is refused counts once, whatever the reason", "[dro
   }
 }
 
-TEST_CASE("a call that the communicator itself refuses drops the rest of its group, and each counts once",
-          "[drop-in]") {
-  if (on_gpu()) return;  // only the host refuses a stream
+TEST_CASE("a call that the communicator itself refuses drops the rest of its group, and each counts once", "[host]") {
+  // The host refuses any stream.
   const auto in_group = [](const Caller& c) {
     Caller with_stream = c;
     with_stream.stream = reinterpret_cast<ncclStream_t>(c.data);
