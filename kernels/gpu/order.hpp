@@ -58,11 +58,13 @@ class ReplayOrder {
       check(TUTTI_GPU(GraphAddEventRecordNode)(&record_, graph, tail.data(), tail.size(), eager.lend()), kDoing);
       return check(set_capture_tail(stream, record_), kDoing);
     }
-    // The record lies off to the side, so that the stream's next node does not wait for it. It keeps only the last
-    // launch's edge, since each one slows the replay.
-    check(is_first ? TUTTI_GPU(GraphAddEventRecordNode)(&record_, graph, nullptr, 0, eager.lend())
-                   : remove_edge(graph, last_, record_),
-          kDoing);
+    // The record lies off to the side, so that the stream's next node does not wait for it. Each edge to it slows the
+    // replay, so it keeps only the last launch's, unless the graph allocates memory: then it may lose no edge.
+    if (is_first) {
+      check(TUTTI_GPU(GraphAddEventRecordNode)(&record_, graph, nullptr, 0, eager.lend()), kDoing);
+    } else if (remove_edge(graph, last_, record_) != TUTTI_GPU(Success)) {
+      std::ignore = TUTTI_GPU(GetLastError)();
+    }
     last_ = tail.front();
     check(add_edge(graph, last_, record_), kDoing);
   }

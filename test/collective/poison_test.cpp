@@ -85,9 +85,20 @@ void quieten(Options& options) {
   options.algorithm = Algorithm::one_shot, options.blocks = 8;  // which spares the trials
 }
 
+/// A user's kernel is loaded at its first launch, which would wait for ever behind another thread's collective.
+void load_epilogue(const Signature& call) {
+  if (call.collective != Collective::allreduce_then) return;
+  run_ranks(1, [&](Rank& rank) {
+    quieten(rank.options);
+    Communicator comm{rank.options};
+    Operands{rank, call}.invoke(comm);
+  });
+}
+
 TEST_CASE("a call that fails sets every bit of its output, and one that throws first sets none", "[failure]") {
   const Signature call = any_call();
   if (!can_make(call)) return;
+  load_epilogue(call);
   CAPTURE(detail::describe(call));
   run_ranks(2, [&](Rank& rank) {
     quieten(rank.options);

@@ -7,7 +7,7 @@
 
 #include "device/rig.hpp"
 #include "lib/core.hpp"
-#include "lib/nccl/result.hpp"
+#include "lib/nccl/settings.hpp"
 #include "support/buffer.hpp"
 #include "support/script.hpp"
 #include "test/hip/on_host/softgpu.hpp"
@@ -96,7 +96,7 @@ TEST_CASE("replays and eager calls run in the order they were made", "[threads]"
 
 TEST_CASE("for NCCL's callers, a failure ends the process and a late peer has no time limit", "[drop-in]") {
   const Options options = detail::nccl::settings();
-  CHECK((options.on_failure == OnFailure::exit && options.timeout == 0s));
+  CHECK((options.on_failure == OnFailure::exit_in_call && options.timeout == 0s));
 }
 
 TEST_CASE("a launch that fails on one rank fails them all", "[threads]") {
