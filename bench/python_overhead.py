@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 WIDTH = 64
-CALLS = 200  # few enough that a GPU's queue never fills
+CALLS = 25  # few enough that a GPU's queue never fills, and that most rounds are not preempted
 STATEMENTS = {
     "allreduce": "comm.allreduce(x)",
     "allreduce, out": "comm.allreduce(x, out=out)",
@@ -61,7 +61,7 @@ def array_kinds() -> Iterator[tuple[str, str, dict[str, Any], list[int]]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("--rounds", type=int, default=101, help="the median is taken over these")
+    parser.add_argument("--rounds", type=int, default=1001, help="the median is taken over these")
     arguments = parser.parse_args()
 
     os.environ["TUTTI_LIBRARY"] = str(arguments.build.resolve() / "lib/libtutti.so.0")

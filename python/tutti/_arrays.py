@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from tutti._elements import Element, element
@@ -13,6 +13,8 @@ from tutti._shapes import Shape
 Buffer = tuple[Any, Shape, int, Element]
 # Takes an array, its name for messages, and whether the call writes it.
 Reader = Callable[[Any, str, bool], Buffer]
+# Gives an array's address and its form, which holds all that the checks go by.
+Glance = Callable[[Any], tuple[int | None, Hashable]]
 
 _NUMPY_DATA_OFFSET = object.__basicsize__
 _pointer_at = ctypes.c_void_p.from_address
@@ -35,56 +37,60 @@ def read_only(name: str) -> ValueError:
     return ValueError(f"{name} is read-only, but the call writes it")
 
 
-@functools.cache
-def _numpy_element(dtype: Any) -> Element:
-    return element(str(dtype), dtype.itemsize)
+def glance_at_numpy(array: Any) -> tuple[int | None, Hashable]:
+    # This is PyArray_DATA, whose place NumPy's ABI fixes. `array.ctypes.data` would take a microsecond.
+    return _pointer_at(id(array) + _NUMPY_DATA_OFFSET).value, (array.shape, array.dtype, array.flags.num)
 
 
-def numpy_reader(device: str) -> Reader:
-    is_elsewhere = device != "host"
-
-    def read(array: Any, name: str, written: bool) -> Buffer:
-        flags, dtype = array.flags, array.dtype
-        if is_elsewhere:
-            raise wrong_device(name, "cpu", device)
-        if dtype.hasobject:
-            raise TypeError(f"{name} has dtype {dtype}; expected plain values")
-        if not flags.c_contiguous:
-            raise not_contiguous(name, array.shape, array.strides)
-        if written and not flags.writeable:
-            raise read_only(name)
-        # This is PyArray_DATA, whose place NumPy's ABI fixes. `array.ctypes.data` would take a microsecond.
-        return _pointer_at(id(array) + _NUMPY_DATA_OFFSET).value, array.shape, array.size, _numpy_element(dtype)
-
-    return read
+def glance_at_cpu_tensor(tensor: Any) -> tuple[int | None, Hashable]:
+    return tensor.data_ptr(), (tensor.shape, tensor.dtype, tensor.is_contiguous() and tensor.is_cpu)
 
 
-@functools.cache
-def _torch_element(dtype: Any) -> Element:
-    return element(str(dtype).removeprefix("torch."), dtype.itemsize)
+def glance_at_gpu_tensor(tensor: Any) -> tuple[int | None, Hashable]:
+    return tensor.data_ptr(), (tensor.shape, tensor.dtype, tensor.is_contiguous(), tensor.get_device())
 
 
-def torch_reader(kind: type[Any], device: str) -> Reader:
+def form_tells_all(array: Any) -> bool:
+    """A form leaves out torch's conjugate and negative views. `z.conj().imag` is contiguous only with one element."""
+    return not hasattr(array, "is_neg") or not (
+        array.is_complex() or (array.is_floating_point() and array.numel() == 1)
+    )
+
+
+def read_numpy(array: Any, name: str, written: bool, device: str) -> Buffer:
+    if device != "host":
+        raise wrong_device(name, "cpu", device)
+    if array.dtype.hasobject:
+        raise TypeError(f"{name} has dtype {array.dtype}; expected plain values")
+    if not array.flags.c_contiguous:
+        raise not_contiguous(name, array.shape, array.strides)
+    if written and not array.flags.writeable:
+        raise read_only(name)
+    return glance_at_numpy(array)[0], array.shape, array.size, _element_of(array.dtype)
+
+
+def read_torch(tensor: Any, name: str, device: str) -> Buffer:
     torch = sys.modules["torch"]
-    place = torch.device("cpu" if device == "host" else device.replace("hip", "cuda"))
-    strided = torch.strided
-    is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"{name} is a {type(tensor).__name__}; expected a plain tensor")
+    if str(tensor.device) != torch_device(device):
+        raise wrong_device(name, tensor.device, device)
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{name} has layout {tensor.layout}; expected a dense tensor")
+    if not tensor.is_contiguous():
+        raise not_contiguous(name, tensor.shape, tensor.stride())
+    if tensor.is_neg() or tensor.is_conj():
+        raise ValueError(f"{name} is a conjugate or negative view; expected it after resolve_conj().resolve_neg()")
+    return tensor.data_ptr(), tuple(tensor.shape), tensor.numel(), _element_of(tensor.dtype)
 
-    def read(tensor: Any, name: str, _: bool) -> Buffer:
-        if is_wrapper:
-            raise TypeError(f"{name} is a {kind.__name__}; expected a plain tensor")
-        if tensor.device != place:
-            raise wrong_device(name, tensor.device, device)
-        if tensor.layout is not strided:
-            raise TypeError(f"{name} has layout {tensor.layout}; expected a dense tensor")
-        if not tensor.is_contiguous():
-            raise not_contiguous(name, tensor.shape, tensor.stride())
-        type_ = _torch_element(tensor.dtype)
-        if tensor.is_neg() or (type_.lanes == 2 and tensor.is_conj()):
-            raise ValueError(f"{name} is a conjugate or negative view; expected it after resolve_conj().resolve_neg()")
-        return tensor.data_ptr(), tensor.shape, tensor.numel(), type_
 
-    return read
+def torch_device(device: str) -> str:
+    return "cpu" if device == "host" else device.replace("hip", "cuda")
+
+
+@functools.cache
+def _element_of(dtype: Any) -> Element:
+    return element(str(dtype).removeprefix("torch."), dtype.itemsize)
 
 
 def shape_of(array: Any, name: str) -> Shape:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tutti._arrays import torch_device
 from tutti._calls import Calls, by_key
 from tutti._library import Error
 
@@ -42,7 +43,7 @@ def _run(name: str, key: str, _order: torch.Tensor, *arguments: object) -> None:
     if calls is None:
         raise Error("the communicator of this compiled function no longer exists")
     try:
-        getattr(calls, name)(*arguments)
+        getattr(calls, name)(*[tuple(each) if isinstance(each, list) else each for each in arguments])
     except Exception as error:
         if name in _COLLECTIVES:
             calls.count_refusal(error)
@@ -67,7 +68,7 @@ for _name, _parameters in (_COLLECTIVES | _TRANSFERS).items():
 def _order_on(device: str) -> torch.Tensor:
     """All communicators of a device share it, so that their calls keep their order too."""
     with torch.inference_mode(False):
-        order = torch.empty(1, dtype=torch.uint8, device="cpu" if device == "host" else device.replace("hip", "cuda"))
+        order = torch.empty(1, dtype=torch.uint8, device=torch_device(device))
     torch._dynamo.mark_static_address(order)  # or writing it would rule out CUDA graphs
     return order
 

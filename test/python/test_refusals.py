@@ -63,6 +63,22 @@ REFUSED = [
 ]
 
 
+def test_an_array_that_resembles_a_good_one_is_refused_too():
+    with tutti.Communicator() as comm:
+        x, weight = ones(2, 2), ones(2)
+        for call in [
+            comm.allreduce,
+            lambda out: comm.allgather(x, out=out),
+            lambda residual: comm.allreduce_rmsnorm(x, residual, weight),
+            lambda out: comm.send_recv([(x, 0)], [(out, 0)]),
+        ]:
+            for _ in range(3):
+                call(ones(2, 2))
+            for spoilt in ones(2, 2).T, frozen(x).reshape(2, 2), ones(2, 2).astype(object):
+                with pytest.raises((TypeError, ValueError), match=r"strides|read-only|dtype"):
+                    call(spoilt)
+
+
 def test_ranks_that_all_refuse_a_call_go_on():
     def body(comm):
         for kind, words, call in REFUSED:

@@ -10,10 +10,10 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-import tutti.distributed
 from ranks import Foreign, on_threads
 
 import tutti
+import tutti.distributed
 
 HAS_GPU = torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="torch sees no GPU")
@@ -148,10 +148,15 @@ def test_dlpack(comm, device):
 
 def test_refusals(comm, device):
     x = torch.ones(4, 2, device=device)
+    one = torch.ones(1, dtype=torch.complex64, device=device)
+    for _ in range(3):  # so that a refusal cannot rest on the form being new
+        for good in x.clone(), x.T.contiguous(), x.to(torch.complex64), one.real.clone():
+            comm.allreduce(good)
     for kind, words, tensor in [
         (ValueError, "x is on device meta", x.to("meta")),
         (ValueError, "x has shape (2, 4) and strides (1, 2)", x.T),
         (ValueError, "conjugate", x.to(torch.complex64).conj()),
+        (ValueError, "negative view", one.conj().imag),
         (TypeError, "layout torch.sparse_coo", x.to_sparse()),
         (TypeError, "float8_e4m3fnuz, which has no sum", x.to(torch.uint8).view(torch.float8_e4m3fnuz)),
         (TypeError, "x is a FakeTensor", torch._subclasses.FakeTensorMode().from_tensor(x)),
