@@ -1,5 +1,4 @@
-# What a wheel holds. The package's folder is a prefix of its own, with bin, include and lib, so the command finds the
-# drop-in as it does in any other installation.
+# What a wheel holds. The package's folder is a prefix of its own, with bin, include and lib.
 if not get_option('python')
   subdir_done()
 endif

@@ -177,7 +177,7 @@ def test_compile_has_no_break(comm, device, backend, dynamic):
         require_every_result(comm, results, xs, residual, weight)
 
 
-def test_compiled_calls_keep_their_order_and_meet_eager_ones(comm, device):
+def test_inductor_keeps_calls_in_step_with_eager_ranks(comm, device):
     def step(x, residual, weight):
         first, second = comm.allreduce(x + 1), comm.allreduce(x[0] * 2)
         comm.allreduce_rmsnorm(x, residual, weight)

@@ -13,8 +13,8 @@ std::string find_drop_in() {
   const fs::path here = fs::canonical("/proc/self/exe").parent_path();
   const fs::path installed = (here / fs::path{TUTTI_DROP_IN_DIR}.lexically_relative(TUTTI_BINDIR)).lexically_normal();
   const fs::path built = (here / "../../lib/nccl").lexically_normal();
-  // The installed one first: a prefix such as /usr/local may lie beside a lib/nccl that is somebody else's.
-  for (const fs::path& folder : {installed, built}) {
+  const fs::path in_wheel = (here / "../lib/tutti").lexically_normal();
+  for (const fs::path& folder : {installed, in_wheel, built}) {
     // A build for HIP has both names, and its programs ask for RCCL's.
     for (const char* name : {"librccl.so.1", "libnccl.so.2"})
       if (fs::exists(folder / name)) return folder / name;
