@@ -187,7 +187,7 @@ def test_what_only_nccl_serves_gives_what_one_process_gives(device):
             dist.all_reduce(tensor := values(rank, (9,), dtype, device), ReduceOp.MAX)
             assert_equal(tensor.float(), torch.stack([values(each, (9,)) for each in range(SIZE)]).amax(0))
 
-        if hasattr(dist, "gather_single"):
+        if torch.__version__ >= (2, 16):
             call(dist.gather_single, call.tensor(), out := call.tensor(2 * SIZE, 1) if rank == ROOT else None, ROOT)
             if rank == ROOT:
                 assert_equal(out, torch.cat([each.tensor() for each in everyone]))

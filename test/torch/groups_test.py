@@ -6,8 +6,10 @@ import sys
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
+import tomllib
 import torch
 import torch.distributed as dist
 from jobs import free_port, run
@@ -123,7 +125,7 @@ def test_destroy_ends_calls_that_nobody_waited_for():
 
 
 PROGRAM = """
-import sys, torch, torch.distributed as dist, tutti.distributed
+import torch, torch.distributed as dist
 dist.init_process_group("tutti")
 rank, tensor = dist.get_rank(), torch.ones(1 << 20)
 (dist.recv if rank else dist.send)(tensor, 1 - rank, dist.new_group())
@@ -134,8 +136,15 @@ if rank == 1:
 """
 
 
-def test_a_program_may_exit_without_destroying_its_groups():
+@pytest.mark.smoke
+def test_a_program_needs_no_import_and_may_exit_without_destroying_its_groups(tmp_path):
+    declared = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["entry-points"]
+    (installed := tmp_path / "tutti_collectives-0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: tutti-collectives\nVersion: 0\n")
+    sections = [f"[{group}]\ntutti = {entries['tutti']}\n" for group, entries in declared.items()]
+    (installed / "entry_points.txt").write_text("".join(sections))
     shared = {**os.environ, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+    shared["PYTHONPATH"] = os.pathsep.join([str(tmp_path), str(Path(tutti.__file__).parents[1])])
     command = ["timeout", "120", sys.executable, "-c", PROGRAM]
     ranks = [subprocess.Popen(command, env={**shared, "RANK": rank}, stdout=subprocess.PIPE) for rank in "01"]
     assert [(rank.communicate()[0], rank.returncode) for rank in ranks] == [(b"", 0), (b"2.0\n", 0)]

@@ -148,8 +148,7 @@ class Group:
         except Unserved as reason:
             connections.refuse_on_gpu()
             if device.type != "cuda":  # the others' tensors may be on either device
-                connections.worker.drain()
-                connections.host.refuse_collective()
+                connections.worker.call(connections.host.refuse_collective)
             raise tutti.Refused(f"{collective.__name__} {reason}") from None
         try:
             attempt(collective, comm, *args)
@@ -162,12 +161,16 @@ class Group:
         return self._noted(work)
 
     def _queue(self, outputs: Tensors, opts: Any, call: Callable[..., None], *args: Any) -> Work:
-        worker, background = self._connections.worker, opts.asyncOp
-        work = QueuedWork(worker, outputs)
-        worker.submit(partial(work.run, call, *args), background=background)
-        if not background:
-            work.wait()
-        return self._noted(work)
+        worker = self._connections.worker
+        if opts.asyncOp:
+            work = QueuedWork(worker, outputs)
+            worker.submit(partial(work.run, call, *args))
+            return self._noted(work)
+        try:
+            worker.call(call, *args)
+        except tutti.Error as error:
+            raise for_caller(error) from None
+        return self._noted(OrderedWork(outputs))
 
     def _noted(self, work: Work) -> Work:
         self._sequence += 1

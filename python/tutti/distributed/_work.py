@@ -187,7 +187,7 @@ class StreamWork(Work):
 
 
 class OrderedWork(Work):
-    """A call that the current stream will run, for a caller that asked for no handle."""
+    """For a caller that asked for no handle: a call that has ended, or that the current stream will run."""
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True

@@ -40,11 +40,23 @@ class Worker:
     def is_own_thread(self) -> bool:
         return threading.current_thread() is self._thread
 
-    def submit(self, job: Job, *, background: bool = True) -> None:
-        """Without `background` the caller must go on to `run_until` the job has ended."""
+    def submit(self, job: Job) -> None:
         self._jobs.append(job)
-        if background and not self._needed.is_set():
+        if not self._needed.is_set():
             self._wake()
+
+    def call(self, function: Callable[..., None], *arguments: object) -> None:
+        """Runs the jobs so far and then `function`, on this thread."""
+        while True:
+            with self._lock:
+                if not self._running and not self._jobs:
+                    self._running = True
+                    break
+            self.drain()
+        try:
+            function(*arguments)
+        finally:
+            self._end_turn()
 
     def hurry(self) -> None:
         """Ends the delay, for a caller that will not run the jobs itself."""
@@ -63,9 +75,7 @@ class Worker:
             try:
                 outcome = job()
             finally:
-                with self._lock:
-                    self._running = False
-                    self._job_ended.notify_all()
+                self._end_turn()
             outcome.announce()
 
     def drain(self) -> None:
@@ -91,6 +101,11 @@ class Worker:
 
     def _is_idle(self) -> bool:
         return not self._running and not self._jobs
+
+    def _end_turn(self) -> None:
+        with self._lock:
+            self._running = False
+            self._job_ended.notify_all()
 
     def _wake(self) -> None:
         with self._lock:
