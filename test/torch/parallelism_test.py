@@ -17,7 +17,7 @@ def functional_collectives(tensor, group):
         functional.all_reduce(tensor, "sum", group),
         functional.all_reduce(tensor.t(), "max", group),
         functional.broadcast(tensor, 1, group),
-        gather(tensor, 1, group),
+        gather(tensor, 0, group),
         reduce_scatter(tensor, "sum", 0, group),
         functional.all_to_all_single(tensor, None, None, group),
         *functional.all_reduce_coalesced([tensor, tensor + 1], "sum", group),
