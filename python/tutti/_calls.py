@@ -35,7 +35,7 @@ def _on_two_arrays(check: Callable[..., Checked]) -> Callable[..., None]:
         except Exception:  # the checks name the cause
             key = None
         if plan is None:
-            plan, (source, target) = self._learn(key, (x, out), check(self._checks, x, out, *parameters))
+            plan, (source, target) = self._learn(key, (x, out), parameters, check(self._checks, x, out, *parameters))
         status = plan[0](self.handle.pointer, source, target, *plan[1], self._stream and self._stream())
         if status or pending or self._has_borrowed:
             self._finish(status)
@@ -90,7 +90,7 @@ class Calls:
         if plan is None:
             arrays = x, out, residual, residual_out, weight
             checked = self._checks.allreduce_rmsnorm(*arrays, eps, unit_offset)
-            plan, (source, target, old, new, scales) = self._learn(key, arrays, checked)
+            plan, (source, target, old, new, scales) = self._learn(key, arrays, (eps, unit_offset), checked)
         stream = self._stream and self._stream()
         status = plan[0](self.handle.pointer, source, target, old, new, scales, *plan[1], stream)
         if status or pending or self._has_borrowed:
@@ -126,11 +126,13 @@ class Calls:
 
     def count_refusal(self, error: Exception) -> None:
         """Of a collective, unless it came from the library."""
+        self._has_borrowed = False
         if not isinstance(error, Error | Refused):
             self._library.tutti_refuse_collective(self.handle.pointer)
 
     def refuse_transfer(self, peer: int, incoming: bool) -> None:
         """One that names no rank has no other end to fall out of step with."""
+        self._has_borrowed = False
         with contextlib.suppress(TypeError, ValueError):
             self._library.tutti_refuse_transfer(self.handle.pointer, self._checks.rank(peer, "peer"), bool(incoming))
 
@@ -150,11 +152,15 @@ class Calls:
         except Exception:
             key = None
         if plan is None:
-            plan, (address,) = self._learn(key, (array,), self._checks.transfer(array, name, peer, incoming))
+            plan, (address,) = self._learn(key, (array,), (peer,), self._checks.transfer(array, name, peer, incoming))
         return plan, address
 
-    def _learn(self, key: Hashable, arrays: tuple[Any, ...], checked: Checked) -> Checked:
-        if key is not None and all(map(_arrays.form_tells_all, arrays)):
+    def _learn(
+        self, key: Hashable, arrays: tuple[Any, ...], parameters: tuple[object, ...], checked: Checked
+    ) -> Checked:
+        # A tensor may serve as a rank, and would be the same key after its value had changed.
+        are_values = all(isinstance(each, int | float | str | tuple) for each in parameters)
+        if key is not None and are_values and all(map(_arrays.form_tells_all, arrays)):
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[key] = checked[0]
@@ -162,6 +168,7 @@ class Calls:
 
     def _read(self, array: Any, name: str, written: bool) -> _arrays.Buffer:
         device, torch, numpy = self.handle.device, sys.modules.get("torch"), sys.modules.get("numpy")
+        glance: _arrays.Glance
         if numpy and isinstance(array, numpy.ndarray):
             buffer, glance = _arrays.read_numpy(array, name, written, device), _arrays.glance_at_numpy
         elif torch and isinstance(array, torch.Tensor):
@@ -188,5 +195,6 @@ class Calls:
         if torch is None or not torch.cuda.is_initialized():
             return None
         # `torch.cuda.current_stream` takes several microseconds. Compiled graphs and Triton call this too.
-        self._stream = functools.partial(torch._C._cuda_getCurrentRawStream, int(self.handle.device.partition(":")[2]))
+        current: Callable[[int], int] = torch._C._cuda_getCurrentRawStream
+        self._stream = functools.partial(current, int(self.handle.device.partition(":")[2]))
         return self._stream()
