@@ -42,7 +42,7 @@ Core::Core(const Options& options, std::uint64_t first_sequence, Origin origin)
     runtime_ = make_runtime(options.device, first_sequence);
     if (options.graph_mixing) runtime_->order_replays();
     users_pieces_ = reinterpret_cast<std::uint64_t*>(runtime_->allocate((kUsersChannels + 1) * sizeof set_up_pieces_));
-    refused_transfers_ = users_pieces_ + kUsersChannels * set_up_pieces_.size();
+    transfer_refusals_ = users_pieces_ + kUsersChannels * set_up_pieces_.size();
     region_ = std::make_unique<Region>(options.size, first_sequence, options.window_bytes);
     health_ = std::make_unique<Health>(*region_, options.on_failure);
   });
@@ -169,6 +169,7 @@ void Core::forget_trials() {
 std::size_t Core::plan(const Signature& signature, Call& call) const {
   const Plan plan = planner_.plan(signature.collective, signature.dtype, call.bytes, call.row_bytes);
   call.cut = plan.cut;
+  call.header = with_refusals(call.header, refused_collectives_ * kRefusedBefore);
   return table_index(plan.kernel, signature.dtype, signature.op);
 }
 
@@ -180,12 +181,19 @@ void Core::run(const Signature& signature, const void* in, void* out, Stream str
 }
 
 void Core::refuse_transfer(int peer, bool incoming, std::size_t times) noexcept {
-  if (peer >= 0 && peer < size()) count_refusals(&refused_transfers_[queue_of(peer, incoming)], times);
+  if (peer < 0 || peer >= size()) return;
+  refused_transfers_[queue_of(peer, incoming)] += times;
+  count_refusals(&transfer_refusals_[queue_of(peer, incoming)], times);
 }
 
-/// On the device, because a graph that was captured earlier must see it too.
+TransferCall Core::empty_transfer() const {
+  TransferCall call{{}, users_pieces_, transfer_refusals_, 0, kUsersChannels, {}, {}};
+  std::ranges::copy(refused_transfers_, call.refused_before);
+  return call;
+}
+
 void Core::count_refusals(std::uint64_t* counter, std::size_t times) noexcept {
-  if (times == 0 || acquire(region_->outbound_head().abort)) return;
+  if (times == 0 || has_stopped()) return;
   try {
     CountCall call{{}, counter, times};
     call.cut = {1, kLineBytes};

@@ -39,6 +39,7 @@ class Core : public std::enable_shared_from_this<Core> {
   int size() const { return view_.size; }
   void run(const Signature& signature, const void* in, void* out, Stream stream);
   void check() const { health_->check(); }
+  bool has_stopped() const { return acquire(region_->outbound_head().abort) != 0; }
   void abort() noexcept { health_->abort(abort_cause_); }
   void set_timeout(Seconds timeout);
   const PathTable& paths() const { return fabric_.table; }
@@ -46,7 +47,7 @@ class Core : public std::enable_shared_from_this<Core> {
   // A refused call is counted, in its place among the others, so that ranks go on only if all have refused it. `run`
   // and the Communicator count their own refusals. A layer above that refuses a call itself must call one of these.
 
-  void refuse_collective() noexcept { count_refusals(&view_.states->refusals, 1); }
+  void refuse_collective() noexcept { ++refused_collectives_, count_refusals(&view_.states->refusals, 1); }
   /// Does nothing if there is no such peer.
   void refuse_transfer(int peer, bool incoming, std::size_t times = 1) noexcept;
   /// Makes a collective call, which counts as refused if it throws.
@@ -79,12 +80,10 @@ class Core : public std::enable_shared_from_this<Core> {
   const Origin& origin() const { return origin_; }
   const View& view() const { return view_; }
   Proxy& proxy() { return *proxy_; }
-  /// How many pieces each queue of the users' channels has moved, in the device's memory; and of the last, in the
-  /// host's.
-  std::uint64_t* users_pieces() const { return users_pieces_; }
+  /// How many pieces each queue of the last channel has moved.
   std::uint64_t* set_up_pieces() { return set_up_pieces_.data(); }
-  /// By queue, in the device's memory.
-  const std::uint64_t* refused_transfers() const { return refused_transfers_; }
+  /// A call of no messages yet, on the users' channels.
+  TransferCall empty_transfer() const;
 
   // For the device API's resources.
 
@@ -122,7 +121,9 @@ class Core : public std::enable_shared_from_this<Core> {
   View view_{};
   Wiring wiring_{};
   std::uint64_t* users_pieces_ = nullptr;
-  std::uint64_t* refused_transfers_ = nullptr;
+  std::uint64_t* transfer_refusals_ = nullptr;  // by queue, in the device's memory
+  std::array<std::uint32_t, kQueues> refused_transfers_{};
+  std::uint32_t refused_collectives_ = 0;
   std::array<std::uint64_t, kQueues> set_up_pieces_{};
   Arena stripes_{kStripeLines}, windows_;
   std::unique_ptr<Region> region_;

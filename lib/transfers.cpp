@@ -51,6 +51,11 @@ void for_each_call(TransferCall call, std::span<const Transfer> group, int size,
   }
 }
 
+void start_all(Core& core, std::span<const Transfer> group, Stream stream) {
+  for_each_call(core.empty_transfer(), group, core.size(),
+                [&](const TransferCall& call) { core.start(table_index(Kernel::transfer), call, stream); });
+}
+
 void refuse(Core& core, std::span<const Transfer> group) {
   for (int peer = 0; peer < core.size(); ++peer) {
     for (const bool incoming : {false, true}) {
@@ -70,13 +75,17 @@ void send_recv(Core& core, std::span<const Transfer> group, Stream stream, bool 
       if (transfer.count != 0)
         core.runtime().require_reachable(transfer.incoming ? "out" : "in", transfer.data, stream);
     core.proxy().expect_messages();
-    for_each_call({{}, core.users_pieces(), core.refused_transfers(), 0, kUsersChannels, {}, {}}, group, core.size(),
-                  [&](const TransferCall& call) { core.start(table_index(Kernel::transfer), call, stream); });
+    start_all(core, group, stream);
   } catch (...) {
     refuse(core, group);
     throw;
   }
   core.finish();
+}
+
+void poison_receives(Core& core, std::span<const Transfer> group, Stream stream) {
+  // By now their kernels can do nothing else.
+  if (core.has_stopped()) start_all(core, group, stream);
 }
 
 void send_recv_aside(Core& core, std::span<const Transfer> group) {

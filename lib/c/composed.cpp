@@ -3,10 +3,10 @@
 
 #include "lib/c/composed.hpp"
 
-#include <cstring>
 #include <vector>
 
 #include "lib/arguments.hpp"
+#include "lib/transfers.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -56,27 +56,12 @@ void send_recv_fenced(Communicator& comm, std::span<const Transfer> group, Strea
   if (!fenced.empty()) comm.send_recv(fenced, stream);
 }
 
-/// On the host a step that fails throws, and the later ones never get to fill their outputs.
-template <class Steps>
-void spoiling_on_failure(Communicator& comm, std::span<const Transfer> group, Steps steps) {
-  const Core& core = Insider::core_of(comm);
-  try {
-    steps();
-  } catch (const Error&) {
-    if (core.options().device == Device::host() && core.health().failed()) {
-      for (const Transfer& each : group)
-        if (each.incoming && each.count != 0) std::memset(each.data, 0xff, each.count * size_of(each.dtype));
-    }
-    throw;
-  }
-}
-
 }  // namespace
 
 void gather(Communicator& comm, const void* in, void* out, std::size_t count, DType dtype, int root, Stream stream) {
   const Group group =
       counting_refusal(comm, [&] { return star(comm, out, Transfer::send(in, count, dtype, root), stream); });
-  spoiling_on_failure(comm, group, [&] {
+  in_steps(Insider::core_of(comm), group, stream, [&] {
     comm.reduce(nullptr, nullptr, 0, dtype, Op::sum, root, stream);
     send_recv_fenced(comm, group, stream);
   });
@@ -85,7 +70,7 @@ void gather(Communicator& comm, const void* in, void* out, std::size_t count, DT
 void scatter(Communicator& comm, const void* in, void* out, std::size_t count, DType dtype, int root, Stream stream) {
   const Group group =
       counting_refusal(comm, [&] { return star(comm, in, Transfer::recv(out, count, dtype, root), stream); });
-  spoiling_on_failure(comm, group, [&] {
+  in_steps(Insider::core_of(comm), group, stream, [&] {
     comm.broadcast(nullptr, nullptr, 0, dtype, root, stream);
     send_recv_fenced(comm, group, stream);
   });
@@ -99,7 +84,7 @@ void alltoallv(Communicator& comm, const void* in, void* out, Counts send_counts
     require_runnable(comm, both, stream);
     return both;
   });
-  spoiling_on_failure(comm, group, [&] {
+  in_steps(Insider::core_of(comm), group, stream, [&] {
     comm.alltoall(nullptr, nullptr, 0, dtype, stream);
     send_recv_fenced(comm, group, stream);
   });
@@ -116,7 +101,7 @@ void reduce_scatterv(Communicator& comm, const void* in, void* out, Counts count
     if (out != parts[comm.rank()].data) buffers.push_back(own);
     require_runnable(comm, buffers, stream);
   });
-  spoiling_on_failure(comm, {&own, 1}, [&] {
+  in_steps(Insider::core_of(comm), {&own, 1}, stream, [&] {
     for (const Transfer& part : parts) comm.reduce(part.data, out, part.count, dtype, op, part.peer, stream);
   });
 }
@@ -124,20 +109,26 @@ void reduce_scatterv(Communicator& comm, const void* in, void* out, Counts count
 void allreduce_rmsnorm_to(Communicator& comm, const void* in, void* out, const void* residual, void* residual_out,
                           const void* weight, std::size_t rows, std::size_t width, DType dtype, RmsNorm norm,
                           Stream stream) {
-  if (residual != residual_out) {
-    const Group copy{Transfer::send(residual, rows * width, dtype, comm.rank()),
-                     Transfer::recv(residual_out, rows * width, dtype, comm.rank())};
-    Insider::core_of(comm).collective([&] {
-      const Signature signature{Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width};
-      const NormCall call = checked_norm(signature, in, out, residual_out, weight, norm, comm.size());
-      require_runnable(comm, copy, stream);
-      Runtime& runtime = Insider::core_of(comm).runtime();
-      runtime.require_reachable("in", call.in, stream), runtime.require_reachable("out", call.out, stream);
-      runtime.require_reachable("weight", call.weight, stream);
-      send_recv_fenced(comm, copy, stream);
-    });
-  }
-  comm.allreduce_rmsnorm(in, out, residual_out, weight, rows, width, dtype, norm, stream);
+  const auto normalise = [&] {
+    comm.allreduce_rmsnorm(in, out, residual_out, weight, rows, width, dtype, norm, stream);
+  };
+  if (residual == residual_out) return normalise();
+
+  Core& core = Insider::core_of(comm);
+  const Group copy{Transfer::send(residual, rows * width, dtype, comm.rank()),
+                   Transfer::recv(residual_out, rows * width, dtype, comm.rank())};
+  core.collective([&] {
+    const Signature signature{Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width};
+    const NormCall call = checked_norm(signature, in, out, residual_out, weight, norm, comm.size());
+    require_runnable(comm, copy, stream);
+    core.runtime().require_reachable("in", call.in, stream), core.runtime().require_reachable("out", call.out, stream);
+    core.runtime().require_reachable("weight", call.weight, stream);
+  });
+  const Group outputs{copy[1], Transfer::recv(out, rows * width, dtype, comm.rank())};
+  in_steps(core, outputs, stream, [&] {
+    core.collective([&] { send_recv_fenced(comm, copy, stream); });
+    normalise();
+  });
 }
 
 }  // namespace tutti::detail

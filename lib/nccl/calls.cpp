@@ -39,7 +39,15 @@ void add_premultiplied(Batch& batch, const Factor& factor, const Signature& whol
   // Ranks that differ in the count could agree on every slice that they share.
   const bool is_one_slice = buffers.bytes != 0 && buffers.bytes <= longest;
   const Signature total{Collective::allreduce, whole.dtype, Op::sum, whole.width};
-  if (!is_one_slice) batch.steps.push_back({[=, &core] { agree_on(core, total, stream); }, true});
+  const Transfer output = Transfer::recv(buffers.out, buffers.out_bytes, DType::u8, core.rank());
+  const auto add_step = [&](auto step, bool is_first) {
+    const auto run = [=, &core] {
+      if (is_first) core.check();
+      in_steps(core, {&output, 1}, stream, step);
+    };
+    batch.steps.push_back({run, is_first});
+  };
+  if (!is_one_slice) add_step([=, &core] { agree_on(core, total, stream); }, true);
   for (std::uint64_t at = 0; at < buffers.bytes; at += longest) {
     const auto reduce_slice = [=, &core] {
       const std::uint64_t bytes = std::min(longest, buffers.bytes - at);
@@ -51,7 +59,7 @@ void add_premultiplied(Batch& batch, const Factor& factor, const Signature& whol
       slice.width = bytes / size_of(whole.dtype);
       core.run(slice, scratch.data(), buffers.out ? buffers.out + at : nullptr, stream);
     };
-    batch.steps.push_back({reduce_slice, is_one_slice});
+    add_step(reduce_slice, is_one_slice);
   }
 }
 
@@ -142,8 +150,11 @@ ncclResult_t composed(const Request& request, Collective nearest, ncclDataType_t
     Composition parts{core, signature.dtype, request.stream};
     list(parts);
     const auto run = [signature, parts] {
-      agree_on(parts.core, signature, parts.stream);
-      send_recv(parts.core, parts.transfers, parts.stream);
+      parts.core.check();
+      in_steps(parts.core, parts.transfers, parts.stream, [&] {
+        agree_on(parts.core, signature, parts.stream);
+        send_recv(parts.core, parts.transfers, parts.stream);
+      });
     };
     batch.steps.push_back({run, true});
   });

@@ -15,10 +15,9 @@ constexpr std::string_view kCorrupt = "that cannot have been sent yet: memory or
 
 /// What two calls that look alike may still differ in.
 std::string hidden_difference(int rank, Header its, int other_rank, Header others) {
-  if (refusals_in(its) != refusals_in(others))
-    return fmt::format(
-        ". They are out of step, since only some ranks refused a call: rank {} has refused {}, rank {} {}", rank,
-        refusals_in(its), other_rank, refusals_in(others));
+  if (const auto lead = static_cast<std::int64_t>((refusals_in(its) - refusals_in(others)) << kCountBits))
+    return fmt::format(". They are out of step, since only some ranks refused a call: rank {} did, and rank {} did not",
+                       lead > 0 ? rank : other_rank, lead > 0 ? other_rank : rank);
   const Signature call = Signature::decode(its);
   const bool in_norm = call.collective == Collective::allreduce_rmsnorm && its.shape == others.shape &&
                        call.width == Signature::decode(others).width;

@@ -76,7 +76,26 @@ TEST_CASE("a call that one rank refuses fails them all, though its next one look
     comm.check();
   });
   for (const std::string& error : errors)
-    CHECK_THAT(error, says("only some ranks refused a call: rank 1 has refused 1, rank 0 0"));
+    CHECK_THAT(error, says("only some ranks refused a call: rank 1 did, and rank 0 did not"));
+}
+
+TEST_CASE("ranks that each refuse a different call of one capture fail", "[failure]") {
+  const auto errors = try_ranks(2, [](Rank& rank) {
+    rank.options.log = LogLevel::off;
+    Communicator comm{rank.options};
+    const Buffer<int> buffer{rank, {1}};
+    const auto replay = rank.workbench.capture([&] {
+      for (const int refuser : {0, 1})
+        error_of([&] {
+          comm.allreduce(rank.index() == refuser ? nullptr : buffer.at(), buffer.at(), 1, rank.workbench.stream());
+        });
+    });
+    rank.meet();
+    replay();
+    expect(buffer.read()[0] != 2, "there is no sum");
+    comm.check();
+  });
+  CHECK_THAT(common_error(errors), says("only some ranks refused a call: rank 0 did, and rank 1 did not"));
 }
 
 TEST_CASE("a message that one end refuses is not mistaken for the next", "[failure]") {

@@ -143,5 +143,18 @@ TEST_CASE("a group that is only simulated need not be matched", "[drop-in]") {
   CHECK(outcome_of(simulated, do_nothing, sum_one) == 3);
 }
 
+TEST_CASE("a gather that fails in its first step still sets every bit of its output", "[refusals]") {
+  const ncclUniqueId id = fresh_id();
+  run_ranks(2, [&](Rank& rank) {
+    ncclComm_t comm = nullptr;
+    require(ncclCommInitRank(&comm, 2, id, rank.index()));
+    const Buffer<int> buffer{rank, {7, 7, 7}};
+    ncclGather(buffer.at(), buffer.at(1), 1, ncclInt32, rank.index(), comm, stream_of(rank));
+    const std::vector after = buffer.read();
+    ncclCommAbort(comm);
+    expect(after == std::vector{7, -1, -1}, "each rank, which took itself for the root, has no result");
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -61,6 +61,7 @@ struct TransferCall : Call {
   int first_channel, channels;
   std::uint8_t starts[kQueues + 1];  // of each queue's messages
   Message messages[kMostMessages];
+  std::uint32_t refused_before[kQueues]{};
 };
 
 /// A message is shared among the channels once that is worth further puts.

@@ -38,6 +38,8 @@ TUTTI_DEVICE void conclude(const View& view, const Call& call, bool succeeded, P
     if (P::thread() == 0) {
       P::add_release(stopped, share);
       for (std::uint64_t polls = 0; P::load_acquire(stopped) % kContexts != 0; ++polls) P::relax(polls);
+      // Every call needs this context, whose group may have succeeded. No later one may pass poison on as data.
+      P::exchange(&view.states[0].sequence, kHeld);
     }
   }
   if (succeeded) return;

@@ -30,7 +30,8 @@ class Channel {
       cursor.message = call.starts[queue], cursor.ready = false;
       if (has_work(queue)) {
         cursor.moved = P::load_relaxed(pieces_moved(queue));
-        cursor.refusals = static_cast<std::uint32_t>(P::load_relaxed(&call.refusals[queue]));
+        cursor.refusals = static_cast<std::uint32_t>(P::load_relaxed(&call.refusals[queue])) +
+                          call.refused_before[queue] * kRefusedBefore;
       }
       seek(queue);
     });

@@ -17,6 +17,9 @@ struct alignas(kLineBytes) ContextState {
   std::uint64_t stopped;   // see `conclude`
 };
 
+/// In place of the sequence, while a kernel has the context, or has failed and kept it.
+inline constexpr std::uint64_t kHeld = ~std::uint64_t{0};
+
 /// Lets a kernel on the host do the proxy's work itself, which spares two hand-overs between threads, and a core.
 class Driver {
  public:
@@ -146,8 +149,6 @@ class Context {
   TUTTI_DEVICE std::uint64_t sequence() const { return sequence_; }
 
  private:
-  static constexpr std::uint64_t kHeld = ~std::uint64_t{0};
-
   static TUTTI_DEVICE std::uint64_t take(ContextState& state) {
     return P::share(P::thread() == 0 ? P::exchange(&state.sequence, kHeld) : 0);
   }

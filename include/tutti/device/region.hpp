@@ -87,12 +87,16 @@ struct Header {
   std::uint64_t shape;
 };
 
-/// Above these bits of its count, a header on the wire says how many calls its rank has refused. A rank that has
-/// refused a call alone is out of step, however alike its next one looks.
+/// Above these bits of its count, a header on the wire has a tally of the calls that its rank has refused. A rank that
+/// has refused a call alone is out of step, however alike its next one looks.
+///
+/// A refusal adds 1 to the tally of calls that run after it, since a graph may be older than it. It also adds
+/// `kRefusedBefore` to that of calls made after it, since all of a capture's refusals come before its first replay.
 inline constexpr int kCountBits = 40;
+inline constexpr std::uint32_t kRefusedBefore = 1 << 12;
 
 TUTTI_HOST_DEVICE Header with_refusals(Header header, std::uint32_t refusals) {
-  return {header.count | std::uint64_t{refusals} << kCountBits, header.shape};
+  return {header.count + (std::uint64_t{refusals} << kCountBits), header.shape};
 }
 
 enum class Fault : std::uint64_t { none, disagreement, overlap, stray_signal };
