@@ -143,7 +143,7 @@ TEST_CASE("a group that is only simulated need not be matched", "[drop-in]") {
   CHECK(outcome_of(simulated, do_nothing, sum_one) == 3);
 }
 
-TEST_CASE("a gather that fails in its first step still sets every bit of its output", "[refusals]") {
+TEST_CASE("a gather that fails in its first step still sets every bit of its output", "[drop-in]") {
   const ncclUniqueId id = fresh_id();
   run_ranks(2, [&](Rank& rank) {
     ncclComm_t comm = nullptr;
