@@ -1,5 +1,6 @@
 """Sends and receives. Each pattern runs on gloo too, which shows that the program itself is sound."""
 
+import os
 import time
 
 import pytest
@@ -121,3 +122,25 @@ def test_messages_progress_while_nobody_waits():
         assert_equal(tensor, values(0, LARGE))
 
     run(work, 2)
+
+
+def test_a_slice_of_one_element(device):
+    def work(rank):
+        tokens = torch.tensor([[1, 2, 3 + rank]], device=device)
+        dist.send(tokens[:, -1], 1) if rank == 0 else dist.recv(tokens[:, -1], 0)
+        assert tokens.tolist() == [[1, 2, 3]]
+
+    run(work, 2)
+
+
+def test_a_map_of_the_worlds_cabling_does_not_reach_lanes_or_subgroups():
+    def work(rank):
+        os.environ["TUTTI_PEER_HCA_MAPS"] = "1=0,2=1;0=1,2=0;0=0,1=1"
+        pair, value = dist.new_group([1, 2]), torch.ones(1)
+        if rank != 0:
+            dist.all_reduce(value, group=pair)
+            dist.send(value, 1) if rank == 2 else dist.recv(value.zero_(), 2)
+            assert value == 2
+        dist.barrier()
+
+    run(work)

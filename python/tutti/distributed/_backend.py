@@ -24,6 +24,8 @@ class Backend(Group, c10d.Backend):  # type: ignore[misc]
 
     def split(self, store: c10d.Store, ranks: list[int], options: c10d.Backend.Options) -> "Backend | None":
         if self.rank() not in ranks:
+            if _torch_version() < (2, 16):  # which would crash on None
+                raise ValueError(f"split_group leaves rank {self.rank()} out, which needs torch 2.16; use new_group")
             return None
         split = Backend(store, ranks.index(self.rank()), len(ranks), options._timeout)
         if self.bound_device_id is not None:  # type: ignore[attr-defined]

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
 import tutti
@@ -25,6 +26,8 @@ from ._worker import Worker
 
 _LATE_AFTER = 5.0  # seconds, as in the library
 _HANDOVER_DELAY = 1e-3
+# A map of the cabling names ranks of the world. Ranks that are numbered otherwise find their paths by themselves.
+_NO_MAP = {"peer_hca_map": ""}
 
 _logger = logging.getLogger("tutti")
 _open: dict["Connections", None] = {}  # in the order they were made
@@ -132,6 +135,8 @@ class Connections:
         tears_down = _torch_setting("ASYNC_ERROR_HANDLING", "3") not in ("0", "2") and not self.blocking_wait
         if not os.environ.get("TUTTI_ON_FAILURE", "").strip():
             options["on_failure"] = "exit-in-call" if device.type == "cuda" and tears_down else "report"
+        if dist.is_initialized() and size != dist.get_world_size():
+            options.update(_NO_MAP)
         try:
             options.update(device=device, timeout=self.timeout, window_bytes=0)
             comm = Communicator.from_store(store, rank, size, **options)
@@ -155,7 +160,7 @@ class Connections:
 
         # A lane runs no collectives. Naming their algorithm and blocks spares set-up the trials that would choose them.
         store = PrefixStore(name, self._store)
-        return self._connect(store, end, 2, device, poll=poll, algorithm="one-shot", blocks=1)
+        return self._connect(store, end, 2, device, poll=poll, algorithm="one-shot", blocks=1, **_NO_MAP)
 
     def _require_present(self, ranks: Sequence[int]) -> None:
         self.host.check()

@@ -94,7 +94,9 @@ class Lane:
 
 
 def _bytes_of(values: Tensor) -> Tensor:
-    return values.view(torch.uint8) if values.numel() else values.new_empty(0, dtype=torch.uint8)
+    if not values.numel():
+        return values.new_empty(0, dtype=torch.uint8)
+    return values.as_strided([values.numel()], [1]).view(torch.uint8)  # a lone element may have any stride
 
 
 class HostSender(Lane):
