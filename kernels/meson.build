@@ -1,12 +1,11 @@
-# Neither results nor speed may depend on the build's flags.
-host_kernel_args = [get_option('b_sanitize') == 'none' ? '-O3' : '-O1', '-fno-fast-math', '-ffp-contract=off']
+# Neither results nor speed may depend on the build type.
+level = get_option('host_kernel_optimization')
+host_kernel_args = ['-O' + level, '-fno-fast-math', '-ffp-contract=off']
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
-  instruction_sets += {'avx2': ['-mavx2', '-mf16c', '-mtune=haswell']}
-  if get_option('b_sanitize') != 'none'
-    # Both come from one source, and sanitizing takes minutes, so only the one that runs gets it.
-    instruction_sets += {'baseline': ['-O0', '-fno-sanitize=all']}
-  endif
+  # Each takes minutes to compile. Few processors run the baseline, so it gets less optimisation and no sanitizer.
+  baseline = level == '3' ? ['-O1'] : ['-O0']
+  instruction_sets = {'baseline': baseline + '-fno-sanitize=all', 'avx2': ['-mavx2', '-mf16c', '-mtune=haswell']}
 endif
 
 host_kernels = []
