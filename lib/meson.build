@@ -4,6 +4,7 @@ sources = files(
   'c/handle.cpp',
   'c/interface.cpp',
   'c/options.cpp',
+  'c/packed.cpp',
   'communicator.cpp',
   'core.cpp',
   'costs.cpp',

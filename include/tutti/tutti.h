@@ -190,6 +190,12 @@ TUTTI_C_API tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, t
 TUTTI_C_API tutti_status tutti_send_recv(tutti_comm* comm, const tutti_transfer* group, size_t count,
                                          tutti_stream stream);
 
+/* For bindings that pay for each argument. Gives a call that has buffers, such as "allreduce", in a form that takes all
+ * its arguments as an array of 8-byte words: pointers, int64_t for integers, and double for `eps`. Null if it has no
+ * such form: "allgather", "allreduce_rmsnorm" and "send_recv" have none. */
+typedef tutti_status (*tutti_packed_call)(const void* words);
+TUTTI_C_API tutti_packed_call tutti_packed(const char* name);
+
 #ifdef __cplusplus
 }
 #endif

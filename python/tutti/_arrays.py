@@ -14,10 +14,10 @@ Buffer = tuple[Any, Shape, int, Element]
 # Takes an array, its name for messages, and whether the call writes it.
 Reader = Callable[[Any, str, bool], Buffer]
 # Gives an array's address and its form, which holds all that the checks go by.
-Glance = Callable[[Any], tuple[int | None, Hashable]]
+Glance = Callable[[Any], tuple[int, Hashable]]
 
 _NUMPY_DATA_OFFSET = object.__basicsize__
-_pointer_at = ctypes.c_void_p.from_address
+_pointer_at = ctypes.c_size_t.from_address
 
 
 def not_an_array(name: str, value: object) -> TypeError:
@@ -37,16 +37,16 @@ def read_only(name: str) -> ValueError:
     return ValueError(f"{name} is read-only, but the call writes it")
 
 
-def glance_at_numpy(array: Any) -> tuple[int | None, Hashable]:
+def glance_at_numpy(array: Any) -> tuple[int, Hashable]:
     # This is PyArray_DATA, whose place NumPy's ABI fixes. `array.ctypes.data` would take a microsecond.
     return _pointer_at(id(array) + _NUMPY_DATA_OFFSET).value, (array.shape, array.dtype, array.flags.num)
 
 
-def glance_at_cpu_tensor(tensor: Any) -> tuple[int | None, Hashable]:
+def glance_at_cpu_tensor(tensor: Any) -> tuple[int, Hashable]:
     return tensor.data_ptr(), (tensor.shape, tensor.dtype, tensor.is_contiguous() and tensor.is_cpu)
 
 
-def glance_at_gpu_tensor(tensor: Any) -> tuple[int | None, Hashable]:
+def glance_at_gpu_tensor(tensor: Any) -> tuple[int, Hashable]:
     return tensor.data_ptr(), (tensor.shape, tensor.dtype, tensor.is_contiguous(), tensor.get_device())
 
 

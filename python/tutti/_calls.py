@@ -7,6 +7,7 @@ glances at each array, for its address and its form, and looks the forms up amon
 import contextlib
 import functools
 import itertools
+import struct
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -19,6 +20,10 @@ from tutti._interrupt import pending
 from tutti._library import Error, Refused, Transfer
 
 _MOST_PLANS = 4096
+# The communicator and the buffers, ahead of a plan's arguments; and the stream, behind them.
+_ONE_BUFFER, _TWO_BUFFERS, _FIVE_BUFFERS = (struct.Struct("P" * (1 + buffers)).pack for buffers in (1, 2, 5))
+_STREAM = struct.Struct("P").pack
+_NO_STREAM = _STREAM(0)
 
 # A compiled graph names its communicator by key.
 by_key: "weakref.WeakValueDictionary[str, Calls]" = weakref.WeakValueDictionary()
@@ -36,7 +41,8 @@ def _on_two_arrays(check: Callable[..., Checked]) -> Callable[..., None]:
             key = None
         if plan is None:
             plan, (source, target) = self._learn(key, (x, out), parameters, check(self._checks, x, out, *parameters))
-        status = plan[0](self.handle.pointer, source, target, *plan[1], self._stream and self._stream())
+        stream = _STREAM(self._stream()) if self._stream else _NO_STREAM
+        status = plan[0](_TWO_BUFFERS(self.handle.pointer, source, target) + plan[1] + stream)
         if status or pending or self._has_borrowed:
             self._finish(status)
 
@@ -55,9 +61,9 @@ class Calls:
         by_key[self.key] = self
         self._library = handle.library
         self._checks = Checks(handle, self._read)
-        self._glances: dict[type, _arrays.Glance] = {type(None): lambda _: (None, None)}
+        self._glances: dict[type, _arrays.Glance] = {type(None): lambda _: (0, None)}
         self._plans: dict[Hashable, Plan] = {}
-        self._stream: Callable[[], int | None] | None = None if handle.device == "host" else self._find_stream
+        self._stream: Callable[[], int] | None = None if handle.device == "host" else self._find_stream
         self._has_borrowed = False
 
     allreduce = _on_two_arrays(Checks.allreduce)
@@ -91,8 +97,8 @@ class Calls:
             arrays = x, out, residual, residual_out, weight
             checked = self._checks.allreduce_rmsnorm(*arrays, eps, unit_offset)
             plan, (source, target, old, new, scales) = self._learn(key, arrays, (eps, unit_offset), checked)
-        stream = self._stream and self._stream()
-        status = plan[0](self.handle.pointer, source, target, old, new, scales, *plan[1], stream)
+        stream = _STREAM(self._stream()) if self._stream else _NO_STREAM
+        status = plan[0](_FIVE_BUFFERS(self.handle.pointer, source, target, old, new, scales) + plan[1] + stream)
         if status or pending or self._has_borrowed:
             self._finish(status)
 
@@ -113,7 +119,7 @@ class Calls:
         try:
             for name, arrays, peers, incoming in ("sends", sent, to, False), ("recvs", received, sources, True):
                 for place, array in enumerate(arrays):
-                    (_, numbers), address = self._plan_transfer(array, f"{name}[{place}]", peers[place], incoming)
+                    (_, _, numbers), address = self._plan_transfer(array, f"{name}[{place}]", peers[place], incoming)
                     group[len(addresses)] = Transfer(address, *numbers, incoming)
                     addresses.append(address)
         except Exception:
@@ -142,7 +148,8 @@ class Calls:
         except Exception:
             self.refuse_transfer(peer, incoming)
             raise
-        self._finish(plan[0](self.handle.pointer, address, *plan[1], self._stream and self._stream()))
+        stream = _STREAM(self._stream()) if self._stream else _NO_STREAM
+        self._finish(plan[0](_ONE_BUFFER(self.handle.pointer, address) + plan[1] + stream))
 
     def _plan_transfer(self, array: Any, name: str, peer: int, incoming: bool) -> tuple[Plan, object]:
         key = plan = None
@@ -176,7 +183,7 @@ class Calls:
             glance = _arrays.glance_at_cpu_tensor if device == "host" else _arrays.glance_at_gpu_tensor
         elif hasattr(array, "__dlpack__"):
             self._has_borrowed = device != "host"
-            return _dlpack.read(array, name, written, device, self._stream() if self._stream else None)
+            return _dlpack.read(array, name, written, device, (self._stream() or None) if self._stream else None)
         else:
             raise _arrays.not_an_array(name, array)
         self._glances[type(array)] = glance
@@ -189,11 +196,11 @@ class Calls:
         if has_borrowed:  # DLPack has no way to make an array's owner wait for this stream
             self.handle.require(self._library.tutti_synchronize(self.handle.pointer))
 
-    def _find_stream(self) -> int | None:
+    def _find_stream(self) -> int:
         """torch's current stream, or the default one while torch is not using the GPU."""
         torch = sys.modules.get("torch")
         if torch is None or not torch.cuda.is_initialized():
-            return None
+            return 0
         # `torch.cuda.current_stream` takes several microseconds. Compiled graphs and Triton call this too.
         current: Callable[[int], int] = torch._C._cuda_getCurrentRawStream
         self._stream = functools.partial(current, int(self.handle.device.partition(":")[2]))

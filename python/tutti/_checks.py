@@ -4,6 +4,7 @@ import ctypes
 import math
 import numbers
 import operator
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,10 +12,11 @@ from tutti import _shapes
 from tutti._arrays import Reader
 from tutti._elements import Element, element
 from tutti._handle import Handle
+from tutti._library import packed
 from tutti._shapes import Shape
 
-# A function of the library's, and its arguments between the buffers and the stream.
-Plan = tuple[Callable[..., int], tuple[object, ...]]
+# A function of the library's, and its arguments between the buffers and the stream: packed, and as they were.
+Plan = tuple[Callable[[bytes], int], bytes, tuple[Any, ...]]
 # A plan, and then the addresses of its buffers.
 Checked = tuple[Plan, tuple[Any, ...]]
 
@@ -26,11 +28,11 @@ class Checks:
     """It has a method for each call, which raises TypeError or ValueError, and does nothing else."""
 
     def __init__(self, handle: Handle, read: Reader) -> None:
-        self._library, self._rank, self._size, self._read = handle.library, handle.rank, handle.size, read
+        self._rank, self._size, self._read = handle.rank, handle.size, read
 
     def allreduce(self, x: Any, out: Any, op: str) -> Checked:
         addresses, _, count, type_ = self._read_alike(x, out)
-        return (self._library.tutti_allreduce, (count * type_.lanes, type_.code, type_.op(op))), addresses
+        return _plan("allreduce", count * type_.lanes, type_.code, type_.op(op)), addresses
 
     def reduce(self, x: Any, out: Any, root: int, op: str) -> Checked:
         root = self.rank(root, "root")
@@ -38,57 +40,57 @@ class Checks:
             addresses, _, count, type_ = self._read_alike(x, out)
         else:
             source, _, count, type_ = self._read(x, "x", False)
-            addresses = source, None
-        return (self._library.tutti_reduce, (count * type_.lanes, type_.code, type_.op(op), root)), addresses
+            addresses = source, 0
+        return _plan("reduce", count * type_.lanes, type_.code, type_.op(op), root), addresses
 
     def broadcast(self, x: Any, out: Any, root: int) -> Checked:
         root = self.rank(root, "root")
         addresses, _, count, type_ = self._read_alike(x, out, root != self._rank)
-        return (self._library.tutti_broadcast, (count * type_.lanes, type_.code, root)), addresses
+        return _plan("broadcast", count * type_.lanes, type_.code, root), addresses
 
     def alltoall(self, x: Any, out: Any) -> Checked:
         addresses, shape, _, type_ = self._read_alike(x, out)
         count = math.prod(_shapes.part(shape, self._size))
-        return (self._library.tutti_alltoall, (count * type_.lanes, type_.code)), addresses
+        return _plan("alltoall", count * type_.lanes, type_.code), addresses
 
     def allgather(self, x: Any, out: Any, dim: int) -> Checked:
         source, shape, count, type_ = self._read(x, "x", False)
         target = self._address(out, "out", True, _shapes.joined(shape, self._size, dim), type_)
         rows = math.prod(shape[:dim]) if count else 1
-        plan = self._library.tutti_allgather_last_dim, (rows, count // rows * type_.lanes, type_.code)
+        plan = _plan("allgather_last_dim", rows, count // rows * type_.lanes, type_.code)
         return plan, (source, target)
 
     def reduce_scatter(self, x: Any, out: Any, op: str) -> Checked:
         source, shape, count, type_ = self._read(x, "x", False)
         target = self._address(out, "out", True, _shapes.part(shape, self._size), type_)
-        plan = self._library.tutti_reduce_scatter, (count // self._size * type_.lanes, type_.code, type_.op(op))
+        plan = _plan("reduce_scatter", count // self._size * type_.lanes, type_.code, type_.op(op))
         return plan, (source, target)
 
     def gather(self, x: Any, out: Any, root: int) -> Checked:
         source, shape, count, type_ = self._read(x, "x", False)
-        root, target = self.rank(root, "root"), None
+        root, target = self.rank(root, "root"), 0
         if root == self._rank:
             target = self._address(out, "out", True, _shapes.joined(shape, self._size, 0), type_)
-        return (self._library.tutti_gather, (count * type_.lanes, type_.code, root)), (source, target)
+        return _plan("gather", count * type_.lanes, type_.code, root), (source, target)
 
     def scatter(self, x: Any, out: Any, root: int) -> Checked:
         target, shape, count, type_ = self._read(out, "out", True)
-        root, source = self.rank(root, "root"), None
+        root, source = self.rank(root, "root"), 0
         if root == self._rank:
             source = self._address(x, "x", False, _shapes.joined(shape, self._size, 0), type_)
-        return (self._library.tutti_scatter, (count * type_.lanes, type_.code, root)), (source, target)
+        return _plan("scatter", count * type_.lanes, type_.code, root), (source, target)
 
     def allgatherv(self, x: Any, out: Any, counts: tuple[int, ...]) -> Checked:
         addresses, row, type_ = self._read_uneven(x, out, counts[self._rank], sum(counts))
-        return (self._library.tutti_allgatherv, (_sizes(counts, row), type_.code)), addresses
+        return _plan("allgatherv", _sizes(counts, row), type_.code), addresses
 
     def reduce_scatterv(self, x: Any, out: Any, counts: tuple[int, ...], op: str) -> Checked:
         addresses, row, type_ = self._read_uneven(x, out, sum(counts), counts[self._rank])
-        return (self._library.tutti_reduce_scatterv, (_sizes(counts, row), type_.code, type_.op(op))), addresses
+        return _plan("reduce_scatterv", _sizes(counts, row), type_.code, type_.op(op)), addresses
 
     def alltoallv(self, x: Any, out: Any, send_counts: tuple[int, ...], recv_counts: tuple[int, ...]) -> Checked:
         addresses, row, type_ = self._read_uneven(x, out, sum(send_counts), sum(recv_counts))
-        plan = self._library.tutti_alltoallv, (_sizes(send_counts, row), _sizes(recv_counts, row), type_.code)
+        plan = _plan("alltoallv", _sizes(send_counts, row), _sizes(recv_counts, row), type_.code)
         return plan, addresses
 
     def allreduce_rmsnorm(
@@ -101,18 +103,18 @@ class Checks:
         scales = self._address(weight, "weight", False, (width,), type_)
         if not isinstance(eps, numbers.Real):
             raise TypeError(f"eps is {eps!r}; expected a number")
-        plan = self._library.tutti_allreduce_rmsnorm_to, (rows, width, type_.code, float(eps), bool(unit_offset))
+        plan = _plan("allreduce_rmsnorm_to", rows, width, type_.code, float(eps), bool(unit_offset))
         return plan, (*addresses, old, new, scales)
 
     def argmax(self, x: Any, out: Any) -> Checked:
         source, shape, _, type_ = self._read(x, "x", False)
-        plan = self._library.tutti_argmax, (*_rows(shape, type_), type_.code)
+        plan = _plan("argmax", *_rows(shape, type_), type_.code)
         return plan, (source, self._address(out, "out", True, shape[:-1], _INDEX))
 
     def transfer(self, array: Any, name: str, peer: int, incoming: bool) -> Checked:
         address, _, count, type_ = self._read(array, name, incoming)
-        function = self._library.tutti_recv if incoming else self._library.tutti_send
-        return (function, (count * type_.lanes, type_.code, self.rank(peer, "peer"))), (address,)
+        plan = _plan("recv" if incoming else "send", count * type_.lanes, type_.code, self.rank(peer, "peer"))
+        return plan, (address,)
 
     def rank(self, rank: int, name: str) -> int:
         try:
@@ -144,6 +146,12 @@ class Checks:
             raise ValueError(f"x has shape {shape}; expected the {rows_in} rows that the counts give it")
         target = self._address(out, "out", True, _shapes.with_length(shape, rows_out), type_)
         return (source, target), math.prod(shape[1:]) * type_.lanes, type_
+
+
+def _plan(name: str, *arguments: "float | ctypes.Array[ctypes.c_size_t]") -> Plan:
+    words = [ctypes.addressof(each) if isinstance(each, ctypes.Array) else each for each in arguments]
+    layout = "".join("d" if isinstance(each, float) else "q" for each in words)
+    return packed(name), struct.pack(layout, *words), arguments
 
 
 def _sizes(counts: tuple[int, ...], row: int) -> "ctypes.Array[ctypes.c_size_t]":

@@ -33,7 +33,7 @@ class _Versioned(ctypes.Structure):
     )
 
 
-class _Borrowed(c_void_p):
+class _Borrowed(int):
     """An address, with the capsule that keeps it valid."""
 
     capsule: object

@@ -25,7 +25,7 @@ def error_of(status: int) -> Exception:
 class Handle:
     def __init__(self, pointer: int) -> None:
         self.library = load()
-        self.pointer: int | None = pointer  # None in a forked child
+        self.pointer = pointer  # 0 in a forked child
         self.closed = False
         self._has_told_failure = False
         self.rank: int = self.library.tutti_rank(pointer)
@@ -40,7 +40,7 @@ class Handle:
     def require(self, status: int) -> None:
         if not status:
             return _interrupt.raise_pending()
-        if self.pointer is None:
+        if not self.pointer:
             raise Error("this communicator belongs to the process that this one was forked from")
         self._has_told_failure |= status != REFUSED
         raise error_of(status)
@@ -90,7 +90,7 @@ def _close_all() -> None:
 
 def _leave_to_parent() -> None:
     for handle in _open:
-        handle.pointer, handle.closed = None, True
+        handle.pointer, handle.closed = 0, True
     _open.clear()
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from ctypes import (
     CDLL,
     CFUNCTYPE,
@@ -9,7 +10,6 @@ from ctypes import (
     Structure,
     c_char_p,
     c_double,
-    c_float,
     c_int,
     c_size_t,
     c_uint64,
@@ -73,7 +73,6 @@ class Traffic(Structure):
 
 
 _COMM = _STREAM = c_void_p
-_IN_OUT = (_COMM, c_void_p, c_void_p)
 _COUNTS = POINTER(c_size_t)
 
 # Each function's result, and then its arguments.
@@ -97,22 +96,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "stats": (c_int, _COMM, POINTER(POINTER(Traffic)), _COUNTS),
     "refuse_collective": (None, _COMM),
     "refuse_transfer": (None, _COMM, c_int, c_int),
-    "allreduce": (c_int, *_IN_OUT, c_size_t, c_int, c_int, _STREAM),
-    "allgather_last_dim": (c_int, *_IN_OUT, c_size_t, c_size_t, c_int, _STREAM),
-    "allgatherv": (c_int, *_IN_OUT, _COUNTS, c_int, _STREAM),
-    "reduce_scatter": (c_int, *_IN_OUT, c_size_t, c_int, c_int, _STREAM),
-    "reduce_scatterv": (c_int, *_IN_OUT, _COUNTS, c_int, c_int, _STREAM),
-    "reduce": (c_int, *_IN_OUT, c_size_t, c_int, c_int, c_int, _STREAM),
-    "broadcast": (c_int, *_IN_OUT, c_size_t, c_int, c_int, _STREAM),
-    "gather": (c_int, *_IN_OUT, c_size_t, c_int, c_int, _STREAM),
-    "scatter": (c_int, *_IN_OUT, c_size_t, c_int, c_int, _STREAM),
-    "alltoall": (c_int, *_IN_OUT, c_size_t, c_int, _STREAM),
-    "alltoallv": (c_int, *_IN_OUT, _COUNTS, _COUNTS, c_int, _STREAM),
+    "packed": (c_void_p, c_char_p),
     "barrier": (c_int, _COMM, _STREAM),
-    "allreduce_rmsnorm_to": (c_int, *_IN_OUT, *[c_void_p] * 3, c_size_t, c_size_t, c_int, c_float, c_int, _STREAM),
-    "argmax": (c_int, *_IN_OUT, c_size_t, c_size_t, c_int, _STREAM),
-    "send": (c_int, _COMM, c_void_p, c_size_t, c_int, c_int, _STREAM),
-    "recv": (c_int, _COMM, c_void_p, c_size_t, c_int, c_int, _STREAM),
     "send_recv": (c_int, _COMM, POINTER(Transfer), c_size_t, _STREAM),
 }
 
@@ -145,6 +130,12 @@ def load() -> CDLL:
             f"cannot load libtutti: {error}. Install the package with pip, or set TUTTI_LIBRARY to a build's library"
         ) from None
     return library
+
+
+@functools.cache
+def packed(name: str) -> Callable[[bytes], int]:
+    """The call tutti_`name`, taking its arguments as 8-byte words."""
+    return CFUNCTYPE(c_int, c_char_p)(load().tutti_packed(name.encode()))
 
 
 def text(raw: bytes) -> str:
