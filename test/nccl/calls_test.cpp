@@ -148,7 +148,7 @@ TEST_CASE("a refused call says why, and drops its whole group", "[drop-in]") {
     refuses(ncclCommInitRank(&other, 2, {}, 0), ncclInvalidArgument, "the id is not one of tutti's");
     refuses(ncclCommInitRank(&other, 17, fresh_id(), 0), ncclInvalidArgument, "got rank 0 of 17");
     expect(!other, "it leaves no communicator");
-    require(ncclAllReduce(nullptr, nullptr, 0, ncclInt8, ncclSum, comm, nullptr));
+    require(ncclAllReduce(nullptr, nullptr, 0, ncclInt8, ncclSum, comm, stream_of(rank)));
   });
 }
 
