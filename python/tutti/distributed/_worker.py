@@ -13,12 +13,14 @@ class Outcome(Protocol):
 
 Job = Callable[[], Outcome]
 
+_MOST_BACKOFF = 32
+
 
 class Worker:
     """Runs jobs one at a time, on a thread that waits for them or else on its own.
 
     Most asynchronous calls are waited for at once, and two thread switches would cost more than the call. So the
-    worker's own thread leaves a new job alone for `delay` seconds.
+    worker's own thread leaves a new job alone for `delay` seconds, and for longer while it keeps finding the jobs done.
     """
 
     def __init__(self, name: str, delay: float = 0) -> None:
@@ -115,9 +117,11 @@ class Worker:
         self._needed.set()
 
     def _serve(self) -> None:
+        delay = self._delay
         while not self._stopped:
             self._needed.wait()
-            self._urgent.wait(self._delay)
+            self._urgent.wait(delay)
+            delay = self._delay if self._jobs else min(2 * delay, _MOST_BACKOFF * self._delay)
             self._needed.clear()
             self._urgent.clear()
             self.run_until(lambda: not self._jobs)
