@@ -221,7 +221,7 @@ TUTTI_DEVICE void transfer(const View& view, const TransferCall& call) {
   P::await_last_kernel();
   conclude<P>(view, call, move_messages<P>(view, call), [&] {
     for (int peer = 0; peer < view.size; ++peer)
-      for (int at = call.starts[queue_of(peer, true)]; at != call.starts[queue_of(peer, true) + 1]; ++at)
+      for (auto at = call.starts[queue_of(peer, true)]; at != call.starts[queue_of(peer, true) + 1]; ++at)
         poison<P>(call.messages[at].data, call.messages[at].header.count);
   });
 }
