@@ -4,7 +4,7 @@
 #include <cstddef>
 
 struct CUstream_st;
-struct ihipStream_t;
+struct ihipStream_t;  // NOLINT(readability-identifier-naming)
 
 namespace tutti {
 

@@ -18,7 +18,7 @@ struct Verbs {
   decltype(&ibv_close_device) close_device;
   decltype(&ibv_query_device) query_device;
   /// Fills the attributes as far as `flags`, and leaves the later ones alone.
-  int (*query_port)(ibv_context* context, std::uint8_t port, ibv_port_attr* attributes);
+  decltype(&ibv_query_port) query_port;
   decltype(&_ibv_query_gid_ex) query_gid_ex;
   decltype(&ibv_alloc_pd) alloc_pd;
   decltype(&ibv_dealloc_pd) dealloc_pd;

@@ -47,7 +47,8 @@ void survey_port(ibv_device* device, std::uint8_t number, int gid_index, NicSurv
       number == 1 ? verbs().get_device_name(device) : fmt::format("{}:{}", verbs().get_device_name(device), number);
   VerbsNic::Context context = open_device(device);
   ibv_port_attr attributes{};
-  require_done(verbs().query_port(context.get(), number, &attributes), "ibv_query_port", name);
+  require_done(verbs().query_port(context.get(), number, reinterpret_cast<_compat_ibv_port_attr*>(&attributes)),
+               "ibv_query_port", name);
   Port port{.name = FixedText<64>{name},
             .pcie = find_pcie_place(verbs().get_device_name(device), device->ibdev_path),
             .gid_table_length = attributes.gid_tbl_len,

@@ -152,6 +152,7 @@ TEST_CASE("all of a large group's receives are poisoned, though it takes several
     Communicator comm{rank.options};
     const Buffer<std::byte> buffer{rank, std::vector(kMessages, kUntouched)};
     std::vector<Transfer> group;
+    group.reserve(kMessages);
     for (std::size_t at = 0; at < kMessages; ++at) group.push_back(Transfer::recv(buffer.at(at), 1, DType::u8, 1));
     if (rank.index() == 1) group = {Transfer::send(buffer.at(), 2, DType::u8, 0)};
     error_of([&] { comm.send_recv(group, rank.workbench.stream()); });
