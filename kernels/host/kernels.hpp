@@ -15,5 +15,7 @@ const HostKernels& baseline_kernels();
 
 /// For x86-64 with AVX2 and F16C.
 const HostKernels& avx2_kernels();
+/// Those for this processor.
+const HostKernels& best_kernels();
 
 }  // namespace tutti::detail

@@ -20,13 +20,6 @@
 namespace tutti::detail {
 namespace {
 
-const HostKernels& best_kernels() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) return avx2_kernels();
-#endif
-  return baseline_kernels();
-}
-
 /// Engines often run with subnormals flushed to zero. For its lifetime this gives the thread IEEE arithmetic.
 class IeeeMode {
  public:
@@ -117,6 +110,13 @@ class HostRuntime final : public Runtime {
 };
 
 }  // namespace
+
+const HostKernels& best_kernels() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) return avx2_kernels();
+#endif
+  return baseline_kernels();
+}
 
 std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_sequence) {
   return std::make_unique<HostRuntime>(first_sequence);

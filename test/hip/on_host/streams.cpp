@@ -150,7 +150,7 @@ hipError_t hipLaunchKernel(const void* kernel, unsigned, unsigned, void** argume
 auto tutti::detail::gpu_kernels() -> const std::array<const void*, kKernels>& {
   static const auto handles = [] {
     std::array<const void*, kKernels> all{};
-    for (std::size_t index = 0; index < kKernels; ++index) all[index] = &baseline_kernels()[index];
+    for (std::size_t index = 0; index < kKernels; ++index) all[index] = &best_kernels()[index];
     return all;
   }();
   return handles;
