@@ -123,7 +123,9 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
 endforeach
 
 if native and with_command
-  test('run', find_program('command/run'), args: [tutti_command, hello_example], suite: 'command', timeout: 120)
+  # It preloads the drop-in into a program that has no sanitizer.
+  test('run', find_program('command/run'), args: [tutti_command, hello_example], depends: drop_ins['nccl'],
+       env: {'ASAN_OPTIONS': 'verify_asan_link_order=0'}, suite: 'command', timeout: 120)
   test('bench', find_program('command/bench'), args: tutti_command, suite: 'command', timeout: 120)
   if verbs_dep.found()
     test('doctor', find_program('command/doctor'), args: [tutti_command, softnic_dir], depends: stand_in,

@@ -87,7 +87,7 @@ void quieten(Options& options) {
 
 /// A user's kernel is loaded at its first launch, which would wait for ever behind another thread's collective.
 void load_epilogue(const Signature& call) {
-  if (call.collective != Collective::allreduce_then) return;
+  if (call.collective != Collective::allreduce_then || !on_gpu()) return;
   run_ranks(1, [&](Rank& rank) {
     quieten(rank.options);
     Communicator comm{rank.options};
