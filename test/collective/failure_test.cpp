@@ -216,8 +216,8 @@ TEST_CASE("two calls at once are an error, not a wrong answer", "[failure]") {
       [](Member& member) {
         if (member.rank.index() == 1) await_failure(member.comm);
         const auto other = harness::make_workbench(member.rank.options.device);
-        const auto replay = other->capture(
-            [&] { member.comm.allreduce(member.memory, member.memory, 8, DType::f32, other->stream()); });
+        std::byte* const own = member.memory + kRoom / 2;
+        const auto replay = other->capture([&] { member.comm.allreduce(own, own, 8, DType::f32, other->stream()); });
         const std::jthread overlapping{[&] { error_of([&] { replay(), other->synchronize(); }); }};
         member.finish();
       },
