@@ -180,8 +180,14 @@ void Core::run(const Signature& signature, const void* in, void* out, Stream str
   });
 }
 
+void Core::refuse_collective() noexcept {
+  if (has_stopped()) return;
+  ++refused_collectives_;
+  count_refusals(&view_.states->refusals, 1);
+}
+
 void Core::refuse_transfer(int peer, bool incoming, std::size_t times) noexcept {
-  if (peer < 0 || peer >= size()) return;
+  if (peer < 0 || peer >= size() || times == 0 || has_stopped()) return;
   refused_transfers_[queue_of(peer, incoming)] += times;
   count_refusals(&transfer_refusals_[queue_of(peer, incoming)], times);
 }
@@ -193,7 +199,6 @@ TransferCall Core::empty_transfer() const {
 }
 
 void Core::count_refusals(std::uint64_t* counter, std::size_t times) noexcept {
-  if (times == 0 || has_stopped()) return;
   try {
     CountCall call{{}, counter, times};
     call.cut = {1, kLineBytes};

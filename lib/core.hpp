@@ -47,7 +47,7 @@ class Core : public std::enable_shared_from_this<Core> {
   // A refused call is counted, in its place among the others, so that ranks go on only if all have refused it. `run`
   // and the Communicator count their own refusals. A layer above that refuses a call itself must call one of these.
 
-  void refuse_collective() noexcept { ++refused_collectives_, count_refusals(&view_.states->refusals, 1); }
+  void refuse_collective() noexcept;
   /// Does nothing if there is no such peer.
   void refuse_transfer(int peer, bool incoming, std::size_t times = 1) noexcept;
   /// Makes a collective call, which counts as refused if it throws.
