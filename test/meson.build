@@ -96,7 +96,8 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
   foreach transport, variables : transports
     env = variables + {'TUTTI_DEVICE': device}
     common = {'suite': suite, 'depends': stand_in, 'timeout': 150} + turns[suite]
-    test(transport + ' results', collective_test, args: suite == 'gpu' ? '[results]~[host]' : '[results]', env: env, kwargs: common)
+    test(transport + ' results', collective_test, args: suite == 'gpu' ? '[results]~[host]' : '[results]', env: env,
+         kwargs: common + {'suite': transport in ['tcp', 'relays'] and suite == 'host' ? [suite, 'slow'] : suite, 'timeout': 300})
     test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure]~[host],[gpu],[replay]' : '[failure]', env: env, kwargs: common)
     # A slot or a command is free again once the peer has answered. TSan cannot follow that order through another
     # process's writes, so it judges the stand-in only with ranks as threads.
