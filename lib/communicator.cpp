@@ -93,7 +93,7 @@ void Communicator::argmax(const void* in, std::int64_t* out, std::size_t rows, s
 }
 
 void Communicator::send_recv(std::span<const Transfer> group, Stream stream) {
-  detail::send_recv(core(), group, stream, false);
+  detail::send_recv(core(), group, stream, detail::Overlap::refused);
 }
 
 std::optional<Communicator> Communicator::split(int color, int key) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "lib/arguments.hpp"
 
@@ -67,10 +68,10 @@ void refuse(Core& core, std::span<const Transfer> group) {
 
 }  // namespace
 
-void send_recv(Core& core, std::span<const Transfer> group, Stream stream, bool may_overlap) {
+void send_recv(Core& core, std::span<const Transfer> group, Stream stream, Overlap overlap) {
   core.check();
   try {
-    if (!may_overlap) require_separate(group, core.size());
+    if (overlap == Overlap::refused) require_separate(group, core.size());
     for (const Transfer& transfer : group)
       if (transfer.count != 0)
         core.runtime().require_reachable(transfer.incoming ? "out" : "in", transfer.data, stream);
@@ -81,6 +82,21 @@ void send_recv(Core& core, std::span<const Transfer> group, Stream stream, bool 
     throw;
   }
   core.finish();
+}
+
+void send_recv_fenced(Core& core, std::span<const Transfer> group, Stream stream) {
+  std::vector<Transfer> fenced;
+  for (const Transfer& each : group)
+    fenced.insert(fenced.end(), {{nullptr, 0, DType::f8e5m2, each.peer, each.incoming}, each});
+  if (!fenced.empty()) send_recv(core, fenced, stream, Overlap::allowed);
+}
+
+void compose(Core& core, const Signature& nearest, std::span<const Transfer> group, Stream stream) {
+  core.check();
+  in_steps(core, group, stream, [&] {
+    core.run(nearest, nullptr, nullptr, stream);
+    send_recv_fenced(core, group, stream);
+  });
 }
 
 void poison_receives(Core& core, std::span<const Transfer> group, Stream stream) {

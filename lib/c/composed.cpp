@@ -1,5 +1,4 @@
-// Each call checks all its arguments before its first step, so that it is refused whole. Messages alone would wait for
-// ever for a rank that has another root or call in mind, so an empty collective goes first, and fails instead.
+// Each call checks all its arguments before its first step, so that it is refused whole.
 
 #include "lib/c/composed.hpp"
 
@@ -47,33 +46,18 @@ Group star(Communicator& comm, const void* all, Transfer own, Stream stream) {
   return group;
 }
 
-/// The messages share their queues with the caller's. An empty one of a rare type leads each, so that a message of the
-/// caller's that is still on its way fails the communicator rather than pass for it.
-void send_recv_fenced(Communicator& comm, std::span<const Transfer> group, Stream stream) {
-  Group fenced;
-  for (const Transfer& each : group)
-    fenced.insert(fenced.end(), {{nullptr, 0, DType::f8e5m2, each.peer, each.incoming}, each});
-  if (!fenced.empty()) comm.send_recv(fenced, stream);
-}
-
 }  // namespace
 
 void gather(Communicator& comm, const void* in, void* out, std::size_t count, DType dtype, int root, Stream stream) {
   const Group group =
       counting_refusal(comm, [&] { return star(comm, out, Transfer::send(in, count, dtype, root), stream); });
-  in_steps(Insider::core_of(comm), group, stream, [&] {
-    comm.reduce(nullptr, nullptr, 0, dtype, Op::sum, root, stream);
-    send_recv_fenced(comm, group, stream);
-  });
+  compose(Insider::core_of(comm), {.collective = Collective::reduce, .dtype = dtype, .root = root}, group, stream);
 }
 
 void scatter(Communicator& comm, const void* in, void* out, std::size_t count, DType dtype, int root, Stream stream) {
   const Group group =
       counting_refusal(comm, [&] { return star(comm, in, Transfer::recv(out, count, dtype, root), stream); });
-  in_steps(Insider::core_of(comm), group, stream, [&] {
-    comm.broadcast(nullptr, nullptr, 0, dtype, root, stream);
-    send_recv_fenced(comm, group, stream);
-  });
+  compose(Insider::core_of(comm), {.collective = Collective::broadcast, .dtype = dtype, .root = root}, group, stream);
 }
 
 void alltoallv(Communicator& comm, const void* in, void* out, Counts send_counts, Counts recv_counts, DType dtype,
@@ -84,10 +68,7 @@ void alltoallv(Communicator& comm, const void* in, void* out, Counts send_counts
     require_runnable(comm, both, stream);
     return both;
   });
-  in_steps(Insider::core_of(comm), group, stream, [&] {
-    comm.alltoall(nullptr, nullptr, 0, dtype, stream);
-    send_recv_fenced(comm, group, stream);
-  });
+  compose(Insider::core_of(comm), {Collective::alltoall, dtype}, group, stream);
 }
 
 /// One `reduce` to each rank, which has the bits of the all-reduce and needs no scratch memory.
@@ -126,7 +107,7 @@ void allreduce_rmsnorm_to(Communicator& comm, const void* in, void* out, const v
   });
   const Group outputs{copy[1], Transfer::recv(out, rows * width, dtype, comm.rank())};
   in_steps(core, outputs, stream, [&] {
-    core.collective([&] { send_recv_fenced(comm, copy, stream); });
+    core.collective([&] { send_recv_fenced(core, copy, stream); });
     normalise();
   });
 }

@@ -24,12 +24,6 @@ void multiply(Core& core, const Factor& factor, const std::byte* in, std::byte* 
   core.launch(table_index(Kernel::scale), call, stream);
 }
 
-/// A collective with no data. The communicator fails unless all ranks make it with the same signature.
-void agree_on(Core& core, Signature signature, Stream stream) {
-  signature.width = 0;
-  core.run(signature, nullptr, nullptr, stream);
-}
-
 /// The input may not be changed, so the products pass through the scratch, a slice at a time.
 void add_premultiplied(Batch& batch, const Factor& factor, const Signature& whole, const Call& buffers, Stream stream) {
   Core& core = batch.handle->core();
@@ -38,7 +32,7 @@ void add_premultiplied(Batch& batch, const Factor& factor, const Signature& whol
   const std::size_t longest = scratch.size() / parts / kLineBytes * kLineBytes;
   // Ranks that differ in the count could agree on every slice that they share.
   const bool is_one_slice = buffers.bytes != 0 && buffers.bytes <= longest;
-  const Signature total{Collective::allreduce, whole.dtype, Op::sum, whole.width};
+  const Signature total{.dtype = whole.dtype, .rows = whole.width};  // of empty rows
   const Transfer output = Transfer::recv(buffers.out, buffers.out_bytes, DType::u8, core.rank());
   const auto add_step = [&](auto step, bool is_first) {
     const auto run = [=, &core] {
@@ -47,7 +41,7 @@ void add_premultiplied(Batch& batch, const Factor& factor, const Signature& whol
     };
     batch.steps.push_back({run, is_first});
   };
-  if (!is_one_slice) add_step([=, &core] { agree_on(core, total, stream); }, true);
+  if (!is_one_slice) add_step([=, &core] { core.run(total, nullptr, nullptr, stream); }, true);
   for (std::uint64_t at = 0; at < buffers.bytes; at += longest) {
     const auto reduce_slice = [=, &core] {
       const std::uint64_t bytes = std::min(longest, buffers.bytes - at);
@@ -140,8 +134,6 @@ struct Composition {
   std::vector<Transfer> transfers{};
 };
 
-/// The ranks first agree on an empty call of the nearest kind. Otherwise one that had refused the call, or taken
-/// another root, would leave the others waiting for its messages.
 template <class List>
 ncclResult_t composed(const Request& request, Collective nearest, ncclDataType_t type, int root, List list) {
   return in_batch(request, [&](Batch& batch, Core& core) {
@@ -149,14 +141,8 @@ ncclResult_t composed(const Request& request, Collective nearest, ncclDataType_t
     checked_call(signature, nullptr, nullptr, core.rank(), core.size());
     Composition parts{core, signature.dtype, request.stream};
     list(parts);
-    const auto run = [signature, parts] {
-      parts.core.check();
-      in_steps(parts.core, parts.transfers, parts.stream, [&] {
-        agree_on(parts.core, signature, parts.stream);
-        send_recv(parts.core, parts.transfers, parts.stream);
-      });
-    };
-    batch.steps.push_back({run, true});
+    batch.steps.push_back(
+        {[signature, parts] { compose(parts.core, signature, parts.transfers, parts.stream); }, true});
   });
 }
 

@@ -18,12 +18,13 @@ struct Group {
 thread_local Group current_group;
 
 void run_transfers(Batch& batch) {
+  Core& core = batch.handle->core();
   // Calls run in the order they were made, so empty ones tie the other streams to the first, before and after.
   const auto join_others = [&] {
-    for (CUstream_st* stream : std::span{batch.streams}.subspan(1)) send_recv(batch.handle->core(), {}, stream);
+    for (CUstream_st* stream : std::span{batch.streams}.subspan(1)) send_recv(core, {}, stream, Overlap::allowed);
   };
   join_others();
-  send_recv(batch.handle->core(), std::exchange(batch.transfers, {}), batch.streams.front());
+  send_recv(core, std::exchange(batch.transfers, {}), batch.streams.front(), Overlap::allowed);
   join_others();
 }
 

@@ -113,6 +113,11 @@ TEST_CASE("a gather that one rank refuses, or takes to another root, fails rathe
   CHECK(outcome_of(to(0), to(1), sum_one) == std::nullopt);
 }
 
+TEST_CASE("a gather does not take a message that is still on its way for a part", "[drop-in]") {
+  const auto gather = [](const Caller& c) { return c.gather(1); };
+  CHECK(outcome_of([&](const Caller& c) { return c.pass(), gather(c); }, gather, do_nothing) == std::nullopt);
+}
+
 TEST_CASE("a call of count 0 must be matched like any other", "[drop-in]") {
   const auto empty_sum = [](const Caller& c) { return c.sum(0); };
   const auto empty_pass = [](const Caller& c) { return c.pass(0); };
