@@ -121,7 +121,7 @@ class Communicator:
         limit = _setup.seconds(store.timeout if timeout is None else timeout)
         allgather = StoreAllgather(store, rank, size, limit, poll)
         try:
-            drawn = allgather(secrets.token_hex(32).encode())[0]
+            drawn = allgather.meet(secrets.token_hex(32).encode())[0]
             if options.get("token") is None and not os.environ.get("TUTTI_TOKEN", "").strip():
                 options["token"] = drawn
             return cls(rank, size, allgather=allgather, **options)

@@ -1,6 +1,7 @@
 """Set-up's all-gather, over a key-value store of torch.distributed."""
 
 import contextlib
+import secrets
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,11 @@ from typing import Any
 from tutti._library import Error, text
 
 _FIRST_NAP, _LONGEST_NAP = 5e-5, 2e-2
+_LATEST = "tutti/latest"  # names the set-up that rank 0 has begun last
+
+
+class _Superseded(Exception):
+    """Rank 0 has begun another set-up than the one that this rank has joined."""
 
 
 class StoreAllgather:
@@ -15,10 +21,19 @@ class StoreAllgather:
 
     def __init__(self, store: Any, rank: int, size: int, timeout: float, poll: Callable[[], object] | None) -> None:
         self._store, self._rank, self._size, self._timeout, self._poll = store, rank, size, timeout, poll
-        # Ranks make their communicators in the same order, so their own counts agree.
-        self._prefix = f"tutti/{store.add(f'tutti/made/{rank}', 1)}"
-        self._farewell = f"{self._prefix}/farewell"
+        self._name: str | None = None
         self._round = 0
+
+    def meet(self, own: bytes) -> list[bytes]:
+        """The first all-gather. A store may outlive a job, so the latest set-up may be one whose ranks have gone."""
+        if self._rank == 0:
+            self._store.set(_LATEST, secrets.token_hex(8))
+        while True:
+            self._name, self._round = None, 0
+            self._await(lambda: [] if self._join_latest() else [0])
+            with contextlib.suppress(_Superseded):
+                self(own)
+                return self(own)  # a rank gets this far only if it has seen this rank join, and so is alive
 
     def __call__(self, own: bytes) -> list[bytes]:
         self._round += 1
@@ -26,35 +41,51 @@ class StoreAllgather:
         self._store.set(keys[self._rank], own)
         if self._round > 2:  # all ranks have written the last round, so they have read the one before
             self._store.delete_key(self._key(self._round - 2, self._rank))
-        self._await(keys)
+        self._await(lambda: [] if self._store.check(keys) else self._absent(keys))
         return list(self._store.multi_get(keys))
 
     def give_up(self, error: BaseException) -> None:
         """Spares the others their timeout. The first rank to give up names the cause."""
-        with contextlib.suppress(RuntimeError):  # the store may be what has failed
-            self._store.compare_set(self._farewell, "", f"rank {self._rank} gave up the set-up: {error!r}")
+        if self._name is not None:
+            with contextlib.suppress(RuntimeError):  # the store may be what has failed
+                self._store.compare_set(self._key("farewell"), "", f"rank {self._rank} gave up the set-up: {error!r}")
 
-    def _key(self, round_: int, rank: int) -> str:
-        return f"{self._prefix}/{round_}/{rank}"
+    def _key(self, *parts: object) -> str:
+        return "/".join(map(str, ("tutti", self._name, *parts)))
 
-    def _await(self, keys: list[str]) -> None:
+    def _absent(self, keys: list[str]) -> list[int]:
+        return [rank for rank, key in enumerate(keys) if not self._store.check([key])]
+
+    def _join_latest(self) -> bool:
+        """Unless it has been given up, or has had a rank of this number."""
+        if not self._store.check([_LATEST]):
+            return False
+        self._name = text(self._store.get(_LATEST))
+        if self._store.check([self._key("farewell")]) or self._store.add(self._key("joined", self._rank), 1) != 1:
+            self._name = None
+        return self._name is not None
+
+    def _await(self, late_ranks: Callable[[], list[int]]) -> None:
         start, nap = time.monotonic(), _FIRST_NAP
-        while not self._store.check(keys):
+        while late := late_ranks():
             try:
                 if nap == _LONGEST_NAP:
-                    self._require_hope(keys, time.monotonic() - start)
+                    self._require_hope(late, time.monotonic() - start)
             except Exception:
-                if self._store.check(keys):  # a rank may have written its key and then gone
+                if not late_ranks():  # a rank may have written its key and then gone
                     return
                 raise
             time.sleep(nap)
             nap = min(nap * 1.25, _LONGEST_NAP)
 
-    def _require_hope(self, keys: list[str], waited: float) -> None:
-        if self._store.check([self._farewell]):
-            raise Error(text(self._store.get(self._farewell)))
+    def _require_hope(self, late: list[int], waited: float) -> None:
+        if self._name is not None:
+            if self._store.check([farewell := self._key("farewell")]):
+                raise Error(text(self._store.get(farewell)))
+            if self._round <= 2 and text(self._store.get(_LATEST)) != self._name:
+                raise _Superseded
         if 0 < self._timeout < waited:
-            late = ", ".join(f"rank {rank}" for rank, key in enumerate(keys) if not self._store.check([key]))
-            raise Error(f"rank {self._rank} timed out after {self._timeout:g} s of set-up, waiting for {late}")
+            names = ", ".join(f"rank {rank}" for rank in late)
+            raise Error(f"rank {self._rank} timed out after {self._timeout:g} s of set-up, waiting for {names}")
         if self._poll:
             self._poll()

@@ -265,6 +265,31 @@ def test_a_rank_that_gives_up_on_a_store_tells_the_others():
         tutti.Communicator.from_store(store, 0, 2, poll=lambda: 1 / 0)
 
 
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("gone", [(0,), (1,), (0, 1), (0, 2)])
+@pytest.mark.parametrize("last", range(3))
+def test_a_restarted_job_meets_on_the_store_of_one_that_was_killed_in_set_up(gone, last, monkeypatch):
+    store = dist.HashStore()
+
+    def kill():
+        raise Killed
+
+    def join(rank):
+        time.sleep(0.2 * (rank == last))
+        with tutti.Communicator.from_store(store, rank, 3, device="cpu", timeout=20) as comm:
+            assert comm.allreduce(torch.ones(1)) == 3
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tutti._store.StoreAllgather, "give_up", lambda *_: None)  # a killed rank says no farewell
+        for rank in gone:
+            with pytest.raises(Killed):
+                tutti.Communicator.from_store(store, rank, 3, poll=kill)
+    on_threads(join, range(3))
+
+
 def test_from_a_group_of_tuttis_own(device):
     group = dist.new_group(backend="tutti")
     with tutti.Communicator.from_group(group, device=device, timeout=60) as comm:
