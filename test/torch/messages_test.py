@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from jobs import assert_equal, run, values
 
+from tutti.distributed._batch import Batch
+
 LARGE = (600_001,)  # more than a lane's slots hold, so a send blocks until its recv
 
 
@@ -75,6 +77,37 @@ def test_no_pattern_that_gloo_serves_deadlocks(device):
             pattern(rank, gloo, "cpu")
             for _ in range(2):  # a lane is made at its first message
                 pattern(rank, None, device)
+
+    run(work)
+
+
+def test_a_batch_needs_only_one_hardware_queue(gpu, monkeypatch):
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")  # as Megatron sets it
+
+    def work(rank):
+        for turn in range(2):  # a lane is made at its first message
+            sent = [values(turn + 10 * rank + peer, LARGE, device=gpu) for peer in range(3)]
+            received = [torch.empty(LARGE, device=gpu) for _ in range(3)]
+            batch = [dist.P2POp(dist.irecv, tensor, peer) for peer, tensor in enumerate(received)]
+            batch += [dist.P2POp(dist.isend, tensor, peer) for peer, tensor in enumerate(sent)]
+            for handle in dist.batch_isend_irecv(batch):
+                handle.wait()
+            assert_equal(received, [values(turn + 10 * peer + rank, LARGE) for peer in range(3)])
+
+    run(work, timeout=20)
+
+
+@pytest.mark.smoke
+def test_the_back_end_knows_where_a_batch_begins_and_ends(monkeypatch):
+    ends = []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(Batch, "launch", lambda batch: ends.append(len(batch.result())))
+
+    def work(rank):
+        for _ in range(2):
+            ring_in_a_batch(rank, None, "cpu")
+            in_order(rank, None, "cpu")
+        assert ends and set(ends) == {2}
 
     run(work)
 

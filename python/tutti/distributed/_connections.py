@@ -52,8 +52,8 @@ class Connections:
         self._lanes: dict[tuple[str, int, int, int], Lane] = {}
         self._making_lane = threading.Lock()
 
-        self.host = self._connect(store, rank, size, torch.device("cpu"))
-        # A store may outlive its groups, whose names repeat, and an earlier one may have left a set-up half done.
+        self.host = self._connect_all(store, torch.device("cpu"))
+        # Groups that share a store, or a name in it, must not meet each other's lanes.
         name = self.host.broadcast(torch.tensor([secrets.randbits(63)], device="cpu"), 0).item()
         self._store = PrefixStore(f"tutti/{name}", store)
         _open[self] = None
@@ -64,7 +64,7 @@ class Connections:
             self._require_open()
             self._require_no_capture(device, "the group's first CUDA collective")
             poll = partial(self._require_present, range(self.size))
-            self.gpu = self._connect(PrefixStore("cuda", self._store), self.rank, self.size, device, poll=poll)
+            self.gpu = self._connect_all(PrefixStore("cuda", self._store), device, poll=poll)
             for _ in range(self._refusals_owed):
                 self.gpu.refuse_collective()
         return self.gpu
@@ -84,16 +84,16 @@ class Connections:
                 name = f"{device.type} messages from rank {sender} to rank {receiver}"
                 connect = partial(self._connect_lane, name, device, peer, end)
                 if device.type == "cuda":
-                    self._lanes[key] = StreamLane(name, end, connect, device, self.blocking_wait)
+                    self._lanes[key] = StreamLane(name, end, connect, (sender, receiver), device, self.blocking_wait)
                 else:
                     self._lanes[key] = (HostReceiver if end == RECEIVER else HostSender)(name, end, connect)
             return self._lanes[key]
 
-    def require_usable(self, lane: Lane, device: torch.device) -> None:
-        if isinstance(lane, StreamLane):
+    def require_usable(self, lane: Lane | None, device: torch.device) -> None:
+        if device.type != "cpu":
             self._use(device)
-            if not lane.is_ready():
-                self._require_no_capture(device, f"the first of the {lane.name}")
+        if isinstance(lane, StreamLane) and not lane.is_ready():
+            self._require_no_capture(device, f"the first of the {lane.name}")
 
     def set_timeout(self, seconds: float) -> None:
         self.timeout = seconds
@@ -137,9 +137,13 @@ class Connections:
             options["on_failure"] = "exit-in-call" if device.type == "cuda" and tears_down else "report"
         if dist.is_initialized() and size != dist.get_world_size():
             options.update(_NO_MAP)
+        return Communicator.from_store(
+            store, rank, size, device=device, timeout=self.timeout, window_bytes=0, **options
+        )
+
+    def _connect_all(self, store: Store, device: torch.device, **options: Any) -> Communicator:
         try:
-            options.update(device=device, timeout=self.timeout, window_bytes=0)
-            comm = Communicator.from_store(store, rank, size, **options)
+            comm = self._connect(store, self.rank, self.size, device, **options)
             comm.barrier()  # or the rank that serves the store could leave before the others have read from it
         except tutti.Error as error:
             raise for_caller(error) from None

@@ -12,11 +12,12 @@ from torch._C._distributed_c10d import BarrierOptions, Store
 import tutti
 
 from . import _collectives as collectives
+from ._batch import Batch
 from ._collectives import Tensors, attempt, only
 from ._connections import Connections
-from ._messages import RECEIVER, SENDER
+from ._messages import RECEIVER, SENDER, StreamLane
 from ._tensors import Unserved, is_dense
-from ._work import JointWork, OrderedWork, QueuedWork, StreamWork, Work, for_caller
+from ._work import OrderedWork, QueuedWork, StreamWork, Work, for_caller
 
 
 def _flatten(lists: Sequence[Tensors]) -> list[Tensor]:
@@ -28,13 +29,16 @@ class Group:
 
     # A split is a new group, made through the store. Only a back end that can split is told of its device at set-up.
     supports_splitting = True
-    # Every message progresses by itself, so batch_isend_irecv needs no group around them.
-    supports_coalescing = False
 
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         self._connections = Connections(store, rank, size, timeout.total_seconds())
-        self._coalesced: list[Work] | None = None
+        self._batch: Batch | None = None
         self._sequence = 0
+
+    @property
+    def supports_coalescing(self) -> bool:
+        """Only GPU messages need it. Without it batch_isend_irecv gives a handle for each message, as with gloo."""
+        return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
 
     def allreduce(self, tensors: Tensors, opts: Any) -> Work:
         return self._start(tensors[0], tensors, opts, collectives.allreduce, tensors, opts.reduceOp)
@@ -109,11 +113,12 @@ class Group:
         raise tutti.Refused("recv from any source is not served; expected src or group_src")
 
     def start_coalescing(self) -> None:
-        self._coalesced = []
+        self._batch = Batch(self._connections)
 
     def end_coalescing(self) -> Work:
-        works, self._coalesced = self._coalesced or [], None
-        return JointWork(works, _flatten([work.result() for work in works]))
+        batch, self._batch = self._batch or Batch(self._connections), None
+        batch.launch()
+        return batch
 
     def eager_connect_single_device(self, device: torch.device) -> None:
         if device.type == "cuda":
@@ -174,8 +179,8 @@ class Group:
 
     def _noted(self, work: Work) -> Work:
         self._sequence += 1
-        if self._coalesced is not None:
-            self._coalesced.append(work)
+        if self._batch is not None:
+            self._batch.add(work)
         return work
 
     def _meet(self, event: torch.cuda.Event | None, timeout: float) -> None:
@@ -191,19 +196,30 @@ class Group:
         connections.host.set_timeout(connections.timeout)
 
     def _post(self, name: str, tensors: Tensors, peer: int, tag: int, end: int) -> Work:
-        connections, device = self._connections, tensors[0].device
-        if not 0 <= peer < connections.size:
-            raise tutti.Refused(f"{name} got peer {peer}; expected a rank from 0 to {connections.size - 1}")
-        lane = connections.lane(device if device.type == "cuda" else torch.device("cpu"), peer, end)
+        connections, device, batch = self._connections, tensors[0].device, self._batch
+        lane = None
         try:
-            if device.type not in ("cpu", "cuda"):
-                raise Unserved(f"got a tensor on {device}; expected one on the CPU or on a CUDA device")
-            is_dense(only(tensors))
+            if not 0 <= peer < connections.size:
+                raise Unserved(f"got peer {peer}; expected a rank from 0 to {connections.size - 1}")
+            if device.type != "cuda" or peer != connections.rank:
+                lane = connections.lane(device if device.type == "cuda" else torch.device("cpu"), peer, end)
+            is_dense(tensor := only(tensors))
             connections.require_usable(lane, device)
-        except Unserved as reason:
-            lane.refuse()
-            raise tutti.Refused(f"{name} {reason}") from None
-        work = lane.post(tensors[0], tag)
-        if self._coalesced is not None:
-            self._coalesced.append(work)
+            if lane is None:
+                if batch is None:
+                    raise Unserved("got this rank as the peer on a GPU; expected that only in batch_isend_irecv")
+                return batch.hold_own(tensor, end)
+            if batch is not None and isinstance(lane, StreamLane):
+                return batch.hold(lane, tensor)
+            work = lane.post(tensor, tag)
+        except Exception as error:
+            if lane is not None and not isinstance(error, tutti.Error | tutti.Refused):  # those have been counted
+                lane.refuse()
+            cause = tutti.Refused(f"{name} {error}") if isinstance(error, Unserved) else error
+            if batch is not None:  # torch will not end it
+                self._batch = None
+                batch.drop(cause)
+            raise cause from None
+        if batch is not None:
+            batch.add(work)
         return work

@@ -17,7 +17,7 @@ from torch import Tensor
 import tutti
 from tutti import Communicator
 
-from ._tensors import flat, writing
+from ._tensors import bytes_of, flat, writing
 from ._work import Failure, JointWork, QueuedWork, StreamWork, Work
 from ._worker import Worker
 
@@ -37,6 +37,7 @@ class Lane:
         self._end = end
         self._connect = connect
         self._comm: Communicator | None = None
+        self._has_met = False
         self._fault: str | None = None
 
     def post(self, tensor: Tensor, tag: int) -> Work:
@@ -84,6 +85,9 @@ class Lane:
     def _transfer(self, *tensors: Tensor) -> None:
         comm = self._connected()
         try:
+            if not self._has_met:  # or the rank that serves the store could leave before its peer has read from it
+                comm.barrier()
+                self._has_met = True
             if self._end == SENDER:
                 comm.send_recv(sends=[(tensor, RECEIVER) for tensor in tensors])
             else:
@@ -93,15 +97,9 @@ class Lane:
             raise Failure(f"{self.name}, whose sender counts as rank 0 and receiver as rank 1: {error}") from None
 
 
-def _bytes_of(values: Tensor) -> Tensor:
-    if not values.numel():
-        return values.new_empty(0, dtype=torch.uint8)
-    return values.as_strided([values.numel()], [1]).view(torch.uint8)  # a lone element may have any stride
-
-
 class HostSender(Lane):
     def post(self, tensor: Tensor, tag: int) -> Work:
-        payload = _bytes_of(flat(tensor))
+        payload = bytes_of(flat(tensor))
         header = torch.tensor([tag, payload.numel()], dtype=torch.int64, device="cpu")
         work = QueuedWork(self.worker, [tensor])
         self.worker.submit(partial(work.run, self._transfer, header, payload))
@@ -161,10 +159,10 @@ class HostReceiver(Lane):
             self._check()
         with writing(tensor) as out:
             if payload is None:
-                self._transfer(_bytes_of(out))
+                self._transfer(bytes_of(out))
             else:
                 with torch.inference_mode():
-                    _bytes_of(out).copy_(payload)
+                    bytes_of(out).copy_(payload)
 
 
 def _take(queues: defaultdict[int, deque[_Item]], tag: int) -> _Item | None:
@@ -184,38 +182,42 @@ class StreamLane(Lane):
         name: str,
         end: int,
         connect: Callable[[Callable[[], None]], Communicator],
+        ranks: tuple[int, int],
         device: torch.device,
         blocks: bool,
     ) -> None:
         super().__init__(name, end, connect)
+        self.ranks = ranks  # the sender's and the receiver's, in the group
         self._blocks = blocks
         self._stream = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
 
     def is_ready(self) -> bool:
-        return self._comm is not None and self.worker.is_idle()
+        return self._has_met and self.worker.is_idle()
 
-    def post(self, tensor: Tensor, tag: int) -> Work:
+    def start_connecting(self) -> None:
+        if self._comm is None:
+            self.worker.submit(partial(QueuedWork(self.worker, ()).run, self._connected))
+
+    def prepare(self, tensor: Tensor) -> Callable[[], Work]:
+        """What launches the message, behind the work that the current stream has now."""
         if self._end == SENDER:
             tensor = flat(tensor)
-        written = torch.cuda.current_stream(tensor.device).record_event()
+        return partial(self._launch, tensor, torch.cuda.current_stream(tensor.device).record_event())
+
+    def post(self, tensor: Tensor, tag: int) -> Work:
+        launch = self.prepare(tensor)
         if self.is_ready():
-            return self._launch(tensor, written)
+            return launch()
         queued = QueuedWork(self.worker, ())
         steps: list[Work] = [queued]
-        self.worker.submit(partial(queued.run, lambda: steps.append(self._launch(tensor, written))))
+        self.worker.submit(partial(queued.run, lambda: steps.append(launch())))
         return JointWork(steps, [tensor])
-
-    def _connected(self) -> Communicator:
-        if self._comm is not None:
-            return super()._connected()
-        with torch.cuda.stream(self._stream):  # set-up ends with a kernel
-            return super()._connected()
 
     def _launch(self, tensor: Tensor, written: torch.cuda.Event) -> Work:
         comm = self._connected()
         with torch.cuda.stream(self._stream):
             self._stream.wait_event(written)
             with writing(tensor) as values:
-                self._transfer(_bytes_of(values))
+                self._transfer(bytes_of(values))
             tensor.record_stream(self._stream)
             return StreamWork(comm, [tensor], tensor.device, self._blocks)

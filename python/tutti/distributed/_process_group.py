@@ -36,6 +36,7 @@ class ProcessGroup(Group, dist.ProcessGroup):  # type: ignore[misc]
         Group.__init__(self, store, rank, size, timeout)
         self._store: c10d.Store | None = store
         self._name = ""
+        self._messages_to_come = 0  # in a batch
         self._bound_device: torch.device | None = None
         # torch passes init_process_group's device_id on to subgroups only if the world is a group of its own.
         if isinstance(world := dist.group.WORLD, ProcessGroup) and world._bound_device is not None:
@@ -48,6 +49,18 @@ class ProcessGroup(Group, dist.ProcessGroup):  # type: ignore[misc]
     def shutdown(self) -> None:
         self._store = None
         super().shutdown()
+
+    def expect_batch(self, messages: int) -> None:
+        self.start_coalescing()
+        self._messages_to_come = messages
+
+    def _post(self, *args: Any) -> Work:
+        to_come, self._messages_to_come = self._messages_to_come, 0
+        work = super()._post(*args)
+        if to_come == 1:
+            self.end_coalescing()
+        self._messages_to_come = max(to_come - 1, 0)
+        return work
 
     # What torch's own group leaves to the back ends that it holds.
 
@@ -76,6 +89,21 @@ class ProcessGroup(Group, dist.ProcessGroup):  # type: ignore[misc]
     def _end_coalescing(self, device: torch.device) -> Work:
         return self.end_coalescing()
 
+
+def _announce_batches() -> None:
+    """batch_isend_irecv coalesces for no subclass of ProcessGroup. It begins by checking its list, which tells the
+    group how many messages belong together."""
+    check = dist.distributed_c10d._check_p2p_op_list
+
+    def check_and_announce(messages: list[dist.P2POp]) -> None:
+        check(messages)
+        if isinstance(group := messages[0].group or dist.group.WORLD, ProcessGroup):
+            group.expect_batch(len(messages))
+
+    dist.distributed_c10d._check_p2p_op_list = check_and_announce  # type: ignore[assignment]
+
+
+_announce_batches()
 
 # Each method under every name that it has in these versions.
 for _method, _options, *_old_names in (

@@ -39,6 +39,12 @@ def flat(tensor: Tensor) -> Tensor:
     return dense(tensor).detach().view(-1)
 
 
+def bytes_of(values: Tensor) -> Tensor:
+    if not values.numel():
+        return values.new_empty(0, dtype=torch.uint8)
+    return values.as_strided([values.numel()], [1]).view(torch.uint8)  # a lone element may have any stride
+
+
 @contextmanager
 def writing(tensor: Tensor, *, reads: bool = False) -> Iterator[Tensor]:
     """Gives a flat tensor whose final values become those of `tensor`. With `reads` it starts with its values."""
