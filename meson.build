@@ -26,7 +26,7 @@ if cpp.get_id() == 'gcc'
   # g++ 12 sees an overflow that is not there in fmt 9's small buffer.
   fmt_headers = declare_dependency(dependencies: fmt_headers, compile_args: '-Wno-stringop-overflow')
 endif
-fmt_lib = static_library('tutti-fmt', 'lib/system/fmt.cpp', dependencies: fmt_headers, pic: true)
+fmt_lib = static_library('tutti-fmt', 'lib/base/fmt.cpp', dependencies: fmt_headers, pic: true)
 fmt_dep = declare_dependency(link_with: fmt_lib, dependencies: fmt_headers)
 verbs_dep = dependency('libibverbs', version: '>=1.11', required: get_option('verbs'), include_type: 'system')
 verbs_headers = verbs_dep.partial_dependency(compile_args: true, includes: true)

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "bench/instruments.hpp"
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 #include "tools/harness/threads.hpp"
 
 namespace tutti::bench {

@@ -5,8 +5,8 @@
 
 #include "bench/instruments.hpp"
 #include "bench/wiring.hpp"
-#include "kernels/gpu/handles.hpp"
-#include "lib/system/socket.hpp"
+#include "lib/base/socket.hpp"
+#include "lib/runtime/gpu/handles.hpp"
 #include "lib/transport/region.hpp"
 
 namespace tutti::bench {

@@ -1,5 +1,5 @@
 #include "bench/fused.hpp"
-#include "tutti/platform/cuda.hpp"
+#include "tutti/detail/platform/cuda.hpp"
 
 namespace tutti::bench {
 namespace {

@@ -9,10 +9,10 @@
 
 #include "bench/arena.hpp"
 #include "bench/floor.hpp"
-#include "lib/names.hpp"
-#include "lib/system/error.hpp"
-#include "lib/system/number.hpp"
-#include "lib/system/text.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/names.hpp"
+#include "lib/base/number.hpp"
+#include "lib/base/text.hpp"
 #include "softnic/softnic.hpp"
 
 namespace tutti::bench {

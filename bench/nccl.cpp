@@ -11,7 +11,7 @@
 #include <filesystem>
 
 #include "bench/contender.hpp"
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 #include "tools/harness/threads.hpp"
 
 // NCCL crashes on a device that has no entry in sysfs, so the stand-in's devices get a made-up one.

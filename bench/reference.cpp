@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "bench/wiring.hpp"
-#include "kernels/gpu/handles.hpp"
+#include "lib/runtime/gpu/handles.hpp"
 
 namespace tutti::bench::reference {
 namespace {

@@ -1,7 +1,7 @@
 #include <cuda_bf16.h>
 
 #include "bench/reference.hpp"
-#include "tutti/platform/cuda.hpp"
+#include "tutti/detail/platform/cuda.hpp"
 
 namespace tutti::bench::reference {
 namespace {

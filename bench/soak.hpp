@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tutti/platform/qualifiers.hpp"
+#include "tutti/detail/platform/qualifiers.hpp"
 #include "tutti/stream.hpp"
 
 namespace tutti::bench::soak {

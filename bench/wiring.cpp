@@ -1,6 +1,6 @@
 #include "bench/wiring.hpp"
 
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 
 namespace tutti::bench {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "bench/contender.hpp"
-#include "lib/system/owner.hpp"
+#include "lib/base/owner.hpp"
 
 namespace tutti::bench {
 

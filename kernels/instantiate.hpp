@@ -5,14 +5,14 @@
 #include <utility>
 
 #include "kernels/table.hpp"
-#include "tutti/collective/allgather.hpp"
-#include "tutti/collective/allreduce.hpp"
-#include "tutti/collective/argmax.hpp"
-#include "tutti/collective/parts.hpp"
-#include "tutti/collective/ring.hpp"
-#include "tutti/collective/rmsnorm.hpp"
-#include "tutti/collective/scale.hpp"
-#include "tutti/collective/transfer.hpp"
+#include "tutti/detail/collective/allgather.hpp"
+#include "tutti/detail/collective/allreduce.hpp"
+#include "tutti/detail/collective/argmax.hpp"
+#include "tutti/detail/collective/parts.hpp"
+#include "tutti/detail/collective/ring.hpp"
+#include "tutti/detail/collective/rmsnorm.hpp"
+#include "tutti/detail/collective/scale.hpp"
+#include "tutti/detail/protocol/p2p.hpp"
 
 namespace tutti::detail {
 

@@ -29,17 +29,7 @@ subdir('hip')
 with_gpu = with_cuda or with_hip
 gpu_platform = with_hip ? 'hip' : 'cuda'
 
-runtime_sources = files('host/runtime.cpp', 'runtime.cpp')
-runtime_args = []
-# The library has its own way to the GPU's runtime. Programs link that as usual, with `gpu_dep`.
-runtime_dep = declare_dependency()
-gpu_dep = declare_dependency()
 if with_gpu
   compile_gpu = with_hip ? compile_hip : compile_cuda
-  gpu_dep = with_hip ? hip_dep : cudart_dep
-  runtime_dep = with_hip ? hip_binding_dep : cudart_dep
-  gpu_runtime_source = files('gpu/runtime.cpp')
   gpu_kernels = (with_hip ? compile_hip : compile_cuda_library).process('gpu/kernels.cu')
-  runtime_sources += [gpu_runtime_source, gpu_kernels]
-  runtime_args += '-DTUTTI_WITH_GPU'
 endif

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <tuple>
 
-#include "tutti/collective/call.hpp"
-#include "tutti/device/context.hpp"
+#include "tutti/detail/protocol/call.hpp"
+#include "tutti/detail/protocol/context.hpp"
 #include "tutti/dtype.hpp"
 
 namespace tutti::detail {

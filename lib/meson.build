@@ -1,64 +1,8 @@
-sources = files(
-  'arguments.cpp',
-  'c/composed.cpp',
-  'c/handle.cpp',
-  'c/interface.cpp',
-  'c/options.cpp',
-  'c/packed.cpp',
-  'communicator.cpp',
-  'core.cpp',
-  'costs.cpp',
-  'fabric/cabling.cpp',
-  'fabric/fabric.cpp',
-  'fabric/hand_map.cpp',
-  'fabric/interface.cpp',
-  'fabric/mesh.cpp',
-  'fabric/pairing.cpp',
-  'fabric/path_table.cpp',
-  'fabric/probe.cpp',
-  'fabric/rdma.cpp',
-  'fabric/routes.cpp',
-  'fabric/survey.cpp',
-  'failover/board.cpp',
-  'failover/failover.cpp',
-  'failover/link.cpp',
-  'failover/mailbox.cpp',
-  'failover/tunnel.cpp',
-  'plan.cpp',
-  'proxy/core_kinds.cpp',
-  'proxy/cores.cpp',
-  'proxy/courier.cpp',
-  'proxy/ending.cpp',
-  'proxy/listener.cpp',
-  'proxy/porter.cpp',
-  'proxy/proxy.cpp',
-  'proxy/router.cpp',
-  'proxy/scheduler.cpp',
-  'proxy/watchdog.cpp',
-  'resources/resources.cpp',
-  'split.cpp',
-  'status/beacon.cpp',
-  'system/endpoint.cpp',
-  'system/fork.cpp',
-  'system/mapping.cpp',
-  'system/socket.cpp',
-  'system/text.cpp',
-  'transfers.cpp',
-  'transport/copy_queue.cpp',
-  'transport/lane.cpp',
-  'transport/pcie.cpp',
-  'transport/port.cpp',
-  'transport/tcp.cpp',
-  'twins.cpp',
-)
-subdir('bootstrap')
-subdir('options')
-sources += bootstrap_sources + options_sources
-if verbs_dep.found()
-  sources += files('transport/verbs_connection.cpp', 'transport/verbs_library.cpp', 'transport/verbs_nic.cpp')
-else
-  sources += files('transport/no_verbs.cpp')
-endif
+# Each folder includes only those before it.
+sources = []
+foreach layer : ['base', 'options', 'bootstrap', 'runtime', 'transport', 'topology', 'network', 'communicator', 'c']
+  subdir(layer)
+endforeach
 library_deps = [bootstrap_deps, dl_dep, fmt_dep, runtime_dep, threads_dep, verbs_headers]
 
 runtime_lib = static_library('runtime', runtime_sources,

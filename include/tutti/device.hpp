@@ -7,10 +7,10 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tutti/device/checks.hpp"
-#include "tutti/device/wire.hpp"
-#include "tutti/platform/native.hpp"
-#include "tutti/platform/one_thread.hpp"
+#include "tutti/detail/platform/native.hpp"
+#include "tutti/detail/platform/one_thread.hpp"
+#include "tutti/detail/protocol/checks.hpp"
+#include "tutti/detail/protocol/rma.hpp"
 #include "tutti/views.hpp"
 
 namespace tutti {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <tuple>
 
-#include "tutti/platform/minifloat.hpp"
+#include "tutti/detail/platform/minifloat.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the vendors' names
 struct __half;

@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tutti/collective/allreduce.hpp"
-#include "tutti/collective/foreign.hpp"
 #include "tutti/communicator.hpp"
+#include "tutti/detail/collective/allreduce.hpp"
+#include "tutti/detail/collective/foreign.hpp"
+#include "tutti/detail/platform/entry.hpp"
 #include "tutti/device.hpp"
-#include "tutti/platform/entry.hpp"
 
 namespace tutti {
 

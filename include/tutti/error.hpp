@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "tutti/platform/qualifiers.hpp"
+#include "tutti/detail/platform/qualifiers.hpp"
 
 namespace tutti {
 

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tutti/platform/qualifiers.hpp"
+#include "tutti/detail/platform/qualifiers.hpp"
 
 namespace tutti {
 

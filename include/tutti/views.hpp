@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "tutti/device/region.hpp"
-#include "tutti/platform/qualifiers.hpp"
+#include "tutti/detail/platform/qualifiers.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti {
 

@@ -3,7 +3,7 @@
 #include "kernels/gpu/kernels.hpp"
 
 #include "kernels/instantiate.hpp"
-#include "tutti/platform/entry.hpp"
+#include "tutti/detail/platform/entry.hpp"
 
 namespace tutti::detail {
 namespace {

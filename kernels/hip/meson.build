@@ -14,7 +14,7 @@ foreach arch : get_option('hip_archs')
 endforeach
 
 # This fails if hipcc is too old for a target, and otherwise lists the headers, which tells where ROCm is.
-probe = run_command(hipcc, hipcc_args, '--cuda-host-only', '-M', '-c', files('api.hpp'), check: false)
+probe = run_command(hipcc, hipcc_args, '--cuda-host-only', '-M', '-c', files('../../lib/runtime/gpu/hip.hpp'), check: false)
 if probe.returncode() != 0
   problem = '@0@ cannot build for @1@. Name your GPUs with -Dhip_archs, or use a newer ROCm. It says:\n@2@'.format(
     hipcc.full_path(), ', '.join(get_option('hip_archs')), probe.stderr())
@@ -31,18 +31,6 @@ rocm_root = probe.stdout().split('/include/hip/hip_runtime_api.h')[0].split()[-1
 search_args = rocm_root == '/usr' ? [] : ['-L' + rocm_root / 'lib', '-Wl,-rpath,' + rocm_root / 'lib']
 hip_args = ['-DTUTTI_WITH_HIP', '-D__HIP_PLATFORM_AMD__', '-isystem', rocm_root / 'include']
 hip_dep = declare_dependency(compile_args: hip_args, link_args: search_args + ['-lamdhip64'])
-
-hip_binding_dep = declare_dependency(
-  compile_args: hip_args,
-  link_with: static_library('hip-binding', 'binding.cpp', 'functions.cpp',
-    cpp_args: hip_args + ['-DTUTTI_ROCM_ROOT="@0@"'.format(rocm_root)],
-    include_directories: private_includes,
-    pic: true,
-  ),
-  # The runtime keeps the addresses of the kernels.
-  link_args: '-Wl,-z,nodelete',
-  dependencies: [dl_dep, threads_dep],
-)
 
 if get_option('werror')
   hipcc_args += '-Werror'

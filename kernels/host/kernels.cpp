@@ -3,7 +3,7 @@
 #include "kernels/host/kernels.hpp"
 
 #include "kernels/instantiate.hpp"
-#include "tutti/platform/host.hpp"
+#include "tutti/detail/platform/host.hpp"
 
 namespace tutti::detail {
 namespace {

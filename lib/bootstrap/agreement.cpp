@@ -1,6 +1,6 @@
 #include "lib/bootstrap/agreement.hpp"
 
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
 #include "lib/options/values.hpp"
 
 namespace tutti::detail {

@@ -7,9 +7,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
 #include "lib/bootstrap/rendezvous.hpp"
-#include "lib/system/error.hpp"
-#include "lib/system/text.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {

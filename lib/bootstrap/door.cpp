@@ -3,8 +3,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "lib/base/error.hpp"
 #include "lib/bootstrap/frame.hpp"
-#include "lib/system/error.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -12,9 +12,9 @@
 #include <functional>
 #include <string>
 
+#include "lib/base/socket.hpp"
 #include "lib/bootstrap/hello.hpp"
 #include "lib/bootstrap/secret.hpp"
-#include "lib/system/socket.hpp"
 
 namespace tutti::detail {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "lib/system/socket.hpp"
+#include "lib/base/socket.hpp"
 
 namespace tutti::detail {
 

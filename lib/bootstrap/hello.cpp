@@ -1,7 +1,7 @@
 #include "lib/bootstrap/hello.hpp"
 
+#include "lib/base/error.hpp"
 #include "lib/bootstrap/frame.hpp"
-#include "lib/system/error.hpp"
 
 namespace tutti::detail {
 

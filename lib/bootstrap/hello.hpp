@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "lib/system/text.hpp"
+#include "lib/base/text.hpp"
 
 namespace tutti::detail {
 

@@ -4,9 +4,9 @@
 #include <optional>
 #include <thread>
 
-#include "lib/system/error.hpp"
-#include "lib/system/interruption.hpp"
-#include "lib/system/ranks.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/interruption.hpp"
+#include "lib/base/ranks.hpp"
 
 namespace tutti::detail {
 namespace {

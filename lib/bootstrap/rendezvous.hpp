@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/log.hpp"
+#include "lib/base/socket.hpp"
 #include "lib/bootstrap/door.hpp"
 #include "lib/bootstrap/frame.hpp"
 #include "lib/options/values.hpp"
-#include "lib/system/log.hpp"
-#include "lib/system/socket.hpp"
 
 namespace tutti::detail {
 

@@ -5,7 +5,7 @@
 #include <openssl/sha.h>
 #include <unistd.h>
 
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 
 namespace tutti::detail {
 namespace {

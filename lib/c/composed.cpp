@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "lib/arguments.hpp"
-#include "lib/transfers.hpp"
+#include "lib/communicator/arguments.hpp"
+#include "lib/communicator/transfers.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "lib/core.hpp"
+#include "lib/communicator/group.hpp"
 
 namespace tutti::detail {
 

@@ -1,8 +1,8 @@
 #include "lib/c/handle.hpp"
 
-#include "lib/core.hpp"
-#include "lib/names.hpp"
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/names.hpp"
+#include "lib/communicator/group.hpp"
 
 using tutti::Communicator;
 using tutti::detail::Core;

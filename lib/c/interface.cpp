@@ -5,12 +5,12 @@
 #include <span>
 #include <vector>
 
-#include "lib/arguments.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/interruption.hpp"
 #include "lib/c/composed.hpp"
 #include "lib/c/handle.hpp"
 #include "lib/c/options.hpp"
-#include "lib/system/error.hpp"
-#include "lib/system/interruption.hpp"
+#include "lib/communicator/arguments.hpp"
 #include "tutti/tutti.h"
 
 namespace tutti::detail {

@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
-#include "lib/system/clock.hpp"
-#include "lib/system/signals.hpp"
-#include "tutti/platform/wait_observer.hpp"
+#include "lib/base/clock.hpp"
+#include "lib/base/signals.hpp"
+#include "tutti/detail/platform/wait_observer.hpp"
 
 namespace tutti::detail {
 

@@ -7,9 +7,9 @@
 #include <cstring>
 #include <span>
 
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
 #include "lib/options/environment.hpp"
-#include "lib/system/error.hpp"
-#include "lib/system/text.hpp"
 
 namespace tutti::detail {
 namespace {

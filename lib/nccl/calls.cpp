@@ -3,9 +3,9 @@
 #include <array>
 #include <cstring>
 
-#include "lib/arguments.hpp"
+#include "lib/communicator/arguments.hpp"
+#include "lib/communicator/transfers.hpp"
 #include "lib/nccl/group.hpp"
-#include "lib/transfers.hpp"
 
 namespace tutti::detail::nccl {
 namespace {

@@ -9,8 +9,8 @@
 #include <string>
 #include <tuple>
 
-#include "lib/system/error.hpp"
-#include "lib/system/standard_streams.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/standard_streams.hpp"
 
 namespace tutti::detail::nccl {
 namespace {

@@ -4,7 +4,7 @@
 #include <future>
 #include <thread>
 
-#include "lib/transfers.hpp"
+#include "lib/communicator/transfers.hpp"
 
 namespace tutti::detail::nccl {
 namespace {

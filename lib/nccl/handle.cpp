@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "lib/system/interruption.hpp"
+#include "lib/base/interruption.hpp"
 
 namespace tutti::detail::nccl {
 namespace {

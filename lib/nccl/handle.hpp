@@ -11,7 +11,7 @@
 #include <span>
 #include <stop_token>
 
-#include "lib/core.hpp"
+#include "lib/communicator/group.hpp"
 #include "lib/nccl/result.hpp"
 
 namespace tutti::detail::nccl {

@@ -4,13 +4,13 @@
 #include <bit>
 #include <deque>
 
-#include "lib/fabric/interface.hpp"
+#include "lib/base/ranks.hpp"
+#include "lib/bootstrap/interface.hpp"
+#include "lib/communicator/split.hpp"
 #include "lib/nccl/group.hpp"
 #include "lib/nccl/settings.hpp"
 #include "lib/options/values.hpp"
 #include "lib/options/variables.hpp"
-#include "lib/split.hpp"
-#include "lib/system/ranks.hpp"
 
 namespace tutti::detail::nccl {
 namespace {

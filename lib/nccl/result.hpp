@@ -6,8 +6,8 @@
 #include <exception>
 #include <string_view>
 
+#include "lib/base/error.hpp"
 #include "lib/nccl/abi.hpp"
-#include "lib/system/error.hpp"
 
 namespace tutti::detail::nccl {
 

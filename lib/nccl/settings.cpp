@@ -1,12 +1,12 @@
 #include "lib/nccl/settings.hpp"
 
+#include "lib/base/text.hpp"
 #include "lib/nccl/debug_file.hpp"
 #include "lib/nccl/result.hpp"
 #include "lib/options/environment.hpp"
 #include "lib/options/transports.hpp"
 #include "lib/options/values.hpp"
 #include "lib/options/variables.hpp"
-#include "lib/system/text.hpp"
 
 namespace tutti::detail::nccl {
 

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "lib/options/settings.hpp"
-#include "tutti/device/region.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti {
 namespace detail {

@@ -1,2 +1,4 @@
-options_sources = files('environment.cpp', 'nccl_settings.cpp', 'peer_map.cpp', 'settings.cpp', 'transports.cpp',
-                        'values.cpp', 'variables.cpp')
+sources += files(
+  'environment.cpp', 'nccl_settings.cpp', 'peer_map.cpp', 'settings.cpp', 'transports.cpp', 'values.cpp',
+  'variables.cpp',
+)

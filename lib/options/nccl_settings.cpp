@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "lib/base/text.hpp"
 #include "lib/options/settings.hpp"
 #include "lib/options/transports.hpp"
-#include "lib/system/text.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/base/error.hpp"
+#include "lib/base/number.hpp"
+#include "lib/base/ranks.hpp"
 #include "lib/options/values.hpp"
-#include "lib/system/error.hpp"
-#include "lib/system/number.hpp"
-#include "lib/system/ranks.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
-#include "lib/system/fixed_list.hpp"
-#include "lib/system/text.hpp"
-#include "tutti/device/region.hpp"
+#include "lib/base/fixed_list.hpp"
+#include "lib/base/text.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {

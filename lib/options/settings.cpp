@@ -4,8 +4,9 @@
 #include <cctype>
 #include <cstdlib>
 
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
 #include "lib/options/environment.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti::detail {
 namespace {

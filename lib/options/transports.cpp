@@ -1,7 +1,7 @@
 #include "lib/options/transports.hpp"
 
+#include "lib/base/text.hpp"
 #include "lib/options/values.hpp"
-#include "lib/system/text.hpp"
 
 namespace tutti::detail {
 

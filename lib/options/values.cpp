@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "lib/names.hpp"
-#include "lib/system/error.hpp"
-#include "lib/system/number.hpp"
-#include "lib/system/text.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/names.hpp"
+#include "lib/base/number.hpp"
+#include "lib/base/text.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/system/error.hpp"
-#include "lib/system/number.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/number.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {

@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "lib/system/standard_streams.hpp"
-#include "lib/system/text.hpp"
+#include "lib/base/standard_streams.hpp"
+#include "lib/base/text.hpp"
 
 namespace tutti::detail {
 

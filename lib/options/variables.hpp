@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 
 namespace tutti::detail {
 

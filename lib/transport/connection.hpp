@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "lib/system/clock.hpp"
+#include "lib/base/clock.hpp"
 
 namespace tutti::detail {
 

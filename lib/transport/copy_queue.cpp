@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 #include "lib/transport/region.hpp"
 
 namespace tutti::detail {

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "lib/system/copy_engine.hpp"
+#include "lib/runtime/copy_engine.hpp"
 #include "tutti/views.hpp"
 
 namespace tutti::detail {

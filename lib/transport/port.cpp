@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "lib/system/socket.hpp"
+#include "lib/base/socket.hpp"
 
 namespace tutti::detail {
 

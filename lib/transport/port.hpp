@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string>
 
-#include "lib/system/fixed_list.hpp"
-#include "lib/system/text.hpp"
+#include "lib/base/fixed_list.hpp"
+#include "lib/base/text.hpp"
 #include "lib/transport/pcie.hpp"
 
 namespace tutti::detail {

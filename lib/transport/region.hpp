@@ -6,10 +6,10 @@
 #include <cstring>
 #include <string_view>
 
-#include "lib/system/mapping.hpp"
+#include "lib/base/mapping.hpp"
 #include "lib/transport/connection.hpp"
-#include "tutti/device/region.hpp"
-#include "tutti/platform/pack.hpp"
+#include "tutti/detail/platform/pack.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti::detail {
 
@@ -37,7 +37,7 @@ inline std::size_t inbound_bytes(int size, std::size_t window_bytes) {
   return part_bytes(size) + round_up<std::size_t>(window_bytes, kLineBytes);
 }
 
-/// Owns a rank's region. tutti/device/region.hpp has the layout.
+/// Owns a rank's region. tutti/detail/protocol/layout.hpp has the layout.
 class Region {
  public:
   /// Every signal cell starts as if its writer had sent `first_sequence`.

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "lib/system/fork.hpp"
+#include "lib/base/fork.hpp"
 #include "lib/transport/connection.hpp"
 #include "lib/transport/region.hpp"
 

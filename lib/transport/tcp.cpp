@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/system/error.hpp"
-#include "lib/system/socket.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/socket.hpp"
 #include "lib/transport/region.hpp"
 
 namespace tutti::detail {

@@ -4,8 +4,8 @@
 #include <deque>
 #include <span>
 
-#include "lib/system/fork.hpp"
-#include "lib/system/owner.hpp"
+#include "lib/base/fork.hpp"
+#include "lib/base/owner.hpp"
 #include "lib/transport/connection.hpp"
 
 namespace tutti::detail {

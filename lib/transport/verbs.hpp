@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "lib/system/error.hpp"
-#include "lib/system/fork.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/fork.hpp"
 #include "lib/transport/nic.hpp"
 #include "lib/transport/verbs_library.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "lib/core.hpp"
+#include "lib/communicator/group.hpp"
 #include "support/script.hpp"
 
 namespace tutti::test {

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "lib/system/mapping.hpp"
+#include "lib/base/mapping.hpp"
 #include "support/buffer.hpp"
 #include "support/script.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "lib/core.hpp"
+#include "lib/communicator/group.hpp"
 #include "support/script.hpp"
 #include "tools/harness/payload.hpp"
 

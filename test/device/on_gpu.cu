@@ -1,4 +1,4 @@
-#include "kernels/gpu/api.hpp"
+#include "lib/runtime/gpu/api.hpp"
 #include "test/device/interpreter.hpp"
 
 namespace tutti::test {

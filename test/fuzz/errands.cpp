@@ -1,6 +1,6 @@
 // Any errand in a kernel's queue, and any get from a peer.
 
-#include "lib/proxy/porter.hpp"
+#include "lib/network/rma_protocol.hpp"
 #include "test/fuzz/fuzz.hpp"
 
 namespace tutti::detail {

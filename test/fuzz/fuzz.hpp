@@ -12,7 +12,7 @@
 #include <span>
 #include <string_view>
 
-#include "lib/system/owner.hpp"
+#include "lib/base/owner.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::detail {

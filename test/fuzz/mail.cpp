@@ -1,6 +1,6 @@
 // Any letters in a mailbox, and what a tunnel makes of them.
 
-#include "lib/failover/tunnel.hpp"
+#include "lib/network/tunnel.hpp"
 #include "test/fuzz/fuzz.hpp"
 
 namespace tutti::detail {

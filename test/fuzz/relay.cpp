@@ -1,6 +1,6 @@
 // Any header line and signal in a relay's slot.
 
-#include "lib/proxy/router.hpp"
+#include "lib/network/slot_protocol.hpp"
 #include "test/fuzz/fuzz.hpp"
 
 namespace tutti::detail {

@@ -4,9 +4,9 @@
 
 #include <vector>
 
-#include "lib/system/socket.hpp"
+#include "lib/base/socket.hpp"
 #include "test/fuzz/fuzz.hpp"
-#include "tutti/device/region.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti::detail {
 

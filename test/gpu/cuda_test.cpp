@@ -1,6 +1,6 @@
 // What only CUDA has: kernels that start early, and graphs that allocate.
 
-#include "kernels/gpu/handles.hpp"
+#include "lib/runtime/gpu/handles.hpp"
 #include "support/buffer.hpp"
 #include "test/gpu/neighbours.hpp"
 

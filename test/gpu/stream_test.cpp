@@ -1,7 +1,7 @@
 // What only a GPU has: streams, graphs, and memory that a kernel cannot reach.
 
-#include "kernels/gpu/handles.hpp"
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
+#include "lib/runtime/gpu/handles.hpp"
 #include "support/bed.hpp"
 
 namespace tutti::test {

@@ -1,6 +1,6 @@
 if with_hip
   # For `check`: all that is compiled for HIP, linked without waiting for the rest of the library. The link fails if
-  # kernels/hip/functions.cpp lacks a function.
+  # lib/runtime/hip/functions.cpp lacks a function.
   shared_library('hip-parts', gpu_runtime_source, gpu_workbench_source, gpu_kernels, compile_hip.process('signals.cu'),
     # Only compiled, since it calls the rest.
     link_with: static_library('hip-example', compile_hip.process('../../examples/dispatch.cpp', '../collective/running_sums.cu'),
@@ -32,8 +32,8 @@ endif
 
 # The same code over a stand-in for the runtime, which needs no GPU.
 hip_on_host_test = executable('hip-on-host-test',
-  '../../kernels/gpu/runtime.cpp',
-  '../../kernels/runtime.cpp',
+  '../../lib/runtime/gpu/gpu.cpp',
+  '../../lib/runtime/runtime.cpp',
   '../../tools/harness/workbench_gpu.cpp',
   '../device/rig.cpp',
   '../nccl/calls_test.cpp',

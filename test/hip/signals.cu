@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "tutti/platform/native.hpp"
+#include "tutti/detail/platform/native.hpp"
 
 using tutti::detail::Native;
 

@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "leaks/shortage.hpp"
-#include "lib/system/clock.hpp"
-#include "lib/system/owner.hpp"
+#include "lib/base/clock.hpp"
+#include "lib/base/owner.hpp"
 #include "softnic/softnic.hpp"
 
 namespace tutti::test {

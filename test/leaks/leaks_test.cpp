@@ -10,7 +10,7 @@
 
 #include "leaks/census.hpp"
 #include "leaks/trial.hpp"
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
 #include "softnic/softnic.hpp"
 #include "support/catch.hpp"
 #include "tools/harness/threads.hpp"

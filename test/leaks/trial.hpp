@@ -5,7 +5,7 @@
 #include <string>
 
 #include "leaks/shortage.hpp"
-#include "lib/system/text.hpp"
+#include "lib/base/text.hpp"
 #include "tutti/tutti.hpp"
 
 namespace tutti::test {

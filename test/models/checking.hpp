@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "tutti/device/region.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 // Last, since it redefines `new`, `delete` and the memory orders.
 #include <relacy/relacy.hpp>

@@ -8,7 +8,7 @@
 //
 // Usage: exchange mapped|proxied|mixed host|gpu ITERATIONS [release|acquire signal|command]
 // Schedules are random, from fixed seeds.
-#include "tutti/collective/exchange.hpp"
+#include "tutti/detail/protocol/exchange.hpp"
 
 #include <iostream>
 #include <span>
@@ -16,7 +16,7 @@
 #include <string_view>
 
 #include "test/models/checking.hpp"
-#include "tutti/device/queue.hpp"
+#include "tutti/detail/protocol/queue.hpp"
 
 namespace tutti::models {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "tutti/platform/pack.hpp"
+#include "tutti/detail/platform/pack.hpp"
 
 namespace tutti::test {
 namespace {

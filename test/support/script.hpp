@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "lib/names.hpp"
+#include "lib/communicator/signature.hpp"
 #include "support/bed.hpp"
 #include "tools/harness/calls.hpp"
 

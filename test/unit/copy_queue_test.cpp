@@ -2,11 +2,11 @@
 
 #include <future>
 
-#include "lib/system/clock.hpp"
-#include "lib/system/error.hpp"
+#include "lib/base/clock.hpp"
+#include "lib/base/error.hpp"
 #include "support/bed.hpp"
 #include "support/catch.hpp"
-#include "tutti/device/errand.hpp"
+#include "tutti/detail/protocol/command.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -1,10 +1,10 @@
 // Orders of events in failover that whole ranks meet too seldom, played by hand to rank 0 of a pair.
 
-#include "lib/failover/failover.hpp"
+#include "lib/network/failover.hpp"
 
 #include <thread>
 
-#include "lib/system/socket.hpp"
+#include "lib/base/socket.hpp"
 #include "support/catch.hpp"
 
 namespace tutti::detail {

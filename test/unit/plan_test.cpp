@@ -1,11 +1,11 @@
-#include "lib/plan.hpp"
+#include "lib/communicator/plan.hpp"
 
 #include <cstring>
 #include <random>
 
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
 #include "support/bed.hpp"
-#include "tutti/platform/pack.hpp"
+#include "tutti/detail/platform/pack.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -1,6 +1,6 @@
 // Route planning over random cablings and rank orders, with a model in place of the probes.
 
-#include "lib/fabric/routes.hpp"
+#include "lib/topology/routes.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -10,9 +10,9 @@
 #include <set>
 #include <utility>
 
-#include "lib/fabric/cabling.hpp"
-#include "lib/fabric/waves.hpp"
-#include "lib/system/ranks.hpp"
+#include "lib/base/ranks.hpp"
+#include "lib/topology/cabling.hpp"
+#include "lib/topology/waves.hpp"
 #include "support/catch.hpp"
 
 namespace tutti::detail {

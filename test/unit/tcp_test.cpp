@@ -1,6 +1,6 @@
 #include "lib/transport/tcp.hpp"
 
-#include "lib/system/socket.hpp"
+#include "lib/base/socket.hpp"
 #include "lib/transport/region.hpp"
 #include "support/catch.hpp"
 

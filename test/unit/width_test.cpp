@@ -4,9 +4,9 @@
 
 #include "lib/transport/region.hpp"
 #include "support/script.hpp"
-#include "tutti/collective/allgather.hpp"
-#include "tutti/collective/allreduce.hpp"
-#include "tutti/platform/host.hpp"
+#include "tutti/detail/collective/allgather.hpp"
+#include "tutti/detail/collective/allreduce.hpp"
+#include "tutti/detail/platform/host.hpp"
 
 namespace tutti::test {
 namespace {

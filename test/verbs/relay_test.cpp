@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "tutti/device/region.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 #include "verbs/site.hpp"
 
 namespace tutti::test {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <random>
 
-#include "lib/system/ranks.hpp"
+#include "lib/base/ranks.hpp"
 #include "support/variables.hpp"
 #include "tutti/device.hpp"
 #include "tutti/epilogue.hpp"

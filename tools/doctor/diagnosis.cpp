@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "lib/system/ranks.hpp"
+#include "lib/base/ranks.hpp"
 #include "tools/doctor/drawing.hpp"
 
 namespace tutti::doctor {

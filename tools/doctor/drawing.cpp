@@ -4,7 +4,7 @@
 #include <bit>
 #include <set>
 
-#include "lib/system/ranks.hpp"
+#include "lib/base/ranks.hpp"
 
 namespace tutti::doctor {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "lib/base/ranks.hpp"
 #include "lib/bootstrap/agreement.hpp"
-#include "lib/system/ranks.hpp"
 #include "tools/doctor/diagnosis.hpp"
 #include "tools/doctor/gauge.hpp"
 #include "tools/doctor/machine.hpp"

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "lib/fabric/rdma.hpp"
-#include "lib/fabric/shape.hpp"
+#include "lib/topology/rdma.hpp"
+#include "lib/topology/shape.hpp"
 #include "tutti/paths.hpp"
 
 namespace tutti::doctor {

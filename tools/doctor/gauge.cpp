@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "lib/system/ranks.hpp"
+#include "lib/base/ranks.hpp"
 
 namespace tutti::doctor {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/fabric/fabric.hpp"
+#include "lib/network/connect.hpp"
 #include "tools/doctor/findings.hpp"
 
 namespace tutti::doctor {

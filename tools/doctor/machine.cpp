@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include "kernels/runtime.hpp"
-#include "lib/fabric/survey.hpp"
+#include "lib/runtime/runtime.hpp"
+#include "lib/topology/survey.hpp"
 #include "tools/harness/workbench.hpp"
 
 namespace tutti::doctor {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
 #include "tools/harness/fused.hpp"
 
 namespace tutti::harness {

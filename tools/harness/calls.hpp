@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <span>
 
-#include "lib/signature.hpp"
+#include "lib/communicator/signature.hpp"
 #include "tools/harness/payload.hpp"
 #include "tutti/communicator.hpp"
 

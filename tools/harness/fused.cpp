@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
 #include "tools/harness/payload.hpp"
 
 namespace tutti::harness {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
 
 namespace tutti::harness {
 namespace {

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "lib/system/socket.hpp"
+#include "lib/base/socket.hpp"
 
 namespace tutti::harness {
 

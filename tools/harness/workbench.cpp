@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "lib/names.hpp"
-#include "lib/system/clock.hpp"
-#include "lib/system/error.hpp"
-#include "lib/system/mapping.hpp"
+#include "lib/base/clock.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/mapping.hpp"
+#include "lib/base/names.hpp"
 
 namespace tutti::harness {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "kernels/gpu/handles.hpp"
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
+#include "lib/runtime/gpu/handles.hpp"
 #include "tools/harness/workbench.hpp"
 
 namespace tutti::harness {

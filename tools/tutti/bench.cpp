@@ -5,9 +5,9 @@
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
-#include "lib/names.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/names.hpp"
 #include "lib/options/values.hpp"
-#include "lib/system/error.hpp"
 #include "tools/harness/workbench.hpp"
 #include "tools/tutti/commands.hpp"
 #include "tools/tutti/measure.hpp"

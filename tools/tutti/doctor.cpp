@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "lib/fabric/routes.hpp"
-#include "lib/names.hpp"
-#include "lib/system/ranks.hpp"
+#include "lib/base/names.hpp"
+#include "lib/base/ranks.hpp"
+#include "lib/topology/routes.hpp"
 #include "tools/doctor/drawing.hpp"
 #include "tools/doctor/findings.hpp"
 #include "tools/tutti/commands.hpp"

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/names.hpp"
+#include "lib/base/names.hpp"
 #include "tools/harness/calls.hpp"
 #include "tools/harness/workbench.hpp"
 #include "tutti/communicator.hpp"
-#include "tutti/platform/pack.hpp"
+#include "tutti/detail/platform/pack.hpp"
 
 namespace tutti::cli {
 namespace {

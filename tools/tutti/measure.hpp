@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "lib/signature.hpp"
+#include "lib/communicator/signature.hpp"
 #include "tools/harness/threads.hpp"
 #include "tutti/options.hpp"
 

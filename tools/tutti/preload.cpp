@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <filesystem>
 
-#include "lib/system/error.hpp"
+#include "lib/base/error.hpp"
 #include "tools/tutti/commands.hpp"
 
 namespace tutti::cli {

@@ -8,12 +8,12 @@
 #include <cstdlib>
 #include <map>
 
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
 #include "lib/bootstrap/secret.hpp"
-#include "lib/system/error.hpp"
-#include "lib/system/text.hpp"
 #include "tools/harness/threads.hpp"
 #include "tools/tutti/commands.hpp"
-#include "tutti/device/region.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti::cli {
 namespace {

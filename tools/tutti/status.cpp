@@ -9,12 +9,12 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "lib/names.hpp"
-#include "lib/status/page.hpp"
-#include "lib/system/clock.hpp"
-#include "lib/system/number.hpp"
-#include "lib/system/owner.hpp"
-#include "lib/system/ranks.hpp"
+#include "lib/base/clock.hpp"
+#include "lib/base/number.hpp"
+#include "lib/base/owner.hpp"
+#include "lib/base/ranks.hpp"
+#include "lib/communicator/page.hpp"
+#include "lib/communicator/signature.hpp"
 #include "tools/tutti/commands.hpp"
 
 namespace tutti::cli {

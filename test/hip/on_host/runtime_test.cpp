@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "device/rig.hpp"
-#include "lib/core.hpp"
+#include "lib/communicator/group.hpp"
 #include "lib/nccl/settings.hpp"
 #include "support/buffer.hpp"
 #include "support/script.hpp"

@@ -1,0 +1,30 @@
+// How the library runs an all-reduce that was compiled into the user's program.
+#pragma once
+
+#include <cstddef>
+
+#include "tutti/detail/protocol/call.hpp"
+#include "tutti/detail/protocol/context.hpp"
+#include "tutti/options.hpp"
+#include "tutti/stream.hpp"
+
+namespace tutti {
+
+class Communicator;
+
+namespace detail {
+
+/// Launches a kernel. Returns what went wrong, or null.
+using Starter = const char* (*)(const View& view, const Call& call, void* stream);
+
+struct ForeignKernels {
+  Device::Platform platform;
+  Starter one_shot, two_shot;
+};
+
+/// Checks and plans the call, fills in `call`, and hands that to a starter.
+TUTTI_API void run_foreign(Communicator& comm, const ForeignKernels& kernels, Call& call, const void* in, void* out,
+                           std::size_t rows, std::size_t width, DType dtype, Stream stream);
+
+}  // namespace detail
+}  // namespace tutti

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/detail/protocol/rma.hpp"
+
+namespace tutti::detail {
+
+TUTTI_HOST_DEVICE const Team<WorldRank>& team_of(const ContextsView& view, WorldRank) { return view.world; }
+TUTTI_HOST_DEVICE const Team<LocalRank>& team_of(const ContextsView& view, LocalRank) { return view.local; }
+TUTTI_HOST_DEVICE const Team<RailRank>& team_of(const ContextsView& view, RailRank) { return view.rail; }
+
+/// The checks of a call's arguments. All threads of the group make them, and one that fails fails the communicator.
+template <class P, class Group>
+class Checks {
+ public:
+  using Kind = Complaint::Kind;
+
+  TUTTI_DEVICE explicit Checks(const ContextsView& view) : view_(view) {}
+
+  TUTTI_DEVICE bool require(bool holds, Kind kind, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
+    if (holds) return true;
+    if (Group::thread() == 0) Wire<P>{view_, 0}.complain(kind, a, b, c);
+    return Group::all(false);
+  }
+
+  TUTTI_DEVICE bool index(Kind kind, int index, int limit) const {
+    const auto at = static_cast<std::uint64_t>(index);  // a negative one lands beyond any limit
+    const auto end = static_cast<std::uint64_t>(limit);
+    return require(at < end, kind, at, end);
+  }
+
+  template <class Rank>
+  TUTTI_DEVICE bool peer(Rank peer) const {
+    const Team<Rank>& team = team_of(view_, peer);
+    if (!index(Kind::peer, peer.value, team.size)) return false;
+    const int world = team.to_world(peer).value;
+    return require(contains(view_.reachable, world), Kind::reach, static_cast<std::uint64_t>(world));
+  }
+
+  TUTTI_DEVICE bool place(Place place, std::size_t bytes) const {
+    const std::uint64_t start = offset_of({place.window, 0, 0});
+    const std::uint64_t end = view_.wiring.inbound_bytes;
+    return require(start >= part_bytes(view_.world.size) && start <= end && place.window_bytes <= end - start,
+                   Kind::window, 0) &&
+           require(place.offset <= place.window_bytes && bytes <= place.window_bytes - place.offset, Kind::range, bytes,
+                   place.offset, place.window_bytes);
+  }
+
+  TUTTI_DEVICE bool in_twin(Place place) const { return start_in(true, place) <= view_.wiring.inbound_bytes; }
+  /// In the inbound part or its twin, of any rank.
+  TUTTI_DEVICE std::uint64_t offset_of(Place place) const { return start_in(in_twin(place), place) + place.offset; }
+
+ private:
+  TUTTI_DEVICE std::uint64_t start_in(bool twin, Place place) const {
+    return reinterpret_cast<std::uintptr_t>(place.window) -
+           reinterpret_cast<std::uintptr_t>(view_.wiring.part(twin, view_.world.rank.value));
+  }
+
+  const ContextsView& view_;
+};
+
+}  // namespace tutti::detail

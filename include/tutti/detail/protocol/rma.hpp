@@ -1,0 +1,165 @@
+// What one thread of a user's kernel does to the region. Arguments have been checked.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/detail/platform/pack.hpp"
+#include "tutti/views.hpp"
+
+namespace tutti::detail {
+
+template <class P>
+class Wire {
+ public:
+  TUTTI_DEVICE Wire(const ContextsView& view, int context) : view_(view), context_(context) {}
+
+  // The context's stripe is a line for each signal, then for each counter, then for each barrier.
+
+  TUTTI_DEVICE std::uint32_t signal_line(int index) const {
+    return view_.first_line + context_ * (view_.signals + view_.counters + view_.barriers) + index;
+  }
+  TUTTI_DEVICE std::uint32_t counter_line(int index) const { return signal_line(view_.signals + index); }
+  TUTTI_DEVICE std::uint32_t barrier_line(int index) const { return counter_line(view_.counters + index); }
+  TUTTI_DEVICE std::uint64_t* ledger(std::uint32_t line) const { return view_.wiring.ledger->lines[line]; }
+
+  /// The sum of a line's cells. `P::acquire_peeked` makes what they stand for visible.
+  TUTTI_DEVICE std::uint64_t peek_sum(std::uint32_t line) const {
+    std::uint64_t sum = 0;
+    // A GPU's loads of one line of host memory take turns. The last may reach past the ranks, to a cell that stays 0.
+    for (int other = 0; other < (view_.wiring.copied ? 2 * size() : size()); other += 2)
+      sum += P::peek_two(cell(rank(), line, other));
+    return sum;
+  }
+
+  /// Whether the calling group moves an errand's data itself.
+  TUTTI_DEVICE bool is_direct(int peer, const Errand& errand) const {
+    if (has_copy_queue(peer)) return errand.kind != Errand::Kind::put || errand.bytes < view_.wiring.copy_threshold;
+    return !contains(view_.wiring.proxied, peer);
+  }
+
+  /// Moves a direct errand's data. All of a group's threads call this one.
+  template <class Group>
+  TUTTI_DEVICE void copy(int peer, const Errand& errand) const {
+    const bool gets = errand.kind == Errand::Kind::get;
+    const std::byte* const from = view_.wiring.part(errand.source_in_twin, gets ? peer : rank()) + errand.source;
+    std::byte* const to = view_.wiring.part(errand.target_in_twin, gets ? rank() : peer) + errand.target;
+    if (errand.kind == Errand::Kind::put_value) {
+      for (std::uint32_t at = Group::thread(); at < errand.bytes; at += Group::threads())
+        to[at] = static_cast<std::byte>(errand.value >> 8 * at);
+      return;
+    }
+    using Value = Words<P, std::uint8_t, P::kPackBytes>;
+    for (std::uint32_t at = Group::thread() * P::kPackBytes; at < errand.bytes; at += Group::threads() * P::kPackBytes)
+      P::store_buffer(to + at, P::template load_buffer<Value>(from + at, errand.bytes - at), errand.bytes - at);
+  }
+
+  /// Sends an errand on its way, or ends a direct one, whose data has been moved.
+  TUTTI_DEVICE void dispatch(int peer, Errand errand) const {
+    if (is_direct(peer, errand)) {
+      if (errand.signal == Errand::kNoLine && errand.counter == Errand::kNoLine) return;
+      if (!has_copy_queue(peer) || is_done(peer, P::load_relaxed(&queue(peer).taken))) return raise(peer, errand);
+      errand.kind = Errand::Kind::signal;  // it must not overtake the copies
+    }
+    enqueue(peer, errand);
+  }
+
+  /// Waits for every errand that is in the queue of this context's connection to a peer.
+  TUTTI_DEVICE bool drain(int peer) const {
+    if (!contains(view_.wiring.proxied | view_.wiring.copied, peer)) return true;
+    const std::uint64_t last = P::load_relaxed(&queue(peer).taken);
+    return await(Awaited::Kind::queue, 0, peer, [&] { return is_done(peer, last); });
+  }
+
+  TUTTI_DEVICE void arrive(int peer, int barrier) const {
+    dispatch(peer, {.amount = 1, .kind = Errand::Kind::signal, .signal = barrier_line(barrier)});
+  }
+  TUTTI_DEVICE bool await_arrival(int peer, int barrier) const {
+    const std::uint32_t line = barrier_line(barrier);
+    const std::uint64_t due = P::fetch_add(&ledger(line)[peer], 1) + 1;
+    return await(Awaited::Kind::barrier, barrier, peer, [&] {
+      const std::uint64_t queued = has_copy_queue(peer) ? P::load_acquire(cell(rank(), line, size() + peer)) : 0;
+      return queued + P::load_acquire(cell(rank(), line, peer)) >= due;
+    });
+  }
+
+  /// Polls until `done`. False if the communicator has failed, which a wait past the timeout brings about.
+  template <class Done>
+  TUTTI_DEVICE bool await(Awaited::Kind kind, int index, int peer, Done done) const {
+    std::uint64_t since = 0;
+    bool over = false;
+    // `done` runs inside the loop, or its effects would wait for the slowest of the threads in lockstep.
+    for (std::uint64_t polls = 1; over = over || done(), P::any_in_lockstep(!over); ++polls) {
+      P::relax(polls);
+      if (over || polls % kPollsBetweenChecks != 0) continue;
+      if (P::load_acquire(&head().abort)) return false;
+      const std::uint64_t now = P::load_relaxed(&head().now_ms);
+      if (polls == kPollsBetweenChecks) since = now;
+      const Awaited awaited{kind, static_cast<std::uint8_t>(peer), static_cast<std::uint16_t>(context_),
+                            static_cast<std::uint16_t>(index),
+                            static_cast<std::uint16_t>(least<std::uint64_t>((now - since) / 100, 0xffff))};
+      const auto word = __builtin_bit_cast(std::uint64_t, awaited);
+      if (now - since > P::load_relaxed(&head().timeout_ms)) return complain(Complaint::Kind::timeout, word), false;
+      P::store_relaxed(&head().awaited, word);
+    }
+    return true;
+  }
+
+  /// Fails the communicator, and stays until the proxy has acted, so that `check()` knows when the kernel ends.
+  TUTTI_DEVICE void complain(Complaint::Kind kind, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
+    if (P::exchange(&view_.wiring.ledger->complained, 1) == 0) {
+      Complaint& complaint = head().complaint;
+      complaint.values[0] = a, complaint.values[1] = b, complaint.values[2] = c;
+      P::store_release(&complaint.kind, static_cast<std::uint64_t>(kind));
+    }
+    for (std::uint64_t polls = 0; !P::load_acquire(&head().abort); ++polls) P::relax(polls);
+  }
+
+ private:
+  TUTTI_DEVICE int rank() const { return view_.world.rank.value; }
+  TUTTI_DEVICE int size() const { return view_.world.size; }
+  TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_.wiring.outbound); }
+  TUTTI_DEVICE std::uint64_t* cell(int holder, std::uint32_t line, int other) const {
+    return reinterpret_cast<SignalStripe*>(view_.wiring.inbound[holder] + line_offset(line, size()))->from + other;
+  }
+  TUTTI_DEVICE int connection(int peer) const { return context_ % view_.wiring.connections[peer]; }
+  TUTTI_DEVICE Ledger::Queue& queue(int peer) const { return view_.wiring.ledger->queues[peer][connection(peer)]; }
+
+  /// Then each line has a second cell for the peer, `size()` further on, which the host writes: its adds and a GPU's
+  /// are not atomic to each other.
+  TUTTI_DEVICE bool has_copy_queue(int peer) const { return contains(view_.wiring.copied, peer); }
+
+  TUTTI_DEVICE void raise(int peer, const Errand& errand) const {
+    // After a failure an earlier put may have been dropped, or its data be wrong.
+    if (P::load_relaxed(&head().abort)) return;
+    if (errand.signal != Errand::kNoLine) P::add_release(cell(peer, errand.signal, rank()), errand.amount);
+    if (errand.counter != Errand::kNoLine) P::add_release(cell(rank(), errand.counter, peer), 1);
+  }
+
+  TUTTI_DEVICE bool is_done(int peer, std::uint64_t number) const {
+    // A GPU reads its own memory much sooner than the host's.
+    if (P::load_acquire(&queue(peer).done) >= number) return true;
+    const std::uint64_t done = P::load_acquire(&head().errands_done[peer][connection(peer)]);
+    if (done >= number) P::store_release(&queue(peer).done, done);  // if that lowers it, somebody only looks again
+    return done >= number;
+  }
+
+  TUTTI_DEVICE void enqueue(int peer, const Errand& errand) const {
+    const std::uint64_t number = P::fetch_add(&queue(peer).taken, 1) + 1;
+    auto& entry =
+        *reinterpret_cast<Errand*>(view_.wiring.outbound + errand_offset(peer, connection(peer), number, size()));
+    await(Awaited::Kind::queue, 0, peer, [&] {
+      if (number > kErrands && !is_done(peer, number - kErrands)) return false;
+      entry.value = errand.value, entry.amount = errand.amount, entry.kind = errand.kind;
+      entry.source = errand.source, entry.target = errand.target, entry.bytes = errand.bytes;
+      entry.signal = errand.signal, entry.counter = errand.counter;
+      entry.source_in_twin = errand.source_in_twin, entry.target_in_twin = errand.target_in_twin;
+      return P::store_release(&entry.number, number), true;
+    });
+  }
+
+  const ContextsView& view_;
+  int context_;
+};
+
+}  // namespace tutti::detail

@@ -1,9 +1,0 @@
-// The build's GPU runtime. CUDA and HIP spell most of it alike, and `TUTTI_GPU(Malloc)` is cudaMalloc or hipMalloc.
-// Each of these headers gives the rest one set of names.
-#pragma once
-
-#if defined(TUTTI_WITH_HIP) || defined(__HIP__)
-#include "kernels/hip/api.hpp"
-#else
-#include "kernels/cuda/api.hpp"
-#endif

@@ -1,0 +1,3 @@
+sources += files(
+  'endpoint.cpp', 'fork.cpp', 'mapping.cpp', 'socket.cpp', 'text.cpp',
+)

@@ -1,0 +1,199 @@
+#include "lib/base/socket.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "lib/base/error.hpp"
+#include "lib/base/interruption.hpp"
+#include "lib/base/standard_streams.hpp"
+
+namespace tutti::detail {
+namespace {
+
+constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+constexpr std::size_t kMostWaitingClients = 64;
+
+void set_option(const Fd& socket, int level, int option, int value) {
+  or_fail(setsockopt(socket.get(), level, option, &value, sizeof value), "configure a socket");
+}
+
+/// Accepted sockets inherit these options from their listener.
+Fd make_socket(int family) {
+  reserve_standard_streams();
+  Fd made{or_fail(socket(family, SOCK_STREAM | kSocketFlags, 0), "make a socket")};
+  if (family == AF_UNIX) return made;
+  set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
+  // An idle connection to a machine that has gone breaks after 7 s. A frozen process's kernel still answers.
+  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, 2);
+  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, 5);
+  return made;
+}
+
+bool wait_for(std::span<pollfd> sockets, Time deadline) {
+  for (;;) {
+    Interruption::check();
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(std::min(deadline - Clock::now(), Interruption::longest_sleep()));
+    const int ready = poll(sockets.data(), sockets.size(), static_cast<int>(std::max(left, 0ms).count()));
+    if (ready > 0) return true;
+    if (errno != EINTR) or_fail(ready, "wait for a socket");
+    if (Clock::now() >= deadline) return false;
+  }
+}
+
+bool wait_for(const Fd& socket, short event, Time deadline) {
+  pollfd one{socket.get(), event, 0};
+  return wait_for({&one, 1}, deadline);
+}
+
+/// Repeats a call that moves bytes until it moves some, and returns how many.
+template <class Call>
+std::size_t transfer(const Fd& socket, short event, Time deadline, Call call) {
+  for (;;) {
+    const ssize_t moved = call();
+    if (moved > 0) return static_cast<std::size_t>(moved);
+    if (moved == 0) throw Hangup("the connection was closed");
+    if (errno == ECONNRESET || errno == EPIPE) throw Hangup(errno_text());
+    if (errno != EAGAIN && errno != EINTR) throw Error(errno_text());
+    if (!wait_for(socket, event, deadline)) fail("no answer in time");
+  }
+}
+
+/// One byte with room for one descriptor.
+struct DescriptorMessage {
+  DescriptorMessage() {
+    header.msg_iov = &data, header.msg_iovlen = 1;
+    header.msg_control = control.data(), header.msg_controllen = control.size();
+  }
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+};
+
+}  // namespace
+
+Fd bind_to(const Endpoint& address) {
+  Fd socket = make_socket(address.family());
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (bind(socket.get(), address.address(), address.length()) != 0) {
+    const std::string reason = errno_text();
+    fail("cannot listen on {}: {}", address.text(), reason);
+  }
+  return socket;
+}
+
+Fd listen_on(const Endpoint& address) {
+  Fd socket = bind_to(address);
+  or_fail(listen(socket.get(), SOMAXCONN), "listen on " + address.text());
+  return socket;
+}
+
+Fd connect_to(const Endpoint& address, Time deadline, const std::optional<Endpoint>& from) {
+  Fd socket = from ? bind_to(*from) : make_socket(address.family());
+  int error = connect(socket.get(), address.address(), address.length()) == 0 ? 0 : errno;
+  if (error == EINPROGRESS) {
+    socklen_t length = sizeof error;
+    error = ETIMEDOUT;
+    if (wait_for(socket, POLLOUT, deadline)) getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length);
+  }
+  // With nobody listening on a port of this machine, TCP may pick that very port and connect to itself.
+  if (!error && address.family() != AF_UNIX && Endpoint::local_end(socket).text() == address.text())
+    error = ECONNREFUSED;
+  if (error) fail("cannot connect to {}: {}", address.text(), errno_text(error));
+  return socket;
+}
+
+void write_all(const Fd& socket, std::span<const std::byte> bytes, Time deadline) {
+  const auto write = [&] { return send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL); };
+  while (!bytes.empty()) bytes = bytes.subspan(transfer(socket, POLLOUT, deadline, write));
+}
+
+void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline) {
+  const auto read = [&] { return recv(socket.get(), bytes.data(), bytes.size(), 0); };
+  while (!bytes.empty()) bytes = bytes.subspan(transfer(socket, POLLIN, deadline, read));
+}
+
+bool wait_readable(const Fd& socket, Time deadline) { return wait_for(socket, POLLIN, deadline); }
+
+void send_descriptor(const Fd& socket, const Fd& descriptor) {
+  DescriptorMessage message;
+  const int number = descriptor.get();
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_level = SOL_SOCKET, rights->cmsg_type = SCM_RIGHTS, rights->cmsg_len = CMSG_LEN(sizeof number);
+  std::memcpy(CMSG_DATA(rights), &number, sizeof number);
+  or_fail(sendmsg(socket.get(), &message.header, MSG_NOSIGNAL), "pass a descriptor");
+}
+
+Fd receive_descriptor(const Fd& socket, Time deadline) {
+  DescriptorMessage message;
+  reserve_standard_streams();
+  transfer(socket, POLLIN, deadline, [&] { return recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC); });
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len < CMSG_LEN(sizeof(int)))
+    fail("no descriptor arrived; the limit on open files may be too low");
+  int number = -1;
+  std::memcpy(&number, CMSG_DATA(rights), sizeof number);
+  return Fd{number};
+}
+
+std::optional<Lobby::Client> Lobby::next(Time deadline) {
+  do {
+    std::vector<pollfd> sockets(clients_.size() + 1, {listener_.get(), POLLIN, 0});
+    for (std::size_t i = 0; i < clients_.size(); ++i) sockets[i].fd = clients_[i].socket.get();
+    wait_for(sockets, deadline);
+
+    // Reading comes before accepting, so that a crowd cannot push out a client whose bytes are here.
+    for (auto i = std::ssize(clients_) - 1; i >= 0; --i) {
+      if (sockets[i].revents == 0) continue;
+      const auto client = clients_.begin() + i;
+      const std::span rest = std::span{client->transcript}.last(client->awaited);
+      const ssize_t got = recv(client->socket.get(), rest.data(), rest.size(), 0);
+      if (got > 0) client->awaited -= static_cast<std::size_t>(got);
+      if (client->awaited == 0) {
+        Client complete = std::move(*client);
+        clients_.erase(client);
+        return complete;
+      }
+      if (got == 0 || (got < 0 && errno != EAGAIN)) clients_.erase(client);
+    }
+    if (sockets.back().revents != 0) accept_one();
+  } while (Clock::now() < deadline);
+  return std::nullopt;
+}
+
+void Lobby::keep(Client client, std::size_t more_bytes) {
+  if (clients_.size() == kMostWaitingClients) drop_one();
+  client.transcript.resize(client.transcript.size() + more_bytes);
+  client.awaited = more_bytes;
+  clients_.push_back(std::move(client));
+}
+
+void Lobby::accept_one() {
+  sockaddr_storage storage{};
+  auto* const from = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t length = sizeof storage;
+  reserve_standard_streams();
+  if (Fd socket{accept4(listener_.get(), from, &length, kSocketFlags)}) {
+    keep({std::move(socket), {from, length}, {}, 0}, greeting_bytes_);
+  } else if (errno == EMFILE || errno == ENFILE) {
+    if (clients_.empty()) fail("cannot accept a connection: {}", errno_text());
+    drop_one();
+  }
+}
+
+/// The oldest of those who have greeted or of those who have not, whichever are more: a crowd pushes out its own kind.
+void Lobby::drop_one() {
+  const auto greeted = [&](const Client& client) { return client.transcript.size() > greeting_bytes_; };
+  const bool most_have = 2 * std::ranges::count_if(clients_, greeted) > std::ssize(clients_);
+  clients_.erase(std::ranges::find(clients_, most_have, greeted));
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,112 @@
+// Stream sockets that never block past a deadline.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lib/base/clock.hpp"
+#include "lib/base/owner.hpp"
+#include "tutti/error.hpp"
+
+namespace tutti::detail {
+
+/// An IPv4, IPv6 or Unix socket address, as plain bytes.
+class Endpoint {
+ public:
+  Endpoint() = default;
+  Endpoint(const sockaddr* address, socklen_t length);
+
+  /// Each address of a host. Throws Error if there is none.
+  static std::vector<Endpoint> resolve(const std::string& host, std::uint16_t port);
+  static Endpoint loopback() { return resolve("127.0.0.1", 0).front(); }
+  /// Binding to it gives a fresh name in the abstract namespace.
+  static Endpoint any_unix();
+  static Endpoint local_end(const Fd& socket);
+
+  const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  socklen_t length() const { return length_; }
+  int family() const { return storage_.ss_family; }
+  bool is_loopback() const;
+  std::uint16_t port() const;
+  Endpoint with_port(std::uint16_t port) const;
+  /// The same port on every interface.
+  Endpoint wildcard() const;
+  std::string host() const;
+  std::string text() const;
+
+ private:
+  sockaddr_storage storage_{};
+  socklen_t length_ = 0;
+};
+
+/// A running network interface's address.
+struct Interface {
+  std::string name;
+  Endpoint address;
+  int prefix;  // the length of its subnet's mask
+};
+/// IPv4 first. IPv6 link-local addresses are left out.
+std::vector<Interface> list_interfaces();
+
+/// The far end has closed or reset a connection.
+struct Hangup : Error {
+  using Error::Error;
+};
+
+/// These throw Error with the system's reason.
+Fd bind_to(const Endpoint& address);
+Fd listen_on(const Endpoint& address);
+Fd connect_to(const Endpoint& address, Time deadline, const std::optional<Endpoint>& from = {});
+void write_all(const Fd& socket, std::span<const std::byte> bytes, Time deadline);
+void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline);
+void send_descriptor(const Fd& socket, const Fd& descriptor);
+Fd receive_descriptor(const Fd& socket, Time deadline);
+
+/// False if the deadline came before data or the end of the stream.
+bool wait_readable(const Fd& socket, Time deadline);
+
+template <class T>
+std::span<const std::byte> bytes_of(const T& value) {
+  return std::as_bytes(std::span{&value, 1});
+}
+template <class T>
+std::span<std::byte> writable_bytes_of(T& value) {
+  return std::as_writable_bytes(std::span{&value, 1});
+}
+
+/// A listening socket that hands over a client only once it has sent as many bytes as were asked of it, so that a
+/// silent or slow one holds up nobody. It keeps a bounded number, and drops old ones to make room.
+class Lobby {
+ public:
+  struct Client {
+    Fd socket;
+    Endpoint from;
+    std::vector<std::byte> transcript;
+    std::size_t awaited;  // the bytes at the transcript's end that have yet to come
+  };
+
+  Lobby(const Endpoint& address, std::size_t greeting_bytes)
+      : listener_(listen_on(address)), greeting_bytes_(greeting_bytes) {}
+
+  Endpoint address() const { return Endpoint::local_end(listener_); }
+  /// The next client whose transcript is complete; none if the deadline comes first.
+  std::optional<Client> next(Time deadline);
+  /// Takes a client back until it has sent `more_bytes`.
+  void keep(Client client, std::size_t more_bytes);
+
+ private:
+  void accept_one();
+  void drop_one();
+
+  Fd listener_;
+  std::size_t greeting_bytes_;
+  std::vector<Client> clients_;  // the oldest first
+};
+
+}  // namespace tutti::detail

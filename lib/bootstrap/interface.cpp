@@ -1,0 +1,53 @@
+#include "lib/bootstrap/interface.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+
+#include "lib/base/error.hpp"
+#include "lib/options/transports.hpp"
+#include "lib/options/values.hpp"
+
+namespace tutti::detail {
+namespace {
+
+/// On a ring the RDMA ports have addresses too, but only neighbours reach those.
+std::string default_route_interface() {
+  std::ifstream routes{"/proc/net/route"};
+  for (std::string name, destination; routes >> name >> destination;) {
+    if (destination == "00000000") return name;
+    routes.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return {};
+}
+
+}  // namespace
+
+Endpoint choose_loopback(const Options& options) {
+  return allows_family(options, AF_INET) ? Endpoint::loopback() : Endpoint::resolve("::1", 0).front();
+}
+
+Endpoint choose_interface(const Options& options, bool allows_loopback) {
+  const NameList named{options.socket_ifname};
+  const NameList list = named.empty() ? NameList{"^docker,virbr,br-,veth"} : named;
+  const std::string routed = default_route_interface();
+  std::vector<Interface> interfaces = list_interfaces();
+  std::erase_if(interfaces, [&](const Interface& each) { return !allows_family(options, each.address.family()); });
+  std::vector<std::string> names;  // in the system's order
+  for (const Interface& each : interfaces)
+    if (std::ranges::count(names, each.name) == 0) names.push_back(each.name);
+  std::ranges::stable_sort(
+      interfaces, {}, [&](const Interface& each) { return std::pair{list.place(each.name), each.name != routed}; });
+  for (const auto& [name, address, prefix] : interfaces)
+    if (list.place(name) && (list.is_explicit() || !address.is_loopback())) return address;
+  if (allows_loopback && !list.is_explicit()) return choose_loopback(options);
+  const int family = options.environment.socket_family;
+  fail("{} {:?} selects no running interface{}; this machine has {}",
+       setting_of(options, "socket_ifname", options.socket_ifname), options.socket_ifname,
+       family ? fmt::format(" with the IPv{} address that NCCL_SOCKET_FAMILY asks for", family == AF_INET ? 4 : 6) : "",
+       names.empty() ? "none" : fmt::to_string(fmt::join(names, ", ")));
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "lib/base/socket.hpp"
+#include "lib/bootstrap/bootstrap.hpp"
+#include "tutti/detail/protocol/layout.hpp"
+
+namespace tutti::detail {
+
+/// For a step of set-up that a live peer has already done its half of.
+inline constexpr Seconds kMeshLimit = 10s;
+
+/// Collective. Joins this rank to each of `peers` by a socket, and returns the sockets by rank. `local` gives the
+/// address to listen on, and is called only if there are peers. Both ends of each socket have proved the token.
+std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local);
+
+}  // namespace tutti::detail

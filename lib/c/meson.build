@@ -1,0 +1,3 @@
+sources += files(
+  'composed.cpp', 'handle.cpp', 'interface.cpp', 'options.cpp', 'packed.cpp',
+)

@@ -1,0 +1,57 @@
+#include "lib/communicator/beacon.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "lib/base/ranks.hpp"
+
+namespace tutti::detail {
+namespace {
+
+std::int64_t nanoseconds(Time time) { return std::chrono::nanoseconds{time.time_since_epoch()}.count(); }
+
+}  // namespace
+
+Beacon::Beacon(const Region& region, const Options& options, std::span<const PathInfo> paths,
+               std::function<std::vector<PathStats>()> read_stats)
+    : region_(region),
+      read_stats_(std::move(read_stats)),
+      file_(make_memory_file(sizeof(StatusPage), kStatusFileName)),
+      mapping_(file_, sizeof(StatusPage)),
+      page_(*reinterpret_cast<StatusPage*>(mapping_.data())) {
+  page_.rank = options.rank, page_.size = options.size;
+  page_.address = FixedText<128>{options.allgather ? "" : options.address};
+  page_.seen_ns = nanoseconds(Clock::now());
+  for (const PathInfo& path : paths)
+    page_.paths[page_.path_count++] = {path.peer, path.kind, {}, FixedText<256>{path.text}};
+  page_.layout = StatusPage::kLayout;
+}
+
+void Beacon::show_calls(Time now, RankSet awaited, Time since) {
+  Report& report = region_.outbound_head().reports[0];
+  page_.seen_ns = nanoseconds(now);
+  page_.call = acquire(report.call);
+  page_.header = {acquire(report.header.count), acquire(report.header.shape)};
+  page_.awaited = awaited, page_.awaited_since_ns = nanoseconds(since);
+
+  // A sample, so that the hot path keeps no count. Peers are found last in proportion to the time that they cost.
+  std::array<std::uint64_t, kMaxRanks> cells{};
+  const RankSet peers = peers_of(page_.rank, page_.size);
+  for (const int peer : Ranks{peers}) cells[peer] = acquire(region_.inbound_head().stripes[0].from[peer]);
+  RankSet behind = awaited;
+  for (const int peer : Ranks{peers}) behind |= cells[peer] < std::ranges::max(cells) ? only(peer) : 0;
+  if (std::has_single_bit(behind)) ++page_.times_last[*Ranks{behind}];
+}
+
+void Beacon::show_kernel(std::string_view awaited, Time since) {
+  page_.kernel_awaits = decltype(page_.kernel_awaits){awaited}, page_.kernel_since_ns = nanoseconds(since);
+}
+
+void Beacon::show_paths() {
+  for (int index = 0; const PathStats& stats : read_stats_()) page_.paths[index++].stats = stats;
+}
+
+void Beacon::show_failure(std::string_view cause) { page_.failure = decltype(page_.failure){cause}; }
+
+}  // namespace tutti::detail

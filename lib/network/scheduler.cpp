@@ -1,0 +1,57 @@
+#include "lib/network/scheduler.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/options/peer_map.hpp"
+
+namespace tutti::detail {
+
+Scheduler::Scheduler(std::span<const Peer> peers, const Options& options) {
+  if (std::ranges::none_of(peers, [](const Peer& peer) {
+        return std::ranges::any_of(peer.paths, [](const Path& path) { return path.course.forwarded; });
+      }))
+    return;
+  deals_ = options.wave_mode == WaveMode::balanced32;
+  if (deals_) {
+    hold_from_ = 0;
+  } else if (options.wave_threshold != 0) {
+    hold_from_ = options.wave_threshold;
+  }
+}
+
+bool Scheduler::run_waves() {
+  const std::size_t held_before = held_;
+  do {
+    std::vector<Held>& wave = this_round_[wave_];
+    if (deals_) deal_over_devices(wave);
+    for (const Held& each : wave) {
+      each.path->post(each.put);
+      if (!deals_) awaited_.push_back(each.path);
+    }
+    held_ -= wave.size();
+    wave.clear();
+
+    std::erase_if(awaited_, [](const Path* path) { return path->is_settled(); });
+    if (!awaited_.empty()) break;
+    wave_ = (wave_ + 1) % kWaves;
+    if (wave_ == 0) std::swap(this_round_, next_round_);
+  } while (held_ != 0 || wave_ != 0);
+  return held_ != held_before;
+}
+
+/// One put on every device before a second. The sequence picks the first device, and whether forwarded paths lead.
+void Scheduler::deal_over_devices(std::vector<Held>& wave) {
+  if (wave.empty()) return;
+  const std::uint64_t sequence = wave.back().put.signal;
+  const bool forwarded_first = sequence / kMaxPorts % 2 != 0;
+  std::array<int, kMaxPorts> turns{};
+  for (const bool forwarded : {forwarded_first, !forwarded_first})
+    for (Held& each : wave)
+      if (each.path->course.forwarded == forwarded) each.turn = turns[each.path->port]++;
+  std::ranges::sort(wave, {}, [&](const Held& each) {
+    return std::pair{each.turn, (static_cast<std::uint64_t>(each.path->port) - sequence) % kMaxPorts};
+  });
+}
+
+}  // namespace tutti::detail

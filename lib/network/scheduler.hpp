@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lib/network/path.hpp"
+#include "tutti/options.hpp"
+
+namespace tutti::detail {
+
+/// Decides when this rank's own puts are posted. It keeps each path's order, and so each context's.
+///
+/// The puts of a large call go out in waves, by their paths' wave numbers, and a wave starts when the one before is
+/// acknowledged. Commands that arrive during the first wave join it; later ones wait for the next round of waves.
+/// No kernel of a peer is ever waited for. With no forwarded path, nothing is held back at all.
+class Scheduler {
+ public:
+  Scheduler(std::span<const Peer> peers, const Options& options);
+
+  void submit(const Path& path, const Put& put, std::uint64_t call_bytes) {
+    if (held_ == 0 && call_bytes < hold_from_) return path.post(put);
+    (wave_ == 0 ? this_round_ : next_round_)[path.wave].push_back({&path, put});
+    ++held_;
+  }
+
+  /// Posts what may go now. True if it did.
+  bool advance() { return (held_ != 0 || !awaited_.empty()) && run_waves(); }
+  bool holds_puts() const { return held_ != 0; }
+
+ private:
+  struct Held {
+    const Path* path;
+    Put put;
+    int turn = 0;
+  };
+  using Round = std::array<std::vector<Held>, kWaves>;
+
+  bool run_waves();
+  static void deal_over_devices(std::vector<Held>& wave);
+
+  std::uint64_t hold_from_ = UINT64_MAX;
+  bool deals_ = false;  // rather than waits
+  Round this_round_, next_round_;
+  std::size_t held_ = 0;
+  int wave_ = 0;
+  std::vector<const Path*> awaited_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <bit>
+#include <map>
+#include <mutex>
+#include <random>
+#include <vector>
+
+#include "lib/runtime/gpu/handles.hpp"
+#include "lib/runtime/runtime.hpp"
+#include "tutti/detail/platform/pack.hpp"
+
+namespace tutti::detail {
+
+/// Ranks in other processes map it by IPC. That is closed to ranks in this one, which take peer access and a share in
+/// the allocation instead.
+class GpuSharedMemory final : public SharedMemory {
+ public:
+  /// On the current device, which has this index.
+  GpuSharedMemory(int index, std::size_t bytes) : index_(index) {
+    void* memory = nullptr;
+    gpu::check(gpu::allocate_coherent(&memory, round_up(bytes, kPageBytes)), "allocate memory for peers");
+    shares_.push_back(std::make_shared<Allocation>(gpu::Memory{memory}, index));
+
+    // A device without IPC still serves threads. Other processes are refused when they open the empty handle.
+    Handle handle{};
+    if (TUTTI_GPU(IpcGetMemHandle)(&handle, memory) != TUTTI_GPU(Success)) std::ignore = TUTTI_GPU(GetLastError)();
+    std::random_device random;
+    ticket_ = {std::uniform_int_distribution<std::uint64_t>{}(random), std::bit_cast<decltype(Ticket::handle)>(handle)};
+
+    const std::scoped_lock lock{process().mutex};
+    std::erase_if(process().allocations, [](const auto& each) { return each.second.expired(); });
+    process().allocations[ticket_.id] = shares_.front();
+  }
+
+  ~GpuSharedMemory() override {
+    const gpu::OnDevice current{index_};
+    opened_.clear();
+    shares_.clear();
+  }
+
+  Ticket ticket() const override { return ticket_; }
+
+  std::byte* map(const Ticket& ticket) override {
+    const gpu::OnDevice current{index_};
+    void* memory = nullptr;
+    if (const auto allocation = find(ticket.id)) {
+      if (allocation->device != index_) enable_access_to(allocation->device);
+      memory = shares_.emplace_back(allocation)->memory.get();
+    } else {
+      gpu::check(TUTTI_GPU(IpcOpenMemHandle)(&memory, std::bit_cast<Handle>(ticket.handle),
+                                             TUTTI_GPU(IpcMemLazyEnablePeerAccess)),
+                 "map another process's device memory");
+      opened_.push_back(Opened{memory});
+    }
+    return static_cast<std::byte*>(memory);
+  }
+
+ private:
+  /// A handle opens whole pages, so nothing of the engine's may share one.
+  static constexpr std::size_t kPageBytes = 2 << 20;
+
+  using Handle = TUTTI_GPU(IpcMemHandle_t);
+  using Opened = gpu::Owned<void*, TUTTI_GPU(IpcCloseMemHandle)>;
+
+  struct Allocation {
+    Allocation(gpu::Memory made, int on) : memory(std::move(made)), device(on) {}
+
+    gpu::Memory memory;
+    int device;
+  };
+  struct Process {
+    std::mutex mutex;
+    std::map<std::uint64_t, std::weak_ptr<Allocation>> allocations;
+  };
+
+  static Process& process() {
+    static Process one;
+    return one;
+  }
+
+  static std::shared_ptr<Allocation> find(std::uint64_t id) {
+    const std::scoped_lock lock{process().mutex};
+    const auto found = process().allocations.find(id);
+    return found == process().allocations.end() ? nullptr : found->second.lock();
+  }
+
+  /// For good, since the engine may have come to count on it.
+  static void enable_access_to(int device) {
+    const TUTTI_GPU(Error_t) code = TUTTI_GPU(DeviceEnablePeerAccess)(device, 0);
+    if (code != TUTTI_GPU(ErrorPeerAccessAlreadyEnabled)) return gpu::check(code, fmt::format("reach GPU {}", device));
+    std::ignore = TUTTI_GPU(GetLastError)();
+  }
+
+  int index_;
+  Ticket ticket_{};
+  std::vector<std::shared_ptr<Allocation>> shares_;
+  std::vector<Opened> opened_;
+};
+
+}  // namespace tutti::detail

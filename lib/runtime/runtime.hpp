@@ -1,0 +1,110 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "kernels/table.hpp"
+#include "lib/runtime/copy_engine.hpp"
+#include "tutti/detail/collective/foreign.hpp"
+#include "tutti/error.hpp"
+#include "tutti/options.hpp"
+#include "tutti/stream.hpp"
+
+namespace tutti::detail {
+
+/// The device's runtime would not start a valid call, or may have started it: this rank is out of step.
+struct LaunchFailure : Error {
+  using Error::Error;
+};
+
+/// For kernels that run at set-up with no peers, and so touch no region.
+inline View lone_view(ContextState* states) {
+  View view{};
+  view.states = states, view.size = 1;
+  view.twins[0] = reinterpret_cast<std::byte*>(states);  // only counted from, which null may not be
+  return view;
+}
+
+/// Device memory of which every rank on a machine makes its own, and maps the others'.
+class SharedMemory {
+ public:
+  struct Ticket {
+    std::uint64_t id;                  // for ranks in the same process
+    std::array<std::byte, 64> handle;  // for the rest
+  };
+
+  virtual ~SharedMemory() = default;
+
+  virtual Ticket ticket() const = 0;
+  /// Kernels' address for any rank's, during this object's lifetime. Throws Error if this device cannot reach it.
+  virtual std::byte* map(const Ticket& ticket) = 0;
+};
+
+/// A platform's host side: what a communicator asks of the device that runs its kernels. All allocating and loading
+/// is done before the first launch.
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  /// Lets kernels reach `memory` for the runtime's lifetime, and returns their address for it.
+  virtual std::byte* expose(std::span<std::byte> memory) = 0;
+
+  /// The contexts' states, in the device's memory.
+  virtual ContextState* states() = 0;
+
+  /// Zeroed memory of the device's, for the runtime's lifetime.
+  virtual std::byte* allocate(std::size_t bytes) = 0;
+  /// How much of a GPU's memory it has taken, with the shared memory that it has made.
+  virtual std::size_t gpu_bytes() const = 0;
+  /// Zeroes some of it again, and waits for that alone.
+  virtual void clear(std::span<std::byte> memory) = 0;
+
+  /// None on the host, whose memory is shared already.
+  virtual std::unique_ptr<SharedMemory> make_shared_memory(std::size_t bytes) = 0;
+  virtual std::unique_ptr<CopyEngine> make_copy_engine() = 0;
+
+  /// Starts the kernel behind earlier eager ones and ahead of later ones, on no stream of the engine's.
+  virtual void post(std::size_t kernel, const View& view, const Call& call) = 0;
+  /// The same, so many times, and waits for it.
+  virtual void run(std::size_t kernel, const View& view, const Call& call, int times) = 0;
+
+  /// Starts the kernel, or on the host runs it; or has `foreign` do so with one of its own. `call` is of the type that
+  /// the kernel takes. If this throws anything but LaunchFailure, nothing has run.
+  virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream, Starter foreign) = 0;
+  /// Records an event of the engine's on its stream.
+  virtual void record(void* event, Stream stream) = 0;
+  /// Throws Error if kernels would fault on a buffer. `launch` sees to the call's `in` and `out`.
+  virtual void require_reachable(std::string_view name, const void* buffer, Stream stream) const = 0;
+
+  /// From now on a graph's calls take their turn among the others when it is launched, as NCCL's do.
+  virtual void order_replays() = 0;
+  /// Whether any call has been captured.
+  virtual bool has_graphs() const = 0;
+
+  /// Returns when no kernel is queued or running.
+  virtual void quiesce() noexcept = 0;
+};
+
+/// Each throws Error if the device does not exist. Contexts start as if they had signalled `first_sequence`.
+std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_sequence);
+std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_sequence);
+
+/// The GPU platform of this build, if it has one.
+std::optional<Device::Platform> built_gpu_platform();
+/// The calling thread's. Throws Error if there is none.
+Device current_gpu();
+/// Memory of a device's that outlives any communicator.
+std::shared_ptr<void> allocate_on(Device device, std::size_t bytes);
+
+/// A build has at most one GPU platform. One with none lacks these.
+int current_gpu_index();
+std::shared_ptr<void> allocate_on_gpu(int index, std::size_t bytes);
+Device::Platform gpu_platform();
+std::unique_ptr<Runtime> make_gpu_runtime(int index, std::uint64_t first_sequence);
+
+}  // namespace tutti::detail

@@ -1,0 +1,180 @@
+#include "lib/topology/cabling.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
+#include "lib/base/ranks.hpp"
+
+namespace tutti::detail {
+namespace {
+
+/// Calls `visit(low, high)` for each two ranks that need the network.
+template <class Visit>
+void for_each_pair(Nodes nodes, Visit visit) {
+  for (int low = 0; std::cmp_less(low, nodes.size()); ++low)
+    for (const int high : Ranks{nodes[low].remote & ~ranks_below(low)}) visit(low, high);
+}
+
+/// Calls `visit(ways)` for each two ports of two ranks that have a way to be joined.
+template <class Visit>
+void for_each_two_ports(Nodes nodes, int low, int high, Visit visit) {
+  for (int i = 0; i < nodes[low].ports.size(); ++i)
+    for (int j = 0; j < nodes[high].ports.size(); ++j)
+      if (const Pairings ways = ways_to_join(nodes, low, i, high, j); !ways.empty()) visit(ways);
+}
+
+bool connected(Nodes nodes, const Graph& graph, int a, int b) {
+  return contains(reached_from(a, graph, nodes[a].remote), b);
+}
+
+/// The paths from `low` to `high` that a third rank would turn round from one of its ports to another.
+Pairings through_neighbours(Nodes nodes, std::span<const Pairing> direct, int low, int high) {
+  Pairings within_link;
+  Pairings across_links;
+  for (const Pairing& first : direct) {
+    for (const Pairing& second : direct) {
+      if (!first.touches(low) || !second.touches(high)) continue;
+      const End& in = first.across(low);
+      const End& out = second.across(high);
+      if (in.rank != out.rank || in.port == out.port) continue;
+      const Pairing through{first.at(low), second.at(high), std::min(first.mtu, second.mtu), true, in.rank};
+      const Gid& a = through.low.gid_in(nodes);
+      const Gid& b = through.high.gid_in(nodes);
+      // No router passes link-local addresses on.
+      if (!in.port_in(nodes).ethernet || a.is_ipv4() != b.is_ipv4() || a.is_link_local() || b.is_link_local()) continue;
+      const Node& middle = nodes[in.rank];
+      (middle.link_of(in.port) == middle.link_of(out.port) ? within_link : across_links).push_back(through);
+    }
+  }
+  return within_link.empty() ? across_links : within_link;
+}
+
+double best_seconds(std::span<const Trial> trials, int a, int b) {
+  double best = INFINITY;
+  for (const Trial& trial : trials)
+    if (trial.worked() && trial.pairing.joins(a, b)) best = std::min(best, trial.seconds);
+  return best;
+}
+
+}  // namespace
+
+Pairings working(std::span<const Trial> trials) {
+  Pairings pairings;
+  for (const Trial& trial : trials)
+    if (trial.worked()) pairings.push_back(trial.pairing);
+  return pairings;
+}
+
+Trials explore(Nodes nodes, const std::function<Trials(const Pairings&)>& probe) {
+  Pairings likely;
+  for_each_pair(nodes, [&](int low, int high) {
+    for_each_two_ports(nodes, low, high, [&](const Pairings& ways) {
+      if (looks_adjacent(nodes, ways.front())) likely.push_back(ways.front());
+    });
+  });
+  Trials trials = probe(likely);
+  const Pairings found = working(trials);
+  const Graph graph = graph_of(found);
+
+  // An answer from another subnet may have come through a neighbour's kernel, so it counts as direct only between ranks
+  // that nothing else joins, as over a routed switch. A port that has found nobody also tries its other addresses.
+  Pairings rest;
+  for_each_pair(nodes, [&](int low, int high) {
+    const bool apart = !connected(nodes, graph, low, high);
+    for_each_two_ports(nodes, low, high, [&](const Pairings& ways) {
+      const Pairing& first = ways.front();
+      if (apart && !looks_adjacent(nodes, first)) rest.push_back(first);
+      if (is_used(first.low, found) && is_used(first.high, found)) return;
+      const auto other =
+          std::find_if(ways.begin() + 1, ways.end(), [&](const Pairing& way) { return looks_adjacent(nodes, way); });
+      if (other != ways.end()) rest.push_back(*other);
+    });
+  });
+  std::ranges::move(probe(rest), std::back_inserter(trials));
+  return trials;
+}
+
+Pairings choose_direct(Nodes nodes, Pairings found) {
+  std::ranges::stable_sort(found, {}, [&](const Pairing& pairing) {
+    const auto& [low, high] = std::pair{pairing.low, pairing.high};
+    return std::tuple{low.gid_in(nodes).is_link_local(), !looks_adjacent(nodes, pairing),
+                      nodes[low.rank].link_of(low.port) != nodes[high.rank].link_of(high.port), low.port != high.port};
+  });
+  Pairings chosen;
+  for (const Pairing& pairing : found) {
+    const auto clashes = [&](const Pairing& other) {
+      return other.joins(pairing.low.rank, pairing.high.rank) &&
+             (other.low.port == pairing.low.port || other.high.port == pairing.high.port);
+    };
+    if (std::ranges::none_of(chosen, clashes)) chosen.push_back(pairing);
+  }
+  std::ranges::sort(chosen, {},
+                    [](const Pairing& each) { return std::tuple{each.low.rank, each.high.rank, each.low.port}; });
+  return chosen;
+}
+
+Pairings forwarding_candidates(Nodes nodes, std::span<const Pairing> direct) {
+  const Graph graph = graph_of(direct);
+  Pairings candidates;
+  for_each_pair(nodes, [&](int low, int high) {
+    if (contains(graph[low], high)) return;
+    if (connected(nodes, graph, low, high)) {
+      std::ranges::copy(through_neighbours(nodes, direct, low, high), std::back_inserter(candidates));
+      return;
+    }
+    // The node between them may be in no rank of this communicator.
+    for_each_two_ports(nodes, low, high, [&](const Pairings& ways) {
+      const Pairing& first = ways.front();
+      if (first.low.port_in(nodes).ethernet && !first.low.gid_in(nodes).is_link_local())
+        candidates.push_back({first.low, first.high, first.mtu, true});
+    });
+  });
+  return candidates;
+}
+
+bool beats_relay(const Trial& forwarded, std::span<const Trial> trials) {
+  const Pairing& pairing = forwarded.pairing;
+  return forwarded.worked() && std::isfinite(forwarded.seconds) &&
+         forwarded.seconds <=
+             best_seconds(trials, pairing.low.rank, pairing.via) + best_seconds(trials, pairing.via, pairing.high.rank);
+}
+
+Pairings choose_forwarded(Nodes nodes, std::span<const Trial> trials, int wanted) {
+  Pairings chosen;
+  for_each_pair(nodes, [&](int low, int high) {
+    Pairings good;
+    Pairings relayable;
+    for (const Trial& trial : trials) {
+      if (!trial.pairing.forwarded || !trial.pairing.joins(low, high)) continue;
+      if (trial.pairing.via >= 0) relayable.push_back(trial.pairing);
+      if (beats_relay(trial, trials)) good.push_back(trial.pairing);
+    }
+    // Fewer would put on one cable or PCIe link what relaying spreads over two.
+    const auto has_way = [&](const Pairing& way) { return std::ranges::count(good, way.via, &Pairing::via) != 0; };
+    if (good.size() < std::min<std::size_t>(relayable.size(), 2) || !std::ranges::all_of(relayable, has_way)) return;
+
+    Pairings taken;
+    const auto overlap = [&](const Pairing& pairing) {
+      int shared = 0;
+      for (const Pairing& other : taken) {
+        shared += other.via == pairing.via;
+        for (const int rank : {low, high})
+          shared += (other.at(rank).port == pairing.at(rank).port) +
+                    (nodes[rank].link_of(other.at(rank).port) == nodes[rank].link_of(pairing.at(rank).port));
+      }
+      return std::pair{shared, pairing.low.port};
+    };
+    while (!good.empty() && std::cmp_less(taken.size(), wanted)) {
+      const auto best = std::ranges::min_element(good, {}, overlap);
+      taken.push_back(*best);
+      good.erase(best);
+    }
+    std::ranges::copy(taken, std::back_inserter(chosen));
+  });
+  return chosen;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,3 @@
+sources += files(
+  'cabling.cpp', 'hand_map.cpp', 'pairing.cpp', 'probe.cpp', 'rdma.cpp', 'routes.cpp', 'survey.cpp',
+)

@@ -1,0 +1,67 @@
+#include "lib/topology/pairing.hpp"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "lib/base/ranks.hpp"
+
+namespace tutti::detail {
+
+int Node::link_of(int port) const {
+  int first = 0;
+  while (first != port && !ports[first].pcie.shares_link(ports[port].pcie)) ++first;
+  return first;
+}
+
+Graph graph_of(std::span<const Pairing> pairings) {
+  Graph graph{};
+  for (const Pairing& pairing : pairings) {
+    graph[pairing.low.rank] |= only(pairing.high.rank);
+    graph[pairing.high.rank] |= only(pairing.low.rank);
+  }
+  return graph;
+}
+
+RankSet reached_from(int source, const Graph& graph, RankSet allowed) {
+  RankSet reached = only(source);
+  for (RankSet before = 0; std::exchange(before, reached) != reached;)
+    for (const int rank : Ranks{before}) reached |= graph[rank] & allowed;
+  return reached & ~only(source);
+}
+
+Pairings ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, int high_port) {
+  const Port& low = nodes[low_rank].ports[low_port];
+  const Port& high = nodes[high_rank].ports[high_port];
+  Pairings ways;
+  if (!low.usable() || !high.usable() || low.ethernet != high.ethernet) return ways;
+  for (int i = 0; i < low.gids.size(); ++i)
+    for (int j = 0; j < high.gids.size(); ++j)
+      if (low.gids[i].is_ipv4() == high.gids[j].is_ipv4() &&
+          low.gids[i].is_link_local() == high.gids[j].is_link_local())
+        ways.push_back({{low_rank, low_port, i}, {high_rank, high_port, j}, std::min(low.mtu, high.mtu)});
+  // All link-local addresses share a subnet, which therefore says nothing about them.
+  std::ranges::stable_sort(ways, {}, [&](const Pairing& way) {
+    const Gid& a = way.low.gid_in(nodes);
+    const Gid& b = way.high.gid_in(nodes);
+    return std::tuple{!(a.pinned && b.pinned), a.is_link_local(), !looks_adjacent(nodes, way), a.preference()};
+  });
+  return ways;
+}
+
+bool looks_adjacent(Nodes nodes, const Pairing& pairing) {
+  return !pairing.low.port_in(nodes).ethernet || pairing.low.gid_in(nodes).shares_subnet(pairing.high.gid_in(nodes));
+}
+
+bool is_used(const End& end, std::span<const Pairing> pairings) {
+  return std::ranges::any_of(pairings, [&](const Pairing& pairing) { return pairing.at(end.rank).same_port(end); });
+}
+
+std::vector<PeerMap> maps_of(std::span<const Pairing> paths, int size) {
+  std::vector<PeerMap> maps(static_cast<std::size_t>(size));
+  for (const Pairing& path : paths)
+    for (const End& end : {path.low, path.high}) maps[end.rank].peers[path.across(end.rank).rank].push_back(end.port);
+  return maps;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,152 @@
+#include "lib/topology/probe.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <future>
+#include <thread>
+
+namespace tutti::detail {
+namespace {
+
+/// Several packets of any MTU, and a size at which both latency and bandwidth count.
+constexpr std::uint32_t kProbeBytes = 32 << 10;
+/// Far longer than a queue pair takes to run out of retries.
+constexpr Seconds kProbeLimit = 10s;
+constexpr int kMostSamples = 15;
+constexpr Seconds kSampleFor = 50ms;
+
+using Cause = FixedText<96>;
+
+std::string account_of(const Pairing& pairing, Nodes nodes, std::string_view fault) {
+  std::string hint;
+  if (pairing.via >= 0) {
+    hint = fmt::format(". They share no cable, and rank {} does not forward between them", pairing.via);
+  } else if (pairing.forwarded) {
+    hint = ". Their ranks share no cable, and no one neighbour has both of these ports' cables";
+  } else if (!looks_adjacent(nodes, pairing)) {
+    hint = ". They are on different subnets";
+  }
+  return fmt::format("{} does not reach {}: {}{}", pairing.low.text(nodes), pairing.high.text(nodes), fault, hint);
+}
+
+}  // namespace
+
+bool await_delivery(Connection& connection) {
+  const Time start = Clock::now();
+  while (connection.progress(), !connection.delivered() && !connection.broken()) {
+    const auto waited = Clock::now() - start;
+    if (waited > kProbeLimit) return false;
+    waited < 5ms ? std::this_thread::yield() : std::this_thread::sleep_for(200us);
+  }
+  return connection.delivered();
+}
+
+/// Runs `step` on each of this rank's attempts, and returns for each pairing what its low and high ends got.
+template <class Step>
+auto Prober::at_both_ends(const Pairings& pairings, Step step) {
+  using Result = std::invoke_result_t<Step, Attempt&>;
+  const auto lists = bootstrap_.together_lists([&] {
+    std::vector<Result> mine;
+    mine.reserve(attempts_.size());
+    for (Attempt& attempt : attempts_) mine.push_back(step(attempt));
+    return mine;
+  });
+  std::vector<std::pair<Result, Result>> results;
+  results.reserve(pairings.size());
+  std::array<std::size_t, kMaxRanks> next{};
+  const auto next_of = [&](const End& end) { return lists[end.rank].at(next[end.rank]++); };
+  for (const Pairing& pairing : pairings) results.emplace_back(next_of(pairing.low), next_of(pairing.high));
+  return results;
+}
+
+Trials Prober::probe(const Pairings& pairings) {
+  attempts_.clear();
+  if (pairings.empty()) return {};
+  std::array<int, kMaxRanks> turns{};
+  for (std::size_t index = 0; index < pairings.size(); ++index) {
+    const Pairing& pairing = pairings[index];
+    if (pairing.touches(rank_)) attempts_.push_back({pairing, index, turns[pairing.across(rank_).rank]++, nullptr});
+  }
+
+  const auto addresses = at_both_ends(pairings, [&](Attempt& attempt) {
+    attempt.connection = nics_[attempt.pairing.at(rank_).port]->open(region_, rank_);
+    return attempt.connection->address();
+  });
+  bootstrap_.together([&] {
+    std::vector<std::future<void>> connecting;
+    connecting.reserve(attempts_.size());
+    for (const Attempt& attempt : attempts_) {
+      const auto& [low, high] = addresses[attempt.index];
+      // On Ethernet, each address that is not there costs a second.
+      const auto policy = attempt.pairing.low.port_in(nodes_).ethernet ? std::launch::async : std::launch::deferred;
+      connecting.push_back(std::async(policy, &RdmaConnection::connect, attempt.connection.get(),
+                                      course_of(attempt.pairing), attempt.pairing.low.rank == rank_ ? high : low));
+    }
+    for (auto& each : connecting) each.get();
+  });
+
+  for (const Attempt& attempt : attempts_) post_filler(attempt);
+  const auto faults = at_both_ends(pairings, [&](const Attempt& attempt) {
+    if (await_delivery(*attempt.connection)) return Cause{};
+    return Cause{attempt.connection->broken() ? attempt.connection->fault() : "writes get no answer"};
+  });
+  Trials trials;
+  for (const auto& [low, high] : faults) {
+    const Pairing& pairing = pairings[trials.size()];
+    const std::string_view fault = low.view().empty() ? high.view() : low.view();
+    trials.push_back({pairing, fault.empty() ? "" : account_of(pairing, nodes_, fault)});
+  }
+  return trials;
+}
+
+Course Prober::course_of(const Pairing& pairing) const {
+  const End& far = pairing.across(rank_);
+  return {.gid = pairing.at(rank_).gid_in(nodes_),
+          .peer_port = far.port_in(nodes_),
+          .peer_gid = far.gid_in(nodes_),
+          .mtu = pairing.mtu,
+          .traffic_class = options_.traffic_class,
+          .forwarded = pairing.forwarded,
+          .window = pairing.forwarded ? options_.forward_window : 0};
+}
+
+/// Writes bytes of no meaning into the peer's receive slots, which no call is using yet. Attempts keep apart, so that
+/// two NICs never write the same bytes at once.
+void Prober::post_filler(const Attempt& attempt) const {
+  const int turn = attempt.turn;
+  const std::uint32_t part = (turn / (2 * kContexts)) * kProbeBytes % kPayloadBytes;
+  const std::uint32_t at = slot_offset(turn / 2 % kContexts, turn % 2, rank_, options_.size) + part;
+  attempt.connection->post({region_.outbound().subspan(at, kProbeBytes), at, heartbeat_cell(rank_), 1});
+}
+
+void Prober::time(Trials& trials) {
+  Pairings pairings;
+  for (const Trial& trial : trials) pairings.push_back(trial.pairing);
+  const auto times = at_both_ends(pairings, [&](const Attempt& attempt) {
+    return trials[attempt.index].worked() ? best_seconds(attempt) : INFINITY;
+  });
+  for (std::size_t i = 0; i < trials.size(); ++i) trials[i].seconds = std::min(times[i].first, times[i].second);
+}
+
+/// The best, since other ranks are timing their own paths over the same cables.
+double Prober::best_seconds(const Attempt& attempt) const {
+  Seconds best{INFINITY};
+  const Time enough = deadline_after(kSampleFor);
+  for (int sample = 0; sample < kMostSamples && (sample < 3 || Clock::now() < enough); ++sample) {
+    const Time start = Clock::now();
+    post_filler(attempt);
+    if (!await_delivery(*attempt.connection)) return INFINITY;
+    best = std::min<Seconds>(best, Clock::now() - start);
+  }
+  return best.count();
+}
+
+Path Prober::take(const Pairing& pairing) {
+  const auto match =
+      std::ranges::find_if(attempts_, [&](const Attempt& each) { return each.connection && each.pairing == pairing; });
+  Path path{std::move(match->connection)};
+  path.port = pairing.at(rank_).port, path.nic = nics_[path.port].get(), path.course = course_of(pairing);
+  return path;
+}
+
+}  // namespace tutti::detail

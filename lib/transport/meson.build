@@ -1,0 +1,8 @@
+sources += files(
+  'copy_queue.cpp', 'pcie.cpp', 'port.cpp', 'tcp.cpp',
+)
+if verbs_dep.found()
+  sources += files('verbs_connection.cpp', 'verbs_library.cpp', 'verbs_nic.cpp')
+else
+  sources += files('no_verbs.cpp')
+endif
