@@ -44,7 +44,7 @@ void append_repeated(std::vector<bf16>& to, std::span<const bf16> period, std::s
 Arena::Arena(int ranks, std::span<const Job> jobs) : inputs_(static_cast<std::size_t>(ranks)), sums_(kPeriod, bf16{0}) {
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): every run gets the same inputs
   const Job largest = std::ranges::max(jobs, {}, &Job::bytes);
-  while (std::cmp_less(benches_.size(), ranks)) benches_.push_back(harness::make_workbench(Device::cuda(0), 2));
+  while (std::cmp_less(benches_.size(), ranks)) benches_.push_back(harness::make_engine(Device::cuda(0), 2));
   load_instruments();
   for (int rank = 0; rank < ranks; ++rank) {
     for (bf16& sum : sums_) {
@@ -102,7 +102,7 @@ Arena::Step Arena::calls_of(Contender& contender, const Job& job) {
 }
 
 Arena::Times Arena::time(std::size_t steps, bool in_graph, const Step& step) {
-  std::vector<harness::Workbench::Work> runs;
+  std::vector<harness::MockEngine::Work> runs;
   for (int rank = 0; rank < ranks(); ++rank) {
     runs.emplace_back([&, rank] {
       for (std::size_t number = 0; number < steps; ++number) step(rank, number);
@@ -132,7 +132,7 @@ Arena::Times Arena::time(std::size_t steps, bool in_graph, const Step& step) {
 /// The times between stamps that follow each step, of all ranks, in the last of some replays.
 std::vector<double> Arena::stamped(std::size_t steps, const Step& step) {
   std::vector<std::uint64_t> stamps(steps);
-  std::vector<harness::Workbench::Work> replays(benches_.size());
+  std::vector<harness::MockEngine::Work> replays(benches_.size());
   for (int rank = 0; rank < ranks(); ++rank) {
     replays[rank] = benches_[rank]->capture([&] {
       for (std::size_t number = 0; number < steps; ++number)

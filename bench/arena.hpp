@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bench/contender.hpp"
-#include "tools/harness/workbench.hpp"
+#include "tools/harness/mock_engine.hpp"
 #include "tutti/dtype.hpp"
 
 namespace tutti::bench {
@@ -51,7 +51,7 @@ class Arena {
 
   std::vector<std::vector<bf16>> inputs_;  // one period of each rank's
   std::vector<bf16> sums_;
-  std::vector<std::unique_ptr<harness::Workbench>> benches_;
+  std::vector<std::unique_ptr<harness::MockEngine>> benches_;
   std::vector<std::byte*> stamps_, in_, out_;
 };
 

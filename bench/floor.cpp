@@ -38,7 +38,7 @@ double best_of(const std::function<void()>& rounds) {
 }
 
 void measure_gpu(Floor& floor) {
-  const auto bench = harness::make_workbench(Device::cuda(0), 2);
+  const auto bench = harness::make_engine(Device::cuda(0), 2);
   auto* const stream = static_cast<cudaStream_t>(bench->stream().handle());
   const auto replay = bench->capture([&] {
     for (std::uint64_t round = 0; round < kRounds; ++round) launch_nothing(stream);

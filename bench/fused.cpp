@@ -13,8 +13,8 @@
 #include <numeric>
 #include <random>
 
+#include "tools/harness/mock_engine.hpp"
 #include "tools/harness/threads.hpp"
-#include "tools/harness/workbench.hpp"
 #include "tutti/tutti.hpp"
 
 namespace {
@@ -34,7 +34,7 @@ using Times = std::array<double, kSteps>;
 using Results = std::map<std::pair<int, bool>, std::vector<Times>>;
 
 void measure(const Options& options, const harness::Meet& meet, unsigned seed, Results& results) {
-  const auto bench = harness::make_workbench(options.device, 2 * kReplays * kSteps);
+  const auto bench = harness::make_engine(options.device, 2 * kReplays * kSteps);
   const std::span memory = bench->allocate((options.size + 2) * kMostRows * kLogits * sizeof(bf16));
   bench->copy(memory.data(), std::vector<std::byte>(memory.size()));
   auto* const in = reinterpret_cast<bf16*>(memory.data());

@@ -10,8 +10,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tools/harness/mock_engine.hpp"
 #include "tools/harness/threads.hpp"
-#include "tools/harness/workbench.hpp"
 #include "tutti/tutti.hpp"
 
 namespace {
@@ -70,7 +70,7 @@ Microseconds time_to_post(const Communicator& comm, const std::function<Clock::t
 }
 
 void measure(const Options& options, const harness::Meet& meet) {
-  const auto bench = harness::make_workbench(options.device);
+  const auto bench = harness::make_engine(options.device);
   std::byte* const memory = bench->allocate(8).data();
   Communicator comm{options};
   // A host call blocks, so it counts from its start. A GPU's counts from the end of its launch.

@@ -26,7 +26,7 @@ __global__ void echo(std::uint64_t* ping, const std::uint64_t* pong, std::uint64
   }
 }
 
-/// Blocks are laid out as [rank][row][stretch].
+/// Blocks are laid out as [rank][row][extent].
 __global__ void reshape(const uint4* from, uint4* to, unsigned row_packs) {
   const unsigned pack = blockIdx.x * kReshapeThreads + threadIdx.x;
   if (pack < row_packs)

@@ -9,8 +9,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "tools/harness/mock_engine.hpp"
 #include "tools/harness/threads.hpp"
-#include "tools/harness/workbench.hpp"
 #include "tutti/tutti.hpp"
 
 namespace tutti::bench {
@@ -20,7 +20,7 @@ constexpr std::size_t kLongest = 4 << 20;
 constexpr int kRounds = 100;
 
 void measure(const Options& options, const harness::Meet& meet) {
-  const auto bench = harness::make_workbench(options.device, 2);
+  const auto bench = harness::make_engine(options.device, 2);
   Communicator comm{options};
   const Contexts contexts = comm.make_contexts({.signals = 1});
   const Window window = comm.make_window(2 * kLongest, Memory::device);

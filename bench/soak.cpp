@@ -10,8 +10,8 @@
 #include <fstream>
 
 #include "lib/options/values.hpp"
+#include "tools/harness/mock_engine.hpp"
 #include "tools/harness/threads.hpp"
-#include "tools/harness/workbench.hpp"
 #include "tutti/tutti.hpp"
 
 namespace tutti::bench::soak {
@@ -41,18 +41,18 @@ long resident_kib() {
 /// One rank's calls and their checks.
 class Soaker {
  public:
-  Soaker(const Options& options, harness::Workbench& workbench, const harness::Meet& meet)
-      : workbench_(workbench), on_gpu_(options.device != Device::host()), comm_(options) {
+  Soaker(const Options& options, harness::MockEngine& engine, const harness::Meet& meet)
+      : engine_(engine), on_gpu_(options.device != Device::host()), comm_(options) {
     const std::size_t words = (kMostWords + 4) * (1 + options.size);
-    std::byte* memory = workbench.allocate(256 + 4 * words).data();
+    std::byte* memory = engine.allocate(256 + 4 * words).data();
     tally_ = reinterpret_cast<Tally*>(memory);
     const Tally zero{};
-    workbench.copy(memory, detail::bytes_of(zero));
+    engine.copy(memory, detail::bytes_of(zero));
     for (std::uint32_t i = 0; i < kRound; ++i) steps_[i] = make_step(i, reinterpret_cast<std::uint32_t*>(memory + 256));
     turn({}, steps_[0]);  // which also loads the kernel, while no rank spins
-    workbench.synchronize();
+    engine.synchronize();
     meet();
-    round_ = workbench.capture([this] { make_round(); });
+    round_ = engine.capture([this] { make_round(); });
     meet();
   }
 
@@ -60,7 +60,7 @@ class Soaker {
     for (std::uint64_t round = 1; round <= rounds; ++round) {
       round_();
       if (round % kRoundsInFlight != 0 && round != rounds) continue;
-      workbench_.synchronize();
+      engine_.synchronize();
       comm_.check();
     }
   }
@@ -69,14 +69,14 @@ class Soaker {
   void plant_fault() {
     std::array<std::byte, 1> byte{};
     auto* input = reinterpret_cast<std::byte*>(steps_[0].in);
-    workbench_.copy(byte.data(), {input, 1});
+    engine_.copy(byte.data(), {input, 1});
     byte[0] ^= std::byte{1};
-    workbench_.copy(input, byte);
+    engine_.copy(input, byte);
   }
 
   Tally tally() {
     Tally copy{};
-    workbench_.copy(detail::writable_bytes_of(copy).data(), std::as_bytes(std::span{tally_, 1}));
+    engine_.copy(detail::writable_bytes_of(copy).data(), std::as_bytes(std::span{tally_, 1}));
     return copy;
   }
 
@@ -98,7 +98,7 @@ class Soaker {
   }
 
   void call(const Step& step) {
-    const Stream stream = workbench_.stream();
+    const Stream stream = engine_.stream();
     const std::size_t words = step.words;
     switch (step.kind) {
       case Kind::sum_u32:
@@ -122,7 +122,7 @@ class Soaker {
   void turn(const Step& done, const Step& next) {
     if constexpr (SOAK_WITH_CUDA) {
       if (on_gpu_) {
-        turn_on_gpu(done, next, tally_, workbench_.stream());
+        turn_on_gpu(done, next, tally_, engine_.stream());
         return;
       }
     }
@@ -132,12 +132,12 @@ class Soaker {
     fill(next, tally_->calls, 0, 1);
   }
 
-  harness::Workbench& workbench_;
+  harness::MockEngine& engine_;
   bool on_gpu_;
   Communicator comm_;
   Tally* tally_ = nullptr;
   std::array<Step, kRound> steps_{};
-  harness::Workbench::Work round_;
+  harness::MockEngine::Work round_;
 };
 
 bool run(const Flags& flags) {
@@ -158,8 +158,8 @@ bool run(const Flags& flags) {
     Options options = common;
     options.rank = rank;
     if (std::getenv("SOFTNIC_NODES")) options.hca = fmt::format("node{}_", rank);
-    const auto workbench = harness::make_workbench(options.device);
-    Soaker soaker{options, *workbench, meet};
+    const auto engine = harness::make_engine(options.device);
+    Soaker soaker{options, *engine, meet};
     const auto report = [&](std::string_view when) {
       meet();
       tallies[rank] = soaker.tally();

@@ -25,14 +25,14 @@ TUTTI_DEVICE void scale_any(const ScaleCall& call, const std::tuple<Types...>*) 
 template <class P, std::size_t Index>
 struct Body {
   static constexpr Kernel kKernel = kernel_at(Index);
-  static constexpr DType kDType = kCatalogue.instances[Index].dtype;
+  static constexpr DType kDType = kKernelTable.instances[Index].dtype;
   using Arguments = CallOf<kKernel>;
   using T = TypeOf<kDType>;
-  using Operator = std::conditional_t<kCatalogue.instances[Index].any_op, AnyOp<T>, Sum<T>>;
+  using Operator = std::conditional_t<kKernelTable.instances[Index].any_op, AnyOp<T>, Sum<T>>;
   static constexpr int kWidth = P::kPackBytes / sizeof(T);
   static_assert(dtype_of<T> == kDType && sizeof(Arguments) <= sizeof(LargestCall));
 
-  static TUTTI_DEVICE void run(const View& view, const Arguments& call) {
+  static TUTTI_DEVICE void run(const GroupView& view, const Arguments& call) {
     if constexpr (kKernel == Kernel::one_shot) {
       allreduce_one_shot<P, T, kWidth, Operator>(view, call);
     } else if constexpr (kKernel == Kernel::two_shot) {

@@ -54,7 +54,7 @@ constexpr Instance instance_for(Kernel kernel, DType dtype, bool any_op) {
 inline constexpr std::size_t kKernels = 6 * kDTypes + 6 + 3 * 3;
 
 /// Every instance, and the index of the one for each kind of call.
-inline constexpr auto kCatalogue = [] {
+inline constexpr auto kKernelTable = [] {
   struct {
     std::array<Instance, kKernels> instances;
     std::uint8_t indices[kKindsOfKernel][kDTypes][2];
@@ -72,12 +72,12 @@ inline constexpr auto kCatalogue = [] {
   }
   return all;
 }();
-static_assert(kCatalogue.instances.back().kernel == Kernel::argmax);
+static_assert(kKernelTable.instances.back().kernel == Kernel::argmax);
 
 constexpr std::size_t table_index(Kernel kernel, DType dtype = {}, Op op = Op::sum) {
-  return kCatalogue.indices[static_cast<std::size_t>(kernel)][static_cast<std::size_t>(dtype)][op != Op::sum];
+  return kKernelTable.indices[static_cast<std::size_t>(kernel)][static_cast<std::size_t>(dtype)][op != Op::sum];
 }
-constexpr Kernel kernel_at(std::size_t index) { return kCatalogue.instances[index].kernel; }
+constexpr Kernel kernel_at(std::size_t index) { return kKernelTable.instances[index].kernel; }
 
 /// Whether a GPU's block must have `kFixedThreads`.
 constexpr bool has_fixed_threads(Kernel kernel) { return kernel >= Kernel::transfer; }

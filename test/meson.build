@@ -3,18 +3,18 @@ catch_main_lib = static_library('catch-main', 'support/main.cpp', dependencies: 
                                 override_options: 'optimization=0')
 catch_main_dep = declare_dependency(link_with: catch_main_lib, dependencies: catch_dep,
                                     include_directories: test_includes)
-bed_lib = static_library('bed', 'support/bed.cpp', 'support/script.cpp', dependencies: [catch_main_dep, harness_dep],
+fixture_lib = static_library('fixture', 'support/fixture.cpp', 'support/script.cpp', dependencies: [catch_main_dep, harness_dep],
                          override_options: 'optimization=1')
-bed_dep = declare_dependency(link_with: bed_lib, dependencies: [catch_main_dep, gpu_dep, harness_dep])
+fixture_dep = declare_dependency(link_with: fixture_lib, dependencies: [catch_main_dep, gpu_dep, harness_dep])
 # Test code is large and cold: optimising it costs more time than it saves.
 quick_build = ['optimization=0']
 # One kernel holds every call of the device API for every group, and may spill.
 spills = with_cuda ? ['-Xptxas=-w'] : []
 rig_lib = static_library('rig', 'device/on_host.cpp', 'device/rig.cpp',
                          with_gpu ? compile_gpu.process('device/on_gpu.cu', extra_args: spills) : [],
-                         cpp_args: with_gpu ? '-DTUTTI_WITH_GPU_PROGRAMS' : [], dependencies: bed_dep,
+                         cpp_args: with_gpu ? '-DTUTTI_WITH_GPU_PROGRAMS' : [], dependencies: fixture_dep,
                          override_options: quick_build + single_objects)
-rig_dep = declare_dependency(link_with: rig_lib, dependencies: bed_dep)
+rig_dep = declare_dependency(link_with: rig_lib, dependencies: fixture_dep)
 
 unit_test = executable('unit-test',
   'unit/arithmetic_test.cpp',
@@ -25,10 +25,10 @@ unit_test = executable('unit-test',
   'unit/plan_test.cpp',
   'unit/routes_test.cpp',
   'unit/startup_test.cpp',
-  'unit/strangers_test.cpp',
+  'unit/clients_test.cpp',
   'unit/tcp_test.cpp',
   'unit/width_test.cpp',
-  dependencies: bed_dep,
+  dependencies: fixture_dep,
   override_options: quick_build,
 )
 test('unit', unit_test, suite: 'unit', timeout: 300)
@@ -73,7 +73,7 @@ portable_tests = static_library('portable-tests',
   'collective/failure_test.cpp',
   'collective/poison_test.cpp',
   'collective/results_test.cpp',
-  dependencies: bed_dep,
+  dependencies: fixture_dep,
   override_options: quick_build,
 )
 collective_test = executable('collective-test',
@@ -86,7 +86,7 @@ collective_test = executable('collective-test',
   with_gpu ? ['gpu/stream_test.cpp', compile_gpu.process('collective/running_sums.cu')] : [],
   with_cuda ? ['gpu/cuda_test.cpp', compile_cuda.process('gpu/neighbours.cu')] : [],
   link_whole: portable_tests,
-  dependencies: bed_dep,
+  dependencies: fixture_dep,
   override_options: quick_build,
 )
 

@@ -21,8 +21,8 @@
 namespace tutti {
 
 namespace detail {
-class Core;
-struct Insider;
+class Group;
+struct Access;
 }  // namespace detail
 
 struct RmsNorm {
@@ -154,9 +154,11 @@ class TUTTI_API Communicator {
   // and type. Either may hold up its stream until the other has started.
 
   /// Sends and receives that progress together, in whatever order they are listed.
-  void send_recv(std::span<const Transfer> group, Stream stream = {});
+  void send_recv(std::span<const Transfer> transfers, Stream stream = {});
 
-  void send_recv(std::initializer_list<Transfer> group, Stream stream = {}) { send_recv(std::span{group}, stream); }
+  void send_recv(std::initializer_list<Transfer> transfers, Stream stream = {}) {
+    send_recv(std::span{transfers}, stream);
+  }
   void send(const void* in, std::size_t count, DType dtype, int peer, Stream stream = {}) {
     send_recv({Transfer::send(in, count, dtype, peer)}, stream);
   }
@@ -199,12 +201,12 @@ class TUTTI_API Communicator {
   void abort() noexcept;
 
  private:
-  friend detail::Insider;
+  friend detail::Access;
 
-  explicit Communicator(std::shared_ptr<detail::Core> core) : core_(std::move(core)) {}
-  detail::Core& core() const;
+  explicit Communicator(std::shared_ptr<detail::Group> group) : group_(std::move(group)) {}
+  detail::Group& group() const;
 
-  std::shared_ptr<detail::Core> core_;
+  std::shared_ptr<detail::Group> group_;
 };
 
 }  // namespace tutti

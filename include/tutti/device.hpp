@@ -68,197 +68,197 @@ class BasicContext {
   BasicContext(const ContextsView&&, int) = delete;
 
   /// Copies `bytes` from this rank's window to the peer's, and then adds to the peer's signal.
-  template <class Group, class Rank>
-  TUTTI_DEVICE void put(Group, Rank peer, Place to, Place from, std::size_t bytes, Add add = {},
+  template <class Coop, class Rank>
+  TUTTI_DEVICE void put(Coop, Rank peer, Place to, Place from, std::size_t bytes, Add add = {},
                         Count count = {}) const {
-    if (fits<Group>(to, from, bytes))
-      send<Group>(peer, errand_for<Group>(Errand::Kind::put, to, from, bytes), add, count);
+    if (fits<Coop>(to, from, bytes))
+      send<Coop>(peer, command_for<Coop>(Command::Kind::put, to, from, bytes), add, count);
   }
 
   /// The same for a value of up to 8 bytes, which needs no window here.
-  template <class Group, class Rank, class T>
+  template <class Coop, class Rank, class T>
     requires(std::is_trivially_copyable_v<T> && sizeof(T) <= sizeof(std::uint64_t))
-  TUTTI_DEVICE void put_value(Group, Rank peer, Place to, T value, Add add = {}, Count count = {}) const {
-    if (!fits<Group>(to, to, sizeof value)) return;
-    Errand errand = errand_for<Group>(Errand::Kind::put_value, to, to, sizeof value);
-    __builtin_memcpy(&errand.value, &value, sizeof value);
-    send<Group>(peer, errand, add, count);
+  TUTTI_DEVICE void put_value(Coop, Rank peer, Place to, T value, Add add = {}, Count count = {}) const {
+    if (!fits<Coop>(to, to, sizeof value)) return;
+    Command command = command_for<Coop>(Command::Kind::put_value, to, to, sizeof value);
+    __builtin_memcpy(&command.value, &value, sizeof value);
+    send<Coop>(peer, command, add, count);
   }
 
   /// Copies `bytes` from the peer's window to this rank's. They are there after `flush`.
-  template <class Group, class Rank>
-  TUTTI_DEVICE void get(Group, Rank peer, Place to, Place from, std::size_t bytes) const {
-    if (fits<Group>(to, from, bytes)) send<Group>(peer, errand_for<Group>(Errand::Kind::get, to, from, bytes), {}, {});
+  template <class Coop, class Rank>
+  TUTTI_DEVICE void get(Coop, Rank peer, Place to, Place from, std::size_t bytes) const {
+    if (fits<Coop>(to, from, bytes)) send<Coop>(peer, command_for<Coop>(Command::Kind::get, to, from, bytes), {}, {});
   }
 
   /// Adds to the peer's signal, behind this context's earlier puts to it.
-  template <class Group, class Rank>
-  TUTTI_DEVICE void signal(Group, Rank peer, Add add) const {
-    send<Group>(peer, {.kind = Errand::Kind::signal}, add, {});
+  template <class Coop, class Rank>
+  TUTTI_DEVICE void signal(Coop, Rank peer, Add add) const {
+    send<Coop>(peer, {.kind = Command::Kind::signal}, add, {});
   }
 
   /// Waits until this context's earlier puts are done with their sources, and its gets have arrived.
-  template <class Group>
-  [[nodiscard]] TUTTI_DEVICE bool flush(Group) const {
-    return exists<Group>() && on_each<Group>(1, view_.world, [](Wire wire, int peer) { return wire.drain(peer); });
+  template <class Coop>
+  [[nodiscard]] TUTTI_DEVICE bool flush(Coop) const {
+    return exists<Coop>() && on_each<Coop>(1, view_.world, [](RmaOps rma, int peer) { return rma.drain(peer); });
   }
 
   /// What has been added since the last `reset`.
-  template <class Group, SignalOrCounter Word>
-  TUTTI_DEVICE std::uint64_t read(Group, Word word) const {
-    return lead<Group>(word, [&](std::uint32_t line) {
+  template <class Coop, SignalOrCounter Word>
+  TUTTI_DEVICE std::uint64_t read(Coop, Word word) const {
+    return lead<Coop>(word, [&](std::uint32_t line) {
       const std::uint64_t value = peek(line);
       return P::acquire_peeked(), value;
     });
   }
 
   /// Waits until the value has reached `least`. They are compared in their low `bits`, which may have wrapped.
-  template <class Group, SignalOrCounter Word>
-  [[nodiscard]] TUTTI_DEVICE bool wait(Group, Word word, std::uint64_t least, int bits = 64) const {
-    return Checks<Group>{view_}.require(bits >= 1 && bits <= 64, Complaint::bits, bits) &&
-           lead<Group>(word, [&](std::uint32_t line) { return await(word, line, least, bits); });
+  template <class Coop, SignalOrCounter Word>
+  [[nodiscard]] TUTTI_DEVICE bool wait(Coop, Word word, std::uint64_t least, int bits = 64) const {
+    return Checks<Coop>{view_}.require(bits >= 1 && bits <= 64, Complaint::bits, bits) &&
+           lead<Coop>(word, [&](std::uint32_t line) { return await(word, line, least, bits); });
   }
 
   /// Raises the word's shadow by `more`, and waits for that value. The shadow outlives the kernel, so one that is
   /// replayed needs no argument that changes.
-  template <class Group, SignalOrCounter Word>
-  [[nodiscard]] TUTTI_DEVICE bool wait_for_more(Group, Word word, std::uint64_t more = 1) const {
-    return lead<Group>(word, [&](std::uint32_t line) {
-      return await(word, line, P::fetch_add(&wire().ledger(line)[detail::Ledger::kShadow], more) + more, 64);
+  template <class Coop, SignalOrCounter Word>
+  [[nodiscard]] TUTTI_DEVICE bool wait_for_more(Coop, Word word, std::uint64_t more = 1) const {
+    return lead<Coop>(word, [&](std::uint32_t line) {
+      return await(word, line, P::fetch_add(&rma().state(line)[detail::DeviceState::kShadow], more) + more, 64);
     });
   }
 
-  template <class Group, SignalOrCounter Word>
-  TUTTI_DEVICE std::uint64_t shadow(Group, Word word) const {
-    return lead<Group>(
-        word, [&](std::uint32_t line) { return P::load_relaxed(&wire().ledger(line)[detail::Ledger::kShadow]); });
+  template <class Coop, SignalOrCounter Word>
+  TUTTI_DEVICE std::uint64_t shadow(Coop, Word word) const {
+    return lead<Coop>(
+        word, [&](std::uint32_t line) { return P::load_relaxed(&rma().state(line)[detail::DeviceState::kShadow]); });
   }
 
   /// Sets the value and the shadow to zero. Nothing may be on its way to the word.
-  template <class Group, SignalOrCounter Word>
-  TUTTI_DEVICE void reset(Group, Word word) const {
-    lead<Group>(word, [&](std::uint32_t line) {
+  template <class Coop, SignalOrCounter Word>
+  TUTTI_DEVICE void reset(Coop, Word word) const {
+    lead<Coop>(word, [&](std::uint32_t line) {
       // Cells belong to their writers, so it is the base that moves.
-      P::store_relaxed(&wire().ledger(line)[detail::Ledger::kBase], wire().peek_sum(line));
-      P::store_relaxed(&wire().ledger(line)[detail::Ledger::kShadow], 0);
+      P::store_relaxed(&rma().state(line)[detail::DeviceState::kBase], rma().peek_sum(line));
+      P::store_relaxed(&rma().state(line)[detail::DeviceState::kShadow], 0);
       return true;
     });
   }
 
   /// Waits until one group on each of the team's ranks has come to this context's barrier.
-  template <class Group, class Rank>
-  [[nodiscard]] TUTTI_DEVICE bool barrier(Group, const Team<Rank>& team, Barrier which,
+  template <class Coop, class Rank>
+  [[nodiscard]] TUTTI_DEVICE bool barrier(Coop, const Team<Rank>& team, Barrier which,
                                           Fence fence = Fence::both) const {
-    return meet<Group>(1, team, which, fence);
+    return meet<Coop>(1, team, which, fence);
   }
 
   /// The same on all of a view's contexts at once, so that the fence covers them all.
-  template <class Group, class Rank>
-  [[nodiscard]] static TUTTI_DEVICE bool barrier_on_all(Group, const ContextsView& view, const Team<Rank>& team,
+  template <class Coop, class Rank>
+  [[nodiscard]] static TUTTI_DEVICE bool barrier_on_all(Coop, const ContextsView& view, const Team<Rank>& team,
                                                         Barrier which, Fence fence = Fence::both) {
-    return BasicContext{view, 0}.meet<Group>(view.contexts, team, which, fence);
+    return BasicContext{view, 0}.meet<Coop>(view.contexts, team, which, fence);
   }
 
  private:
-  using Errand = detail::Errand;
-  using Wire = detail::Wire<P>;
+  using Command = detail::Command;
+  using RmaOps = detail::RmaOps<P>;
   using Complaint = detail::Complaint::Kind;
-  template <class Group>
-  using Checks = detail::Checks<P, Group>;
+  template <class Coop>
+  using Checks = detail::Checks<P, Coop>;
 
-  TUTTI_DEVICE Wire wire() const { return {view_, index_}; }
+  TUTTI_DEVICE RmaOps rma() const { return {view_, index_}; }
 
-  template <class Group>
+  template <class Coop>
   TUTTI_DEVICE bool exists() const {
-    return Checks<Group>{view_}.index(Complaint::context, index_, view_.contexts);
+    return Checks<Coop>{view_}.index(Complaint::context, index_, view_.contexts);
   }
-  template <class Group>
+  template <class Coop>
   TUTTI_DEVICE bool exists(Signal word) const {
-    return Checks<Group>{view_}.index(Complaint::signal, word.index, view_.signals);
+    return Checks<Coop>{view_}.index(Complaint::signal, word.index, view_.signals);
   }
-  template <class Group>
+  template <class Coop>
   TUTTI_DEVICE bool exists(Counter word) const {
-    return Checks<Group>{view_}.index(Complaint::counter, word.index, view_.counters);
+    return Checks<Coop>{view_}.index(Complaint::counter, word.index, view_.counters);
   }
-  template <class Group>
+  template <class Coop>
   TUTTI_DEVICE bool fits(Place to, Place from, std::size_t bytes) const {
-    return Checks<Group>{view_}.place(to, bytes) && Checks<Group>{view_}.place(from, bytes);
+    return Checks<Coop>{view_}.place(to, bytes) && Checks<Coop>{view_}.place(from, bytes);
   }
 
-  TUTTI_DEVICE std::uint32_t line_of(Signal word) const { return wire().signal_line(word.index); }
-  TUTTI_DEVICE std::uint32_t line_of(Counter word) const { return wire().counter_line(word.index); }
+  TUTTI_DEVICE std::uint32_t line_of(Signal word) const { return rma().signal_line(word.index); }
+  TUTTI_DEVICE std::uint32_t line_of(Counter word) const { return rma().counter_line(word.index); }
 
-  template <class Group>
-  TUTTI_DEVICE Errand errand_for(Errand::Kind kind, Place to, Place from, std::size_t bytes) const {
+  template <class Coop>
+  TUTTI_DEVICE Command command_for(Command::Kind kind, Place to, Place from, std::size_t bytes) const {
     return {.kind = kind,
-            .source = static_cast<std::uint32_t>(Checks<Group>{view_}.offset_of(from)),
-            .target = static_cast<std::uint32_t>(Checks<Group>{view_}.offset_of(to)),
+            .source = static_cast<std::uint32_t>(Checks<Coop>{view_}.offset_of(from)),
+            .target = static_cast<std::uint32_t>(Checks<Coop>{view_}.offset_of(to)),
             .bytes = static_cast<std::uint32_t>(bytes),
-            .source_in_twin = Checks<Group>{view_}.in_twin(from),
-            .target_in_twin = Checks<Group>{view_}.in_twin(to)};
+            .source_on_device = Checks<Coop>{view_}.in_device_buffer(from),
+            .target_on_device = Checks<Coop>{view_}.in_device_buffer(to)};
   }
 
-  template <class Group, class Rank>
-  TUTTI_DEVICE void send(Rank to, Errand errand, Add add, Count count) const {
-    if (!exists<Group>() || !Checks<Group>{view_}.peer(to) || (add.wanted && !exists<Group>(Signal{add.index})) ||
-        (count.wanted && !exists<Group>(Counter{count.index})))
+  template <class Coop, class Rank>
+  TUTTI_DEVICE void send(Rank to, Command command, Add add, Count count) const {
+    if (!exists<Coop>() || !Checks<Coop>{view_}.peer(to) || (add.wanted && !exists<Coop>(Signal{add.index})) ||
+        (count.wanted && !exists<Coop>(Counter{count.index})))
       return;
-    if (add.wanted) errand.signal = line_of(Signal{add.index}), errand.amount = add.amount;
-    if (count.wanted) errand.counter = line_of(Counter{count.index});
+    if (add.wanted) command.signal = line_of(Signal{add.index}), command.amount = add.amount;
+    if (count.wanted) command.counter = line_of(Counter{count.index});
     const int peer = detail::team_of(view_, to).to_world(to).value;
-    Group::all(true);  // any of its threads may have written the source
-    if (wire().is_direct(peer, errand)) {
+    Coop::all(true);  // any of its threads may have written the source
+    if (rma().is_direct(peer, command)) {
       // A get sees earlier puts, which may still be in the copy queue.
-      if (errand.kind == Errand::Kind::get && !Group::all(Group::thread() != 0 || wire().drain(peer))) return;
-      wire().template copy<Group>(peer, errand);
-      Group::all(true);
+      if (command.kind == Command::Kind::get && !Coop::all(Coop::thread() != 0 || rma().drain(peer))) return;
+      rma().template copy<Coop>(peer, command);
+      Coop::all(true);
     }
-    if (Group::thread() == 0) wire().dispatch(peer, errand);
+    if (Coop::thread() == 0) rma().dispatch(peer, command);
   }
 
   /// Has the group's first thread do `work` on a word's line, and gives all the result.
-  template <class Group, class Word, class Work>
+  template <class Coop, class Word, class Work>
   TUTTI_DEVICE std::uint64_t lead(Word word, Work work) const {
-    if (!exists<Group>() || !exists<Group>(word)) return 0;
-    return Group::share(Group::thread() == 0 ? work(line_of(word)) : 0);
+    if (!exists<Coop>() || !exists<Coop>(word)) return 0;
+    return Coop::share(Coop::thread() == 0 ? work(line_of(word)) : 0);
   }
 
   TUTTI_DEVICE std::uint64_t peek(std::uint32_t line) const {
-    return wire().peek_sum(line) - P::load_relaxed(&wire().ledger(line)[detail::Ledger::kBase]);
+    return rma().peek_sum(line) - P::load_relaxed(&rma().state(line)[detail::DeviceState::kBase]);
   }
 
   template <class Word>
   TUTTI_DEVICE bool await(Word word, std::uint32_t line, std::uint64_t least, int bits) const {
     using Kind = detail::Awaited::Kind;
-    const bool reached = wire().await(std::same_as<Word, Signal> ? Kind::signal : Kind::counter, word.index, 0, [&] {
+    const bool reached = rma().await(std::same_as<Word, Signal> ? Kind::signal : Kind::counter, word.index, 0, [&] {
       return static_cast<std::int64_t>((peek(line) - least) << (64 - bits)) >= 0;
     });
     return P::acquire_peeked(), reached;
   }
 
   /// Shares out `work(wire, peer)` for the team's other ranks, on `contexts` contexts from this one.
-  template <class Group, class Rank, class Work>
+  template <class Coop, class Rank, class Work>
   TUTTI_DEVICE bool on_each(int contexts, const Team<Rank>& team, Work work) const {
-    Group::all(true);
+    Coop::all(true);
     bool done = true;
-    for (int i = Group::thread(); i < contexts * team.size && done; i += Group::threads())
+    for (int i = Coop::thread(); i < contexts * team.size && done; i += Coop::threads())
       if (const int peer = team.world_ranks[i % team.size]; peer != view_.world.rank.value)
-        done = work(Wire{view_, index_ + i / team.size}, peer);
-    return Group::all(done);
+        done = work(RmaOps{view_, index_ + i / team.size}, peer);
+    return Coop::all(done);
   }
 
-  template <class Group, class Rank>
+  template <class Coop, class Rank>
   TUTTI_DEVICE bool meet(int contexts, const Team<Rank>& team, Barrier which, Fence fence) const {
-    const Checks<Group> check{view_};
-    if (!exists<Group>() || !check.index(Complaint::barrier, which.index, view_.barriers)) return false;
+    const Checks<Coop> check{view_};
+    if (!exists<Coop>() || !check.index(Complaint::barrier, which.index, view_.barriers)) return false;
     for (int member = 0; member < team.size; ++member)
       if (!check.peer(team.to_world({member}))) return false;
     // The put fence costs nothing: an arrival is a signal, and so follows its context's puts.
     if ((fence == Fence::get || fence == Fence::both) &&
-        !on_each<Group>(contexts, team, [](Wire wire, int peer) { return wire.drain(peer); }))
+        !on_each<Coop>(contexts, team, [](RmaOps rma, int peer) { return rma.drain(peer); }))
       return false;
-    on_each<Group>(contexts, team, [=](Wire wire, int peer) { return wire.arrive(peer, which.index), true; });
-    return on_each<Group>(contexts, team, [=](Wire wire, int peer) { return wire.await_arrival(peer, which.index); });
+    on_each<Coop>(contexts, team, [=](RmaOps rma, int peer) { return rma.arrive(peer, which.index), true; });
+    return on_each<Coop>(contexts, team, [=](RmaOps rma, int peer) { return rma.await_arrival(peer, which.index); });
   }
 
   const ContextsView& view_;

@@ -8,7 +8,7 @@
 
 #include "tutti/communicator.hpp"
 #include "tutti/detail/collective/allreduce.hpp"
-#include "tutti/detail/collective/foreign.hpp"
+#include "tutti/detail/collective/user_kernels.hpp"
 #include "tutti/detail/platform/entry.hpp"
 #include "tutti/device.hpp"
 
@@ -31,7 +31,7 @@ struct EpilogueKernel {
 
   template <bool TwoShot>
   struct Body {
-    static TUTTI_DEVICE void run(const View& view, const Arguments& call) {
+    static TUTTI_DEVICE void run(const GroupView& view, const Arguments& call) {
       const auto epilogue = [&](Range chunk) {
         if (chunk.bytes == 0) return;
         call.epilogue(Rows<T>{reinterpret_cast<T*>(call.out + chunk.begin), chunk.begin / call.row_bytes,
@@ -42,23 +42,25 @@ struct EpilogueKernel {
   };
 
   template <bool TwoShot>
-  static const char* launch(const View& view, const Call& call, void* stream) {
-    return start<Body<TwoShot>, kFixedThreads>(view, static_cast<const Arguments&>(call), call.cut.contexts, stream);
+  static const char* launch(const GroupView& view, const Call& call, void* stream) {
+    return start<Body<TwoShot>, kFixedThreads>(view, static_cast<const Arguments&>(call), call.chunking.contexts,
+                                               stream);
   }
 };
 
 }  // namespace detail
 
 /// Sums all ranks' `[rows, width]` into `out`, as `allreduce` does, and has all threads of a `Block` call
-/// `epilogue(Rows<T>)` on each stretch of rows as it is done. `in` may be `out`. A row has at most 128 KiB.
+/// `epilogue(Rows<T>)` on each extent of rows as it is done. `in` may be `out`. A row has at most 128 KiB.
 template <Element T, class Epilogue, class Platform = detail::Native>
   requires std::is_trivially_copyable_v<Epilogue>
 void allreduce_then(Communicator& comm, const T* in, T* out, std::size_t rows, std::size_t width,
                     const Epilogue& epilogue, Stream stream = {}) {
   using Kernel = detail::EpilogueKernel<Platform, T, Epilogue>;
   typename Kernel::Arguments call{{}, epilogue};
-  detail::run_foreign(comm, {detail::kNativePlatform, Kernel::template launch<false>, Kernel::template launch<true>},
-                      call, in, out, rows, width, dtype_of<T>, stream);
+  detail::run_user_kernel(comm,
+                          {detail::kNativePlatform, Kernel::template launch<false>, Kernel::template launch<true>},
+                          call, in, out, rows, width, dtype_of<T>, stream);
 }
 
 }  // namespace tutti

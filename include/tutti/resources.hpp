@@ -31,10 +31,11 @@ namespace detail {
 template <class View>
 class Resource {
  public:
-  Resource(View view, std::shared_ptr<const void> share) : view_(view), share_(std::move(share)) {}
-  Resource(Resource&& other) noexcept : view_(std::exchange(other.view_, {})), share_(std::move(other.share_)) {}
+  Resource(View view, std::shared_ptr<const void> allocation) : view_(view), allocation_(std::move(allocation)) {}
+  Resource(Resource&& other) noexcept
+      : view_(std::exchange(other.view_, {})), allocation_(std::move(other.allocation_)) {}
   Resource& operator=(Resource&& other) noexcept {
-    view_ = std::exchange(other.view_, {}), share_ = std::move(other.share_);
+    view_ = std::exchange(other.view_, {}), allocation_ = std::move(other.allocation_);
     return *this;
   }
   ~Resource() = default;
@@ -44,7 +45,7 @@ class Resource {
 
  private:
   View view_;
-  std::shared_ptr<const void> share_;
+  std::shared_ptr<const void> allocation_;
 };
 
 }  // namespace detail

@@ -48,9 +48,9 @@ struct WindowView {
 namespace detail {
 
 /// What users' kernels keep among themselves, in the device's memory.
-struct Ledger {
+struct DeviceState {
   struct Queue {
-    std::uint64_t taken;  // the last errand's number
+    std::uint64_t taken;  // the last command's number
     std::uint64_t done;   // what a kernel last heard of the proxy. While it differs, the queue is dirty.
   };
   /// A signal or a counter uses the first two words. A barrier counts each peer's arrivals.
@@ -62,13 +62,13 @@ struct Ledger {
 };
 
 /// What all contexts of a communicator share.
-struct Wiring {
-  TUTTI_HOST_DEVICE std::byte* part(bool twin, int rank) const { return twin ? twins[rank] : inbound[rank]; }
+struct DeviceComm {
+  TUTTI_HOST_DEVICE std::byte* part(bool buffer, int rank) const { return buffer ? buffers[rank] : inbound[rank]; }
 
   std::byte* outbound;
   std::byte* inbound[kMaxRanks];  // this rank's, and those of mapped peers
-  std::byte* twins[kMaxRanks];    // of those parts, or the parts again
-  Ledger* ledger;
+  std::byte* buffers[kMaxRanks];  // of those parts, or the parts again
+  DeviceState* state;
   std::uint32_t inbound_bytes;
   RankSet proxied;
   /// The mapped peers that have a copy queue, and the smallest put that takes it.
@@ -88,7 +88,7 @@ struct ContextsView {
   Team<RailRank> rail;
 
   // For the library.
-  detail::Wiring wiring;
+  detail::DeviceComm comm;
   detail::RankSet reachable;
   std::uint32_t first_line;
 };

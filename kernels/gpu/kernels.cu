@@ -19,7 +19,7 @@ constexpr int kMostThreads = Which::kKernel > Kernel::two_shot || Which::kDType 
 
 const std::array<const void*, kKernels>& gpu_kernels() {
   static const auto table = make_table<Native>([]<class Which>(Which) {
-    return reinterpret_cast<const void*>(&entry<Which, kMostThreads<Which>, View, typename Which::Arguments>);
+    return reinterpret_cast<const void*>(&entry<Which, kMostThreads<Which>, GroupView, typename Which::Arguments>);
   });
   return table;
 }

@@ -10,8 +10,8 @@ namespace {
 
 /// On copies, which no store through a buffer can alias.
 template <class Which>
-void kernel(const View& view, const void* call) {
-  const View own_view = view;
+void kernel(const GroupView& view, const void* call) {
+  const GroupView own_view = view;
   typename Which::Arguments own_call;
   __builtin_memcpy(static_cast<void*>(&own_call), call, sizeof own_call);
   Which::run(own_view, own_call);

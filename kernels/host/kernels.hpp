@@ -5,7 +5,7 @@
 namespace tutti::detail {
 
 struct HostKernel {
-  void (*run)(const View& view, const void* call);
+  void (*run)(const GroupView& view, const void* call);
   std::size_t call_bytes;
 };
 using HostKernels = std::array<HostKernel, kKernels>;

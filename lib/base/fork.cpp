@@ -37,12 +37,12 @@ Kept& kept() {
 
 }  // namespace
 
-KeptFromChildren::KeptFromChildren(int fd) : fd_(fd) {
+CloseOnFork::CloseOnFork(int fd) : fd_(fd) {
   const std::scoped_lock lock{kept().mutex};
   if (fd > STDERR_FILENO) kept().descriptors.insert(fd);
 }
 
-KeptFromChildren::~KeptFromChildren() {
+CloseOnFork::~CloseOnFork() {
   const std::scoped_lock lock{kept().mutex};
   kept().descriptors.erase(fd_);
 }

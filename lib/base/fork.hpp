@@ -6,12 +6,12 @@ namespace tutti::detail {
 
 /// While it lives, a forked child does not get the descriptor. Peers learn of this process's death when its sockets and
 /// queue pairs close, which a child that never execs, such as a data loader, would otherwise put off.
-class KeptFromChildren {
+class CloseOnFork {
  public:
-  explicit KeptFromChildren(int fd);
-  ~KeptFromChildren();
-  KeptFromChildren(const KeptFromChildren&) = delete;
-  KeptFromChildren& operator=(const KeptFromChildren&) = delete;
+  explicit CloseOnFork(int fd);
+  ~CloseOnFork();
+  CloseOnFork(const CloseOnFork&) = delete;
+  CloseOnFork& operator=(const CloseOnFork&) = delete;
 
  private:
   int fd_;

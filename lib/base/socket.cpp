@@ -8,8 +8,8 @@
 #include <array>
 #include <cstring>
 
+#include "lib/base/cancel_scope.hpp"
 #include "lib/base/error.hpp"
-#include "lib/base/interruption.hpp"
 #include "lib/base/standard_streams.hpp"
 
 namespace tutti::detail {
@@ -38,9 +38,9 @@ Fd make_socket(int family) {
 
 bool wait_for(std::span<pollfd> sockets, Time deadline) {
   for (;;) {
-    Interruption::check();
+    CancelScope::check();
     const auto left =
-        std::chrono::ceil<std::chrono::milliseconds>(std::min(deadline - Clock::now(), Interruption::longest_sleep()));
+        std::chrono::ceil<std::chrono::milliseconds>(std::min(deadline - Clock::now(), CancelScope::longest_sleep()));
     const int ready = poll(sockets.data(), sockets.size(), static_cast<int>(std::max(left, 0ms).count()));
     if (ready > 0) return true;
     if (errno != EINTR) or_fail(ready, "wait for a socket");
@@ -59,8 +59,8 @@ std::size_t transfer(const Fd& socket, short event, Time deadline, Call call) {
   for (;;) {
     const ssize_t moved = call();
     if (moved > 0) return static_cast<std::size_t>(moved);
-    if (moved == 0) throw Hangup("the connection was closed");
-    if (errno == ECONNRESET || errno == EPIPE) throw Hangup(errno_text());
+    if (moved == 0) throw ConnectionClosed("the connection was closed");
+    if (errno == ECONNRESET || errno == EPIPE) throw ConnectionClosed(errno_text());
     if (errno != EAGAIN && errno != EINTR) throw Error(errno_text());
     if (!wait_for(socket, event, deadline)) fail("no answer in time");
   }
@@ -144,7 +144,7 @@ Fd receive_descriptor(const Fd& socket, Time deadline) {
   return Fd{number};
 }
 
-std::optional<Lobby::Client> Lobby::next(Time deadline) {
+std::optional<PendingClients::Client> PendingClients::next(Time deadline) {
   do {
     std::vector<pollfd> sockets(clients_.size() + 1, {listener_.get(), POLLIN, 0});
     for (std::size_t i = 0; i < clients_.size(); ++i) sockets[i].fd = clients_[i].socket.get();
@@ -169,14 +169,14 @@ std::optional<Lobby::Client> Lobby::next(Time deadline) {
   return std::nullopt;
 }
 
-void Lobby::keep(Client client, std::size_t more_bytes) {
+void PendingClients::keep(Client client, std::size_t more_bytes) {
   if (clients_.size() == kMostWaitingClients) drop_one();
   client.transcript.resize(client.transcript.size() + more_bytes);
   client.awaited = more_bytes;
   clients_.push_back(std::move(client));
 }
 
-void Lobby::accept_one() {
+void PendingClients::accept_one() {
   sockaddr_storage storage{};
   auto* const from = reinterpret_cast<sockaddr*>(&storage);
   socklen_t length = sizeof storage;
@@ -190,7 +190,7 @@ void Lobby::accept_one() {
 }
 
 /// The oldest of those who have greeted or of those who have not, whichever are more: a crowd pushes out its own kind.
-void Lobby::drop_one() {
+void PendingClients::drop_one() {
   const auto greeted = [&](const Client& client) { return client.transcript.size() > greeting_bytes_; };
   const bool most_have = 2 * std::ranges::count_if(clients_, greeted) > std::ssize(clients_);
   clients_.erase(std::ranges::find(clients_, most_have, greeted));

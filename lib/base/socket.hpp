@@ -55,7 +55,7 @@ struct Interface {
 std::vector<Interface> list_interfaces();
 
 /// The far end has closed or reset a connection.
-struct Hangup : Error {
+struct ConnectionClosed : Error {
   using Error::Error;
 };
 
@@ -82,7 +82,7 @@ std::span<std::byte> writable_bytes_of(T& value) {
 
 /// A listening socket that hands over a client only once it has sent as many bytes as were asked of it, so that a
 /// silent or slow one holds up nobody. It keeps a bounded number, and drops old ones to make room.
-class Lobby {
+class PendingClients {
  public:
   struct Client {
     Fd socket;
@@ -91,7 +91,7 @@ class Lobby {
     std::size_t awaited;  // the bytes at the transcript's end that have yet to come
   };
 
-  Lobby(const Endpoint& address, std::size_t greeting_bytes)
+  PendingClients(const Endpoint& address, std::size_t greeting_bytes)
       : listener_(listen_on(address)), greeting_bytes_(greeting_bytes) {}
 
   Endpoint address() const { return Endpoint::local_end(listener_); }

@@ -19,7 +19,7 @@ struct SharedSettings {
 }  // namespace
 
 void require_agreement(Bootstrap& bootstrap, const Options& options) {
-  const std::vector all = bootstrap.together([&] {
+  const std::vector all = bootstrap.run_on_all([&] {
     require_valid(options);
     return SharedSettings{options.transport, options.algorithm,      options.blocks,       options.order,
                           options.wave_mode, options.opposite_paths, options.window_bytes, options.copy_threshold};

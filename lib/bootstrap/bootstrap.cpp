@@ -61,7 +61,7 @@ Bootstrap::Bootstrap(const Options& options, const Log& log)
 void Bootstrap::require_one_token() {
   constexpr std::string_view kAdvice = "expected the same TUTTI_TOKEN on all ranks";
   // All zeros stand for no token.
-  const std::vector nonces = together([&] { return secret_.empty() ? Nonce{} : fresh_nonce(); });
+  const std::vector nonces = run_on_all([&] { return secret_.empty() ? Nonce{} : fresh_nonce(); });
   for (int rank = 1; rank < size_; ++rank)
     if (const bool has = nonces[rank] != Nonce{}; has != (nonces[0] != Nonce{}))
       fail("rank {} has a token and rank {} has none; {}", has ? rank : 0, has ? 0 : rank, kAdvice);
@@ -69,8 +69,8 @@ void Bootstrap::require_one_token() {
 
   const auto purpose = [](int rank) { return fmt::format("tutti rank {}", rank); };
   const std::span facts = std::as_bytes(std::span{nonces});
-  const std::vector proofs = together([&] { return secret_.prove(purpose(rank_), facts); });
-  together([&] {
+  const std::vector proofs = run_on_all([&] { return secret_.prove(purpose(rank_), facts); });
+  run_on_all([&] {
     for (int rank = 0; rank < size_; ++rank)
       if (!secret_.accepts(proofs[rank], purpose(rank), facts)) fail("rank {} has another token; {}", rank, kAdvice);
   });

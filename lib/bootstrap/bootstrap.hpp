@@ -29,10 +29,10 @@ class Bootstrap {
   /// Runs `step` on every rank and returns each rank's result, if it has one. If it throws on any rank, all ranks
   /// throw the cause of the lowest such rank.
   template <class Step>
-  auto together(Step step) {
+  auto run_on_all(Step step) {
     using Result = std::invoke_result_t<Step>;
     if constexpr (std::is_void_v<Result>) {
-      together([&] { return step(), 0; });
+      run_on_all([&] { return step(), 0; });
     } else {
       struct Outcome {
         FixedText<1024> error;
@@ -56,10 +56,10 @@ class Bootstrap {
 
   /// The same for a step that returns a vector, whose length may differ between ranks.
   template <class Step>
-  auto together_lists(Step step) {
+  auto run_on_all_lists(Step step) {
     std::invoke_result_t<Step> mine;
     static_assert(std::is_trivially_copyable_v<typename decltype(mine)::value_type>);
-    const std::vector lengths = together([&] { return mine = step(), mine.size(); });
+    const std::vector lengths = run_on_all([&] { return mine = step(), mine.size(); });
     require_bounded(lengths, sizeof mine.front());
     mine.resize(std::max<std::size_t>(std::ranges::max(lengths), 1));
     decltype(mine) all(mine.size() * lengths.size(), mine.front());

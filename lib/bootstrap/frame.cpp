@@ -32,7 +32,7 @@ std::optional<std::string> hear(const Fd& socket, std::span<std::byte> out, Time
     fail("what answers there is not tutti. Choose another port with TUTTI_PORT");
   std::string text(frame.bytes, '\0');
   read_all(socket, std::as_writable_bytes(std::span{text}), deadline);
-  if (frame.kind == failure) throw Verdict(printable(text));
+  if (frame.kind == failure) throw RemoteError(printable(text));
   return printable(text);
 }
 

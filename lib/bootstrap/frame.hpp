@@ -25,7 +25,7 @@ struct Frame {
 static_assert(sizeof(Frame) == 8);
 
 /// A cause that came from the listening rank.
-struct Verdict : Error {
+struct RemoteError : Error {
   using Error::Error;
 };
 
@@ -33,8 +33,8 @@ struct Verdict : Error {
 void tell(const Fd& socket, Frame::Kind kind, std::span<const std::byte> payload);
 inline std::span<const std::byte> text_bytes(std::string_view text) { return std::as_bytes(std::span{text}); }
 
-/// Reads one frame. Data must fill `out` exactly, a failure is thrown as a Verdict, and if the sender is still waiting,
-/// this returns for whom.
+/// Reads one frame. Data must fill `out` exactly, a failure is thrown as a RemoteError, and if the sender is still
+/// waiting, this returns for whom.
 std::optional<std::string> hear(const Fd& socket, std::span<std::byte> out, Time deadline);
 
 /// A peer's text, without the control characters by which it could forge a line of the log or drive a terminal.

@@ -3,14 +3,14 @@
 #include <optional>
 
 #include "lib/base/ranks.hpp"
-#include "lib/bootstrap/door.hpp"
+#include "lib/bootstrap/acceptor.hpp"
 
 namespace tutti::detail {
 namespace {
 
-/// A door's secret is made of the token and this nonce. So it opens to this communicator alone, and with no token, only
-/// to those who have seen the invitation.
-struct Invitation {
+/// An acceptor's secret is made of the token and this nonce. So it opens to this communicator alone, and with no token,
+/// only to those who have seen the invitation.
+struct ListenInfo {
   Endpoint address;
   Nonce nonce{};
 };
@@ -24,33 +24,33 @@ class Mesh {
         higher_(peers & ~lower_),
         sockets_(static_cast<std::size_t>(bootstrap.size())) {}
 
-  Invitation listen(const Endpoint& address) {
+  ListenInfo listen(const Endpoint& address) {
     const Nonce nonce = fresh_nonce();
-    const Endpoint bound = door_.emplace(address, identity_for(nonce)).address();
+    const Endpoint bound = acceptor_.emplace(address, identity_for(nonce)).address();
     if (bound.family() != AF_UNIX) own_end_ = bound.with_port(0);
     return {bound, nonce};
   }
 
   /// The listeners' backlogs complete these, so no rank waits here for another.
-  void call_lower(std::span<const Invitation> invitations) {
+  void call_lower(std::span<const ListenInfo> listeners) {
     const Time deadline = deadline_after(kMeshLimit);
-    for (const int peer : Ranks{lower_}) towards(peer, [&] { call(peer, invitations[peer], deadline); });
+    for (const int peer : Ranks{lower_}) towards(peer, [&] { call(peer, listeners[peer], deadline); });
   }
 
   /// A rank waits here only for lower ones, which leaves no cycle.
-  void meet_lower(std::span<const Invitation> invitations) {
+  void meet_lower(std::span<const ListenInfo> listeners) {
     const Time deadline = deadline_after(kMeshLimit);
-    for (const int peer : Ranks{lower_}) towards(peer, [&] { meet(peer, invitations[peer], deadline); });
+    for (const int peer : Ranks{lower_}) towards(peer, [&] { meet(peer, listeners[peer], deadline); });
   }
 
   void admit_higher() {
-    if (!door_) return;
+    if (!acceptor_) return;
     const Time deadline = deadline_after(kMeshLimit);
     for (RankSet missing = higher_; missing;) {
-      auto [socket, hello] = door_->admit(deadline);
+      auto [socket, hello] = acceptor_->admit(deadline);
       if (!socket)
-        fail("no connection arrived from {} at {}{}", name_ranks(missing), door_->address().text(),
-             door_->turned_away());
+        fail("no connection arrived from {} at {}{}", name_ranks(missing), acceptor_->address().text(),
+             acceptor_->turned_away());
       if (hello.rank < 0 || hello.rank >= hello_.size || !contains(missing, hello.rank)) continue;
       missing &= ~only(hello.rank);
       sockets_[hello.rank] = std::move(socket);
@@ -71,18 +71,18 @@ class Mesh {
     }
   }
 
-  void call(int peer, const Invitation& invitation, Time deadline) {
-    if (invitation.address.length() > sizeof(sockaddr_storage)) fail("it gave a malformed address");
-    sockets_[peer] = connect_to(invitation.address, deadline, own_end_);
-    knock(sockets_[peer], hello_);
+  void call(int peer, const ListenInfo& listener, Time deadline) {
+    if (listener.address.length() > sizeof(sockaddr_storage)) fail("it gave a malformed address");
+    sockets_[peer] = connect_to(listener.address, deadline, own_end_);
+    send_hello(sockets_[peer], hello_);
   }
 
-  void meet(int peer, const Invitation& invitation, Time deadline) {
-    for (;; call(peer, invitation, deadline)) {
+  void meet(int peer, const ListenInfo& listener, Time deadline) {
+    for (;; call(peer, listener, deadline)) {
       try {
-        introduce(sockets_[peer], identity_for(invitation.nonce), deadline);
+        authenticate(sockets_[peer], identity_for(listener.nonce), deadline);
         return;
-      } catch (const Hangup&) {
+      } catch (const ConnectionClosed&) {
         if (Clock::now() >= deadline) throw;
       }
     }
@@ -92,7 +92,7 @@ class Mesh {
   const Secret& secret_;
   RankSet lower_, higher_;
   std::vector<Fd> sockets_;
-  std::optional<Door> door_;
+  std::optional<Acceptor> acceptor_;
   std::optional<Endpoint> own_end_;
 };
 
@@ -100,10 +100,10 @@ class Mesh {
 
 std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local) {
   Mesh mesh{bootstrap, peers};
-  const auto invitations = bootstrap.together([&] { return peers ? mesh.listen(local()) : Invitation{}; });
-  bootstrap.together([&] { mesh.call_lower(invitations); });
-  bootstrap.together([&] {
-    mesh.meet_lower(invitations);
+  const auto listeners = bootstrap.run_on_all([&] { return peers ? mesh.listen(local()) : ListenInfo{}; });
+  bootstrap.run_on_all([&] { mesh.call_lower(listeners); });
+  bootstrap.run_on_all([&] {
+    mesh.meet_lower(listeners);
     mesh.admit_higher();
   });
   return std::move(mesh).sockets();

@@ -1,5 +1,5 @@
 sources += files(
-  'agreement.cpp', 'bootstrap.cpp', 'door.cpp', 'frame.cpp', 'hello.cpp', 'interface.cpp', 'mesh.cpp', 'rendezvous.cpp',
-  'secret.cpp',
+  'acceptor.cpp', 'agreement.cpp', 'bootstrap.cpp', 'frame.cpp', 'hello.cpp', 'interface.cpp', 'mesh.cpp',
+  'rendezvous.cpp', 'secret.cpp',
 )
 bootstrap_deps = [dependency('libcrypto', version: '>=1.1.1', static: true, include_type: 'system')]

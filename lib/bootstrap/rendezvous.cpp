@@ -4,8 +4,8 @@
 #include <optional>
 #include <thread>
 
+#include "lib/base/cancel_scope.hpp"
 #include "lib/base/error.hpp"
-#include "lib/base/interruption.hpp"
 #include "lib/base/ranks.hpp"
 
 namespace tutti::detail {
@@ -35,9 +35,9 @@ Rendezvous::Rendezvous(Address address, Identity identity, Seconds timeout, Log 
 
 void Rendezvous::host() {
   const Endpoint address = listening_address(address_);
-  std::optional<Door> door;
+  std::optional<Acceptor> acceptor;
   try {
-    door.emplace(address, own_, [this](const std::string& refusal) { log_.warn("{}", refusal); });
+    acceptor.emplace(address, own_, [this](const std::string& refusal) { log_.warn("{}", refusal); });
   } catch (const Error& error) {
     // If another rank 0 holds the port, it will say so to everyone.
     try {
@@ -47,29 +47,29 @@ void Rendezvous::host() {
     }
     fail("rank 0 {}. Choose another port with TUTTI_PORT", error.what());
   }
-  collect(*door);
-  door.reset();  // before anyone is released, since the next communicator may use the same address
+  collect(*acceptor);
+  acceptor.reset();  // before anyone is released, since the next communicator may use the same address
   tell_all(Kind::data, {});
 }
 
-void Rendezvous::collect(Door& door) {
+void Rendezvous::collect(Acceptor& acceptor) {
   sockets_.resize(static_cast<std::size_t>(own_.hello.size));
   std::vector<Hello> present{own_.hello};
   RankSet missing = peers_of(0, own_.hello.size);
-  Door::Guest newcomer;
+  Acceptor::AcceptedPeer newcomer;
   const Hello& hello = newcomer.hello;
   try {
     const Time deadline = deadline_after(timeout_);
     for (Time warn_at = deadline_after(kLateAfter); missing;) {
       try {
-        newcomer = door.admit(std::min(warn_at, deadline));
+        newcomer = acceptor.admit(std::min(warn_at, deadline));
       } catch (const Error& error) {
         fail("rank 0: {}", error.what());
       }
       if (!newcomer.socket) {
         if (Clock::now() >= deadline)
           fail("{} did not join at {} within {} s{}", name_ranks(missing), address_.text(), timeout_.count(),
-               door.turned_away());
+               acceptor.turned_away());
         log_.warn("still waiting for {} to join at {}", name_ranks(missing), address_.text());
         warn_at = Time::max();
         continue;
@@ -92,7 +92,7 @@ void Rendezvous::collect(Door& door) {
     while (newcomer.socket) {
       tell(newcomer.socket, Kind::failure, text_bytes(error.what()));
       if (Clock::now() >= grace) break;
-      newcomer = door.admit(--late > 0 ? grace : deadline_after(100ms));
+      newcomer = acceptor.admit(--late > 0 ? grace : deadline_after(100ms));
     }
     throw;
   }
@@ -115,13 +115,13 @@ std::string Rendezvous::enter(Time deadline) {
   Fd root;
   try {
     root = dial(deadline);
-    knock(root, own_.hello);
+    send_hello(root, own_.hello);
     if (!wait_readable(root, std::min(deadline, deadline_after(kLateAfter))) && Clock::now() < deadline)
       log_.warn("still waiting for rank 0 to answer at {}", address_.text());
-    introduce(root, own_, after_head_start(deadline));
-  } catch (const Verdict&) {
+    authenticate(root, own_, after_head_start(deadline));
+  } catch (const RemoteError&) {
     throw;
-  } catch (const Hangup& hangup) {
+  } catch (const ConnectionClosed& hangup) {
     return hangup.what();
   } catch (const Error& error) {
     if (root) lose_root(error);
@@ -141,7 +141,7 @@ void Rendezvous::join(Time deadline) {
            reason);
     if (Clock::now() >= warn_at) log_.warn("still waiting for rank 0: {}", reason), warn_at = Time::max();
     std::this_thread::sleep_for(pause);
-    Interruption::check();  // a dial can fail without waiting
+    CancelScope::check();  // a dial can fail without waiting
   }
   await_answer({}, after_head_start(deadline));
 }
@@ -154,13 +154,13 @@ void Rendezvous::await_answer(std::span<std::byte> out, Time deadline) const {
       if (wait_readable(root, std::min(warn_at, deadline))) {
         awaited = hear(root, out, deadline);
       } else if (Clock::now() >= deadline) {
-        throw Verdict(fmt::format("{} did not join or answer within {} s", *awaited, timeout_.count()));
+        throw RemoteError(fmt::format("{} did not join or answer within {} s", *awaited, timeout_.count()));
       } else {
         log_.warn("still waiting for {} to set up", *awaited);
         warn_at = Time::max();
       }
     }
-  } catch (const Verdict&) {
+  } catch (const RemoteError&) {
     throw;
   } catch (const Error& error) {
     lose_root(error);

@@ -8,7 +8,7 @@
 
 #include "lib/base/log.hpp"
 #include "lib/base/socket.hpp"
-#include "lib/bootstrap/door.hpp"
+#include "lib/bootstrap/acceptor.hpp"
 #include "lib/bootstrap/frame.hpp"
 #include "lib/options/values.hpp"
 
@@ -30,7 +30,7 @@ class Rendezvous {
   using Kind = Frame::Kind;
 
   void host();
-  void collect(Door& door);
+  void collect(Acceptor& acceptor);
   void join(Time deadline);
   Fd dial(Time deadline) const;
   /// One try at being let in. Returns why another is needed, or nothing.

@@ -14,7 +14,7 @@ using Counts = std::span<const std::size_t>;
 template <class Prepare>
 auto counting_refusal(Communicator& comm, Prepare prepare) {
   decltype(prepare()) result{};
-  Insider::core_of(comm).collective([&] { result = prepare(); });
+  Access::group_of(comm).collective([&] { result = prepare(); });
   return result;
 }
 

@@ -5,8 +5,8 @@
 #include "lib/communicator/group.hpp"
 
 using tutti::Communicator;
-using tutti::detail::Core;
-using tutti::detail::Insider;
+using tutti::detail::Access;
+using tutti::detail::Group;
 using tutti::detail::InterruptPoll;
 
 namespace {
@@ -23,7 +23,7 @@ std::string device_text(tutti::Device device) {
 tutti_comm::tutti_comm(Communicator made, tutti::detail::InterruptCallback callback)
     : rank(made.rank()),
       size(made.size()),
-      device(device_text(Insider::core_of(made).options().device)),
+      device(device_text(Access::group_of(made).options().device)),
       interrupt(callback),
       comm_(std::make_shared<Communicator>(std::move(made))) {}
 
@@ -43,17 +43,17 @@ tutti_comm::Busy::Busy(tutti_comm& handle) : calls(handle.calls_) {
   if (handle.closing_) throw tutti::Error(kClosedHandle);
   comm = handle.comm_;
   if (tutti::detail::interrupted_owner == &handle)
-    Insider::core_of(*comm).fail_with(
+    Access::group_of(*comm).fail_with(
         fmt::format("rank {} made a call from a signal's handler while another was waiting", handle.rank));
   ++calls;
 }
 
 void tutti_comm::synchronize() {
   const std::shared_ptr comm = get();
-  Core& core = Insider::core_of(*comm);
-  if (core.options().device != tutti::Device::host())
-    InterruptPoll{interrupt, this, [&] { core.abort(); }}.await([&] { core.runtime().quiesce(); });
-  core.check();
+  Group& group = Access::group_of(*comm);
+  if (group.options().device != tutti::Device::host())
+    InterruptPoll{interrupt, this, [&] { group.abort(); }}.await([&] { group.runtime().quiesce(); });
+  group.check();
 }
 
 void tutti_comm::close() {
@@ -64,18 +64,19 @@ void tutti_comm::close() {
   const bool is_in_use = calls_ != 0 || tutti::detail::interrupted_owner == this;
   lock.unlock();
 
-  Core& core = Insider::core_of(*comm);
+  Group& group = Access::group_of(*comm);
   std::string failure;
   if (is_in_use) {
-    core.abort();  // the call that is under way reports it, and frees the communicator as it leaves
+    group.abort();  // the call that is under way reports it, and frees the communicator as it leaves
   } else {
-    InterruptPoll{interrupt, this, [&] { core.abort(); }}.await([&] {
+    InterruptPoll{interrupt, this, [&] { group.abort(); }}.await([&] {
       std::call_once(finished_, [&] {
-        core.runtime().quiesce();
-        const bool had_failed = core.health().failed() && !core.health().defers_exit();
+        group.runtime().quiesce();
+        const bool had_failed = group.health().failed() && !group.health().defers_exit();
         // A split that it relays for keeps it running.
-        if (core.weak_from_this().use_count() == 1) core.proxy().stop();
-        if (had_failed || (core.health().must_log() && !core.health().defers_exit())) failure = core.health().cause();
+        if (group.weak_from_this().use_count() == 1) group.proxy().stop();
+        if (had_failed || (group.health().must_log() && !group.health().defers_exit()))
+          failure = group.health().cause();
       });
     });
   }

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "lib/base/cancel_scope.hpp"
 #include "lib/base/error.hpp"
-#include "lib/base/interruption.hpp"
 #include "lib/c/composed.hpp"
 #include "lib/c/handle.hpp"
 #include "lib/c/options.hpp"
@@ -58,15 +58,15 @@ Op op_from(Communicator& comm, tutti_op op) {
   return counting_refusal(comm, [&] { return checked_enum<Op>("op", op); });
 }
 
-std::vector<Transfer> transfers_from(Communicator& comm, std::span<const tutti_transfer> group) try {
+std::vector<Transfer> transfers_from(Communicator& comm, std::span<const tutti_transfer> given) try {
   std::vector<Transfer> transfers;
-  transfers.reserve(group.size());
-  for (const tutti_transfer& each : group)
+  transfers.reserve(given.size());
+  for (const tutti_transfer& each : given)
     transfers.push_back(
         {each.data, each.count, checked_enum<DType>("dtype", each.dtype), each.peer, each.incoming != 0});
   return transfers;
 } catch (const Error&) {
-  for (const tutti_transfer& each : group) Insider::core_of(comm).refuse_transfer(each.peer, each.incoming != 0);
+  for (const tutti_transfer& each : given) Access::group_of(comm).refuse_transfer(each.peer, each.incoming != 0);
   throw;
 }
 
@@ -81,7 +81,7 @@ Stream stream_from(tutti_stream stream) { return static_cast<CUstream_st*>(strea
 template <class SetUp>
 auto interruptibly(const InterruptCallback& callback, tutti_comm* parent, SetUp set_up) {
   std::stop_source stop;
-  const Interruption interruption{callback.function ? stop.get_token() : std::stop_token{}};
+  const CancelScope cancel_scope{callback.function ? stop.get_token() : std::stop_token{}};
   const InterruptPoll poll{callback, parent ? static_cast<void*>(parent) : &stop,
                            [&] { stop.request_stop(), tutti_abort(parent); }};
   return set_up();
@@ -155,7 +155,7 @@ tutti_status tutti_check(const tutti_comm* comm) {
 int tutti_has_closed(const tutti_comm* comm, int peer) {
   const std::shared_ptr open = comm ? comm->find() : nullptr;
   return open && peer >= 0 && peer < comm->size &&
-         farewell_of(Insider::core_of(*open).region(), peer) == Farewell::closed;
+         farewell_of(Access::group_of(*open).region(), peer) == Farewell::closed;
 }
 
 tutti_status tutti_synchronize(tutti_comm* comm) {
@@ -192,12 +192,12 @@ tutti_status tutti_stats(const tutti_comm* comm, const tutti_path_stats** stats,
 }
 
 void tutti_refuse_collective(tutti_comm* comm) {
-  if (const std::shared_ptr open = comm ? comm->find() : nullptr) Insider::core_of(*open).refuse_collective();
+  if (const std::shared_ptr open = comm ? comm->find() : nullptr) Access::group_of(*open).refuse_collective();
 }
 
 void tutti_refuse_transfer(tutti_comm* comm, int peer, int incoming) {
   if (const std::shared_ptr open = comm ? comm->find() : nullptr)
-    Insider::core_of(*open).refuse_transfer(peer, incoming != 0);
+    Access::group_of(*open).refuse_transfer(peer, incoming != 0);
 }
 
 tutti_status tutti_allreduce(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype, tutti_op op,

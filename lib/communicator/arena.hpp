@@ -7,36 +7,36 @@
 
 namespace tutti::detail {
 
-/// Hands out stretches of a span, first fit, so ranks that ask and give back alike get the same. Any thread may use it.
+/// Hands out extents of a span, first fit, so ranks that ask and give back alike get the same. Any thread may use it.
 class Arena {
  public:
-  struct Stretch {
+  struct Extent {
     std::uint64_t start, length;
   };
 
   explicit Arena(std::uint64_t length) : length_(length) {}
 
   /// The first gap of at least `length`, or else the longest.
-  Stretch find(std::uint64_t length) const {
+  Extent find(std::uint64_t length) const {
     const std::scoped_lock lock{mutex_};
-    Stretch longest{};
+    Extent longest{};
     std::uint64_t start = 0;
     for (auto next = taken_.begin();; start = next->first + next->second, ++next) {
-      const Stretch gap{start, (next == taken_.end() ? length_ : next->first) - start};
+      const Extent gap{start, (next == taken_.end() ? length_ : next->first) - start};
       if (gap.length >= length) return gap;
       if (gap.length > longest.length) longest = gap;
       if (next == taken_.end()) return longest;
     }
   }
 
-  /// For a stretch that is free and not empty.
-  void take(Stretch stretch) {
+  /// For an extent that is free and not empty.
+  void take(Extent extent) {
     const std::scoped_lock lock{mutex_};
-    taken_.emplace(stretch.start, stretch.length);
+    taken_.emplace(extent.start, extent.length);
   }
-  void give_back(Stretch stretch) {
+  void give_back(Extent extent) {
     const std::scoped_lock lock{mutex_};
-    taken_.erase(stretch.start);
+    taken_.erase(extent.start);
   }
 
  private:

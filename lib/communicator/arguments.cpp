@@ -59,7 +59,7 @@ Layout lay_out(const Signature& signature, Call& call, int rank, int size) {
     call.bytes = signature.rows * kCandidateBytes;
     return {bytes, signature.rows * sizeof(std::int64_t), 0, ""};
   }
-  // With several rows, this rank's part of the output is not one stretch.
+  // With several rows, this rank's part of the output is not one extent.
   if (collective == Collective::allgather || !has_users_data(collective))
     return {bytes, size * bytes, rank * bytes, signature.rows == 1 || size == 1 ? "in == out + rank * count" : ""};
 
@@ -114,7 +114,7 @@ Call checked_call(const Signature& signature, const void* in, void* out, int ran
             .bytes = longest_bytes(signature),
             .row_bytes = signature.width * size_of(signature.dtype),
             .header = signature.encode(),
-            .cut = {},
+            .chunking = {},
             .op = signature.op};
   const Layout layout = lay_out(signature, call, rank, size);
   require_buffers(signature, layout, in, out);

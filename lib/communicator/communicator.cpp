@@ -8,105 +8,105 @@
 
 namespace tutti {
 
-Communicator::Communicator(const Options& options) : core_(std::make_shared<detail::Core>(options)) {}
+Communicator::Communicator(const Options& options) : group_(std::make_shared<detail::Group>(options)) {}
 Communicator::~Communicator() = default;
 Communicator::Communicator(Communicator&& other) noexcept = default;
 Communicator& Communicator::operator=(Communicator&& other) noexcept = default;
 
-detail::Core& Communicator::core() const {
-  if (!core_) throw Error("this communicator has been moved from");
-  return *core_;
+detail::Group& Communicator::group() const {
+  if (!group_) throw Error("this communicator has been moved from");
+  return *group_;
 }
 
-int Communicator::rank() const { return core().rank(); }
-int Communicator::size() const { return core().size(); }
-void Communicator::check() const { core().check(); }
+int Communicator::rank() const { return group().rank(); }
+int Communicator::size() const { return group().size(); }
+void Communicator::check() const { group().check(); }
 
-void Communicator::set_timeout(std::chrono::duration<double> timeout) { core().set_timeout(timeout); }
-std::vector<PathInfo> Communicator::describe() const { return core().paths().describe(); }
-std::vector<PathStats> Communicator::stats() const { return core().paths().stats(); }
+void Communicator::set_timeout(std::chrono::duration<double> timeout) { group().set_timeout(timeout); }
+std::vector<PathInfo> Communicator::describe() const { return group().paths().describe(); }
+std::vector<PathStats> Communicator::stats() const { return group().paths().stats(); }
 
 void Communicator::abort() noexcept {
-  if (core_) core_->abort();
+  if (group_) group_->abort();
 }
 
 void Communicator::allreduce(const void* in, void* out, std::size_t count, DType dtype, Op op, Stream stream) {
-  core().run({detail::Collective::allreduce, dtype, op, 1, count}, in, out, stream);
+  group().run({detail::Collective::allreduce, dtype, op, 1, count}, in, out, stream);
 }
 
 void Communicator::allgather_last_dim(const void* in, void* out, std::size_t rows, std::size_t width, DType dtype,
                                       Stream stream) {
-  core().run({detail::Collective::allgather, dtype, Op::sum, rows, width}, in, out, stream);
+  group().run({detail::Collective::allgather, dtype, Op::sum, rows, width}, in, out, stream);
 }
 
 void Communicator::allgatherv(const void* in, void* out, std::span<const std::size_t> counts, DType dtype,
                               Stream stream) {
-  core().run({.collective = detail::Collective::allgatherv, .dtype = dtype, .counts = counts}, in, out, stream);
+  group().run({.collective = detail::Collective::allgatherv, .dtype = dtype, .counts = counts}, in, out, stream);
 }
 
 void Communicator::reduce_scatter(const void* in, void* out, std::size_t count, DType dtype, Op op, Stream stream) {
-  core().run({detail::Collective::reduce_scatter, dtype, op, 1, count}, in, out, stream);
+  group().run({detail::Collective::reduce_scatter, dtype, op, 1, count}, in, out, stream);
 }
 
 void Communicator::reduce(const void* in, void* out, std::size_t count, DType dtype, Op op, int root, Stream stream) {
-  core().run({detail::Collective::reduce, dtype, op, 1, count, root}, in, out, stream);
+  group().run({detail::Collective::reduce, dtype, op, 1, count, root}, in, out, stream);
 }
 
 void Communicator::broadcast(const void* in, void* out, std::size_t count, DType dtype, int root, Stream stream) {
-  core().run({detail::Collective::broadcast, dtype, Op::sum, 1, count, root}, in, out, stream);
+  group().run({detail::Collective::broadcast, dtype, Op::sum, 1, count, root}, in, out, stream);
 }
 
 void Communicator::alltoall(const void* in, void* out, std::size_t count, DType dtype, Stream stream) {
-  core().run({detail::Collective::alltoall, dtype, Op::sum, 1, count}, in, out, stream);
+  group().run({detail::Collective::alltoall, dtype, Op::sum, 1, count}, in, out, stream);
 }
 
-void Communicator::barrier(Stream stream) { core().run({detail::Collective::barrier}, nullptr, nullptr, stream); }
+void Communicator::barrier(Stream stream) { group().run({detail::Collective::barrier}, nullptr, nullptr, stream); }
 
 void Communicator::allreduce_rmsnorm(const void* in, void* out, void* residual, const void* weight, std::size_t rows,
                                      std::size_t width, DType dtype, RmsNorm norm, Stream stream) {
-  core().collective([&] {
+  group().collective([&] {
     const detail::Signature signature{detail::Collective::allreduce_rmsnorm, dtype, Op::sum, rows, width};
     detail::NormCall call = checked_norm(signature, in, out, residual, weight, norm, size());
-    core().runtime().require_reachable("residual", call.residual, stream);
-    core().runtime().require_reachable("weight", call.weight, stream);
-    core().launch(core().plan(signature, call), call, stream);
+    group().runtime().require_reachable("residual", call.residual, stream);
+    group().runtime().require_reachable("weight", call.weight, stream);
+    group().launch(group().plan(signature, call), call, stream);
   });
 }
 
-void detail::run_foreign(Communicator& comm, const ForeignKernels& kernels, Call& call, const void* in, void* out,
-                         std::size_t rows, std::size_t width, DType dtype, Stream stream) {
-  Core& core = Insider::core_of(comm);
-  core.collective([&] {
-    if (const auto platform = core.options().device.platform; platform != kernels.platform)
+void detail::run_user_kernel(Communicator& comm, const UserKernels& kernels, Call& call, const void* in, void* out,
+                             std::size_t rows, std::size_t width, DType dtype, Stream stream) {
+  Group& group = Access::group_of(comm);
+  group.collective([&] {
+    if (const auto platform = group.options().device.platform; platform != kernels.platform)
       fail("allreduce_then was compiled for {}, but the communicator is on {}; expected the same",
            name_of(kernels.platform), name_of(platform));
     const Signature signature{Collective::allreduce_then, dtype, Op::sum, rows, width};
-    call = checked_call(signature, in, out, core.rank(), core.size());
-    const std::size_t kernel = core.plan(signature, call);
-    core.launch(kernel, call, stream, kernel_at(kernel) == Kernel::two_shot ? kernels.two_shot : kernels.one_shot);
+    call = checked_call(signature, in, out, group.rank(), group.size());
+    const std::size_t kernel = group.plan(signature, call);
+    group.launch(kernel, call, stream, kernel_at(kernel) == Kernel::two_shot ? kernels.two_shot : kernels.one_shot);
   });
 }
 
 void Communicator::argmax(const void* in, std::int64_t* out, std::size_t rows, std::size_t width, DType dtype,
                           Stream stream) {
-  core().run({detail::Collective::argmax, dtype, Op::sum, rows, width}, in, out, stream);
+  group().run({detail::Collective::argmax, dtype, Op::sum, rows, width}, in, out, stream);
 }
 
-void Communicator::send_recv(std::span<const Transfer> group, Stream stream) {
-  detail::send_recv(core(), group, stream, detail::Overlap::refused);
+void Communicator::send_recv(std::span<const Transfer> transfers, Stream stream) {
+  detail::send_recv(group(), transfers, stream, detail::Overlap::refused);
 }
 
 std::optional<Communicator> Communicator::split(int color, int key) {
-  std::shared_ptr core = detail::split(this->core(), color, key);
-  return core ? std::optional{Communicator{std::move(core)}} : std::nullopt;
+  std::shared_ptr group = detail::split(this->group(), color, key);
+  return group ? std::optional{Communicator{std::move(group)}} : std::nullopt;
 }
 
 Contexts Communicator::make_contexts(const Requirements& requirements) {
-  return detail::make_contexts(core(), requirements);
+  return detail::make_contexts(group(), requirements);
 }
 
 Window Communicator::make_window(std::size_t bytes, Memory memory) {
-  auto [resource, host] = detail::make_window(core(), bytes, memory);
+  auto [resource, host] = detail::make_window(group(), bytes, memory);
   return {std::move(resource), host};
 }
 

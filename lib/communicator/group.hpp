@@ -16,24 +16,24 @@
 
 namespace tutti::detail {
 
-class Core;
+class Group;
 
 /// What a communicator takes over from whatever makes it.
 struct Origin {
   std::shared_ptr<Rota> rota = std::make_shared<Rota>();
   /// Of a split: the communicator whose proxy relays for it, if any must.
-  std::shared_ptr<Core> root{};
+  std::shared_ptr<Group> root{};
   std::optional<Inheritance> inheritance{};
 };
 
 /// What a Communicator owns. Members are in the order that lets each outlive those that use it.
-class Core : public std::enable_shared_from_this<Core> {
+class Group : public std::enable_shared_from_this<Group> {
  public:
   /// Collective. Sequences count on from `first_sequence`, which all ranks must share.
-  explicit Core(const Options& options, std::uint64_t first_sequence = 0, Origin origin = {});
-  ~Core();
-  Core(const Core&) = delete;
-  Core& operator=(const Core&) = delete;
+  explicit Group(const Options& options, std::uint64_t first_sequence = 0, Origin origin = {});
+  ~Group();
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
 
   int rank() const { return view_.rank; }
   int size() const { return view_.size; }
@@ -67,20 +67,20 @@ class Core : public std::enable_shared_from_this<Core> {
   /// Cuts the call, and returns its kernel.
   std::size_t plan(const Signature& signature, Call& call) const;
   /// Starts a kernel on a call of the type that it takes. On the host it also runs it, and throws if that fails.
-  void launch(std::size_t kernel, const Call& call, Stream stream, Starter foreign = nullptr) {
-    start(kernel, call, stream, foreign), finish();
+  void launch(std::size_t kernel, const Call& call, Stream stream, LaunchFn user_kernel = nullptr) {
+    start(kernel, call, stream, user_kernel), finish();
   }
   /// The same in two steps, for a call of several kernels: each must run, if only to poison its output.
-  void start(std::size_t kernel, const Call& call, Stream stream, Starter foreign = nullptr);
+  void start(std::size_t kernel, const Call& call, Stream stream, LaunchFn user_kernel = nullptr);
   void finish() const {
     if (calls_block_) check();
   }
   const Health& health() const { return *health_; }
   const Options& options() const { return options_; }
   const Origin& origin() const { return origin_; }
-  const View& view() const { return view_; }
+  const GroupView& view() const { return view_; }
   Proxy& proxy() { return *proxy_; }
-  /// How many pieces each queue of the last channel has moved.
+  /// How many slices each queue of the last channel has moved.
   std::uint64_t* set_up_pieces() { return set_up_pieces_.data(); }
   /// A call of no messages yet, on the users' channels.
   TransferCall empty_transfer() const;
@@ -89,12 +89,12 @@ class Core : public std::enable_shared_from_this<Core> {
 
   /// Collective, and waits: up to a line from every rank, valid until the next.
   std::span<const std::byte> gather(Collective purpose, std::span<const std::byte> own);
-  /// Collective: returns when every rank's errands so far are done, and it has signalled on each connection to this
+  /// Collective: returns when every rank's commands so far are done, and it has signalled on each connection to this
   /// one.
-  void call_roll();
+  void flush_all();
   void fail_with(std::string_view cause) noexcept { health_->fail(cause); }
-  const Wiring& wiring() const { return wiring_; }
-  bool has_twins() const { return twins_ != nullptr; }
+  const DeviceComm& comm() const { return device_comm_; }
+  bool has_device_buffer() const { return device_buffer_ != nullptr; }
   const Fabric& fabric() const { return fabric_; }
   const Region& region() const { return *region_; }
   Runtime& runtime() { return *runtime_; }
@@ -108,7 +108,7 @@ class Core : public std::enable_shared_from_this<Core> {
   void fill_wiring();
   void make_copy_queues(std::size_t threshold);
   Costs measure(Bootstrap& bootstrap, std::byte* scratch);
-  void forget_trials();
+  void forget_calibration();
   void close_together() noexcept;
 
   Origin origin_;
@@ -118,9 +118,9 @@ class Core : public std::enable_shared_from_this<Core> {
   bool has_gpu_threads_ = false;  // whether any two ranks on GPUs share a process
   std::string abort_cause_;
   Log log_;
-  View view_{};
-  Wiring wiring_{};
-  std::uint64_t* users_pieces_ = nullptr;
+  GroupView view_{};
+  DeviceComm device_comm_{};
+  std::uint64_t* slices_moved_ = nullptr;
   std::uint64_t* transfer_refusals_ = nullptr;  // by queue, in the device's memory
   std::array<std::uint32_t, kQueues> refused_transfers_{};
   std::uint32_t refused_collectives_ = 0;
@@ -130,16 +130,16 @@ class Core : public std::enable_shared_from_this<Core> {
   std::unique_ptr<Health> health_;
   Fabric fabric_;
   std::unique_ptr<Runtime> runtime_;
-  std::unique_ptr<SharedMemory> twins_;
+  std::unique_ptr<IpcBuffer> device_buffer_;
   std::deque<CopyQueue> copy_queues_;
-  std::unique_ptr<Beacon> beacon_;
+  std::unique_ptr<StatusWriter> beacon_;
   std::unique_ptr<Proxy> proxy_;
 };
 
 /// The library's own way into a Communicator.
-struct Insider {
-  static Core& core_of(const Communicator& comm) { return comm.core(); }
-  static Communicator wrap(std::shared_ptr<Core> core) { return Communicator{std::move(core)}; }
+struct Access {
+  static Group& group_of(const Communicator& comm) { return comm.group(); }
+  static Communicator wrap(std::shared_ptr<Group> group) { return Communicator{std::move(group)}; }
 };
 
 }  // namespace tutti::detail

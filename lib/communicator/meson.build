@@ -1,4 +1,4 @@
 sources += files(
-  'arguments.cpp', 'beacon.cpp', 'communicator.cpp', 'costs.cpp', 'group.cpp', 'listener.cpp', 'plan.cpp',
-  'resources.cpp', 'split.cpp', 'transfers.cpp', 'twins.cpp', 'watchdog.cpp',
+  'arguments.cpp', 'calibration.cpp', 'communicator.cpp', 'device_buffers.cpp', 'group.cpp', 'listener.cpp', 'plan.cpp',
+  'resources.cpp', 'split.cpp', 'status_writer.cpp', 'transfers.cpp', 'watchdog.cpp',
 )

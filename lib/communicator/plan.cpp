@@ -39,7 +39,7 @@ std::size_t index_of(std::uint64_t bytes) {
 
 }  // namespace
 
-Planner::Planner(const Options& options, Shape shape, const Costs& costs, bool has_gpus)
+Planner::Planner(const Options& options, RouteSummary shape, const Costs& costs, bool has_gpus)
     : size_(options.size),
       algorithm_(options.algorithm),
       blocks_(options.blocks),
@@ -62,28 +62,29 @@ Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std:
   if (bytes == 0) row_bytes = kLineBytes;
   // Its time goes on reading rows, not on the wire.
   if (collective == Collective::argmax)
-    return {Kernel::argmax, cut(Kernel::allgather, dtype, blocks_ != 0 ? blocks_ : kContexts, bytes, kCandidateBytes)};
+    return {Kernel::argmax,
+            chunking(Kernel::allgather, dtype, blocks_ != 0 ? blocks_ : kContexts, bytes, kCandidateBytes)};
   const auto [kernel, blocks] = choose(collective, dtype, bytes);
   if (collective == Collective::allreduce_rmsnorm)
     return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot,
             cut_norm(kernel, dtype, blocks, bytes, row_bytes)};
-  return {kernel, cut(kernel, dtype, blocks, bytes, has_epilogue(collective) ? row_bytes : kLineBytes)};
+  return {kernel, chunking(kernel, dtype, blocks, bytes, has_epilogue(collective) ? row_bytes : kLineBytes)};
 }
 
 /// The all-reduce's `blocks`, but for two things that its costs leave out. A GPU's block waits for the slots again if
 /// it has more rows than it can ask for at once. And whole rows may leave some path a chunk more than the others.
-Cut Planner::cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const {
-  const auto among = [&](int count) { return cut(kernel, dtype, count, bytes, row_bytes); };
+Chunking Planner::cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const {
+  const auto among = [&](int count) { return chunking(kernel, dtype, count, bytes, row_bytes); };
   const int terms = kernel == Kernel::two_shot ? 1 : size_;
-  Cut chunks = among(blocks);
+  Chunking chunks = among(blocks);
   if (blocks_ != 0 || !has_gpus_ || terms > kMostNormTerms) return chunks;
-  const auto waits_once = [&](Cut each) {
+  const auto waits_once = [&](Chunking each) {
     return std::cmp_less_equal(norm_steps(each.chunk_bytes / row_bytes, row_bytes), norm_steps_in_flight(terms));
   };
   while (blocks < most_blocks(bytes) && !waits_once(chunks)) blocks *= 2, chunks = among(blocks);
   if (blocks == 1 || chunks.contexts % shape_.most_paths == 0) return chunks;
 
-  const Cut halved = among(blocks / 2);
+  const Chunking halved = among(blocks / 2);
   const bool is_even = halved.contexts % shape_.most_paths == 0 && bytes % halved.chunk_bytes == 0;
   return is_even && waits_once(halved) ? halved : chunks;
 }
@@ -134,14 +135,14 @@ Planner::Choice Planner::cheapest(std::span<const Kernel> kernels, std::uint64_t
 
 /// The longer of two times: for the last context to take its exchanges in turn, and for all to pass the slowest stage.
 std::uint64_t Planner::cost(Kernel kernel, int blocks, std::uint64_t bytes) const {
-  const auto [contexts, chunk] = cut(kernel, DType::u8, blocks, bytes);
+  const auto [contexts, chunk] = chunking(kernel, DType::u8, blocks, bytes);
   const std::uint64_t hops = kernel == Kernel::two_shot ? 2 : 1;
   std::uint64_t sent = kernel == Kernel::two_shot ? ceil_div(chunk, size_) : chunk;  // to each peer, in each exchange
   if (!sends_one_payload(kernel))
     sent +=
         static_cast<std::uint64_t>(shape_.relayed_payloads * static_cast<double>(sent)) / std::max(size_ - 1, 1) / hops;
   const std::uint64_t chunks = ceil_div(bytes, chunk);
-  const std::uint64_t alone = costs_.latency + sent * costs_.lone_byte;
+  const std::uint64_t alone = costs_.latency + sent * costs_.single_context_byte;
   const std::uint64_t behind_another = costs_.put + sent * costs_.byte;
   const std::uint64_t in_turn = ceil_div(chunks, contexts) * hops * alone + (contexts - 1) * behind_another;
   return contexts == 1 ? in_turn : std::max(in_turn, alone + (chunks * hops - 1) * behind_another);
@@ -149,7 +150,7 @@ std::uint64_t Planner::cost(Kernel kernel, int blocks, std::uint64_t bytes) cons
 
 bool Planner::ring_pays(DType dtype, std::uint64_t bytes) const {
   if (order_ != Order::any || !shape_.is_ring) return false;
-  // What each puts on a rank's wires, in pieces. Both end with n - 1, and the ring's chains each start with plain
+  // What each puts on a rank's wires, in slices. Both end with n - 1, and the ring's chains each start with plain
   // input.
   const int peers = size_ - 1;
   const double two_shot = 2 * peers + shape_.relayed_payloads;
@@ -164,15 +165,15 @@ bool Planner::ring_pays(DType dtype, std::uint64_t bytes) const {
 std::uint64_t Planner::longest_chunk(Kernel kernel, DType dtype) const {
   if (sends_one_payload(kernel)) return kPayloadBytes;
   // Off a true ring, the way to one neighbour may lead through the other.
-  const int pieces_a_slot = kernel == Kernel::ring
+  const int slices_a_slot = kernel == Kernel::ring
                                 ? widening(dtype) * (shape_.is_ring ? 1 : std::min(shape_.widest_branch, 2))
                                 : shape_.widest_branch;
-  const int pieces_a_chunk = kernel == Kernel::two_shot || kernel == Kernel::ring ? size_ : 1;
-  return std::uint64_t{kPayloadBytes} / kLineBytes / pieces_a_slot * kLineBytes * pieces_a_chunk;
+  const int slices_a_chunk = kernel == Kernel::two_shot || kernel == Kernel::ring ? size_ : 1;
+  return std::uint64_t{kPayloadBytes} / kLineBytes / slices_a_slot * kLineBytes * slices_a_chunk;
 }
 
 /// Equal chunks, in as few rounds as the slots allow.
-Cut Planner::cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t granule) const {
+Chunking Planner::chunking(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t granule) const {
   if (bytes <= granule) return {1, static_cast<std::uint32_t>(granule)};
   const std::uint64_t rounds = ceil_div(bytes, longest_chunk(kernel, dtype) / granule * granule * blocks);
   const std::uint64_t chunk = round_up(ceil_div(bytes, rounds * blocks), granule);

@@ -5,16 +5,16 @@
 #include <span>
 
 #include "kernels/table.hpp"
-#include "lib/communicator/costs.hpp"
+#include "lib/communicator/calibration.hpp"
 #include "lib/communicator/signature.hpp"
-#include "lib/topology/shape.hpp"
+#include "lib/topology/route_summary.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {
 
 struct Plan {
   Kernel kernel;
-  Cut cut;
+  Chunking chunking;
 };
 
 /// Chooses how to run a call. It sees only what all ranks share, so all choose alike: never a pointer or its own
@@ -22,7 +22,7 @@ struct Plan {
 class Planner {
  public:
   Planner() = default;
-  Planner(const Options& options, Shape shape, const Costs& costs, bool has_gpus = false);
+  Planner(const Options& options, RouteSummary shape, const Costs& costs, bool has_gpus = false);
 
   /// Chunks are whole rows if an epilogue needs them.
   Plan plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes = kLineBytes) const;
@@ -40,8 +40,9 @@ class Planner {
   Choice cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const;
   std::uint64_t cost(Kernel kernel, int blocks, std::uint64_t bytes) const;
   bool ring_pays(DType dtype, std::uint64_t bytes) const;
-  Cut cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t granule = kLineBytes) const;
-  Cut cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const;
+  Chunking chunking(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes,
+                    std::uint64_t granule = kLineBytes) const;
+  Chunking cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const;
   /// The longest chunk whose payloads fit the slots, a relay's too.
   std::uint64_t longest_chunk(Kernel kernel, DType dtype) const;
 
@@ -50,7 +51,7 @@ class Planner {
   int blocks_ = 0;
   Order order_ = Order::fixed;
   bool has_gpus_ = false;  // on any rank
-  Shape shape_;
+  RouteSummary shape_;
   Costs costs_{};
   std::array<Choice, kSizes> reductions_{}, gathers_{}, scatters_{};
 };

@@ -8,10 +8,10 @@
 
 namespace tutti::detail {
 
-// Collective. Each takes two rounds and one roll call, whatever is asked for.
+// Collective. Each takes two rounds and one flush, whatever is asked for.
 
-Contexts make_contexts(Core& core, const Requirements& requirements);
+Contexts make_contexts(Group& group, const Requirements& requirements);
 /// With the host's address for it, if it is the host's.
-std::pair<Resource<WindowView>, std::byte*> make_window(Core& core, std::size_t bytes, Memory memory);
+std::pair<Resource<WindowView>, std::byte*> make_window(Group& group, std::size_t bytes, Memory memory);
 
 }  // namespace tutti::detail

@@ -14,7 +14,7 @@
 namespace tutti::detail {
 namespace {
 
-Options options_for(Core& parent, std::span<const int> members) {
+Options options_for(Group& parent, std::span<const int> members) {
   Options options = parent.options();
   options.rank = static_cast<int>(std::ranges::find(members, parent.rank()) - members.begin());
   options.size = static_cast<int>(members.size());
@@ -23,17 +23,17 @@ Options options_for(Core& parent, std::span<const int> members) {
   options.peer_hca_map = options.peer_hca_maps = {};      // their paths are inherited
   options.environment.warnings.clear();
   options.allgather = [&parent, members](const void* in, void* out, std::size_t bytes) {
-    std::vector<Transfer> group;
+    std::vector<Transfer> transfers;
     for (auto* place = static_cast<std::byte*>(out); const int member : members) {
-      group.push_back(Transfer::send(in, bytes, DType::u8, member));
-      group.push_back(Transfer::recv(std::exchange(place, place + bytes), bytes, DType::u8, member));
+      transfers.push_back(Transfer::send(in, bytes, DType::u8, member));
+      transfers.push_back(Transfer::recv(std::exchange(place, place + bytes), bytes, DType::u8, member));
     }
-    send_recv_aside(parent, group);
+    send_recv_aside(parent, transfers);
   };
   return options;
 }
 
-Origin origin_for(Core& parent, std::span<const int> members) {
+Origin origin_for(Group& parent, std::span<const int> members) {
   Origin origin = parent.origin();
   Inheritance inheritance{parent.fabric(), members};
   for (const int member : members)
@@ -51,26 +51,26 @@ Origin origin_for(Core& parent, std::span<const int> members) {
 
 }  // namespace
 
-std::shared_ptr<Core> split(Core& parent, int color, int key, const Adjust& adjust) {
-  struct Wish {
+std::shared_ptr<Group> split(Group& parent, int color, int key, const Adjust& adjust) {
+  struct SplitKey {
     int color, key;
   };
-  std::array<Wish, kMaxRanks> wishes{};
-  const std::span gathered = parent.gather(Collective::split, bytes_of(Wish{color, key}));
-  std::memcpy(wishes.data(), gathered.data(), gathered.size());
+  std::array<SplitKey, kMaxRanks> keys{};
+  const std::span gathered = parent.gather(Collective::split, bytes_of(SplitKey{color, key}));
+  std::memcpy(keys.data(), gathered.data(), gathered.size());
   if (color < 0) return nullptr;
   std::vector<int> members;
   for (int rank = 0; rank < parent.size(); ++rank)
-    if (wishes[rank].color == color) members.push_back(rank);
-  std::ranges::stable_sort(members, {}, [&](int rank) { return wishes[rank].key; });
+    if (keys[rank].color == color) members.push_back(rank);
+  std::ranges::stable_sort(members, {}, [&](int rank) { return keys[rank].key; });
   return make_subgroup(parent, members, adjust);
 }
 
-std::shared_ptr<Core> make_subgroup(Core& parent, std::span<const int> members, const Adjust& adjust) {
+std::shared_ptr<Group> make_subgroup(Group& parent, std::span<const int> members, const Adjust& adjust) {
   parent.check();
   Options options = options_for(parent, members);
   if (adjust) adjust(options);
-  return std::make_shared<Core>(options, 0, origin_for(parent, members));
+  return std::make_shared<Group>(options, 0, origin_for(parent, members));
 }
 
 }  // namespace tutti::detail

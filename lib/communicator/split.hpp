@@ -12,9 +12,9 @@ namespace tutti::detail {
 using Adjust = std::function<void(Options&)>;
 
 /// Communicator::split. Null for a negative color.
-std::shared_ptr<Core> split(Core& parent, int color, int key, const Adjust& adjust = {});
+std::shared_ptr<Group> split(Group& parent, int color, int key, const Adjust& adjust = {});
 
 /// Collective over `members` alone, which are ranks of `parent` in their new order.
-std::shared_ptr<Core> make_subgroup(Core& parent, std::span<const int> members, const Adjust& adjust = {});
+std::shared_ptr<Group> make_subgroup(Group& parent, std::span<const int> members, const Adjust& adjust = {});
 
 }  // namespace tutti::detail

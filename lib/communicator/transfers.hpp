@@ -9,33 +9,33 @@ namespace tutti::detail {
 /// NCCL lets the buffers of a group overlap, as in a gather in place.
 enum class Overlap : bool { refused, allowed };
 
-void send_recv(Core& core, std::span<const Transfer> group, Stream stream, Overlap overlap);
+void send_recv(Group& group, std::span<const Transfer> transfers, Stream stream, Overlap overlap);
 
 /// For messages that share their queues with the caller's. An empty one of a rare type leads each, so that a message of
 /// the caller's that is still on its way fails the communicator rather than pass for it.
-void send_recv_fenced(Core& core, std::span<const Transfer> group, Stream stream);
+void send_recv_fenced(Group& group, std::span<const Transfer> transfers, Stream stream);
 
 /// Makes a collective of checked messages. They alone would wait for ever for a rank that has refused the call, or has
 /// another call or root in mind. So an empty collective of the nearest kind goes first, and fails instead.
-void compose(Core& core, const Signature& nearest, std::span<const Transfer> group, Stream stream);
+void compose(Group& group, const Signature& nearest, std::span<const Transfer> transfers, Stream stream);
 
 /// If the communicator has failed, sets every bit of the group's receive buffers, in the stream's order.
-void poison_receives(Core& core, std::span<const Transfer> group, Stream stream);
+void poison_receives(Group& group, std::span<const Transfer> transfers, Stream stream);
 
 /// Makes a call of several steps, whose outputs are the receive buffers of `outputs`. After a failure a step throws,
 /// and the later ones never get to poison them.
 template <class Steps>
-void in_steps(Core& core, std::span<const Transfer> outputs, Stream stream, Steps steps) {
+void in_steps(Group& group, std::span<const Transfer> outputs, Stream stream, Steps steps) {
   try {
     steps();
   } catch (const Error&) {
-    poison_receives(core, outputs, stream);
+    poison_receives(group, outputs, stream);
     throw;
   }
 }
 
 /// `send_recv` for the library's own business, in the host's memory. It blocks, and uses neither the users' channels
 /// nor the GPU.
-void send_recv_aside(Core& core, std::span<const Transfer> group);
+void send_recv_aside(Group& group, std::span<const Transfer> transfers);
 
 }  // namespace tutti::detail

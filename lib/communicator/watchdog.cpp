@@ -58,7 +58,7 @@ std::string Watchdog::queue_fault(int channel, int queue, Fault fault) const {
   const std::string own = describe({.report = &report, .queue = queue});
   if (fault == Fault::stray_signal) return fmt::format("in {}, rank {} has a signal {}", own, rank_, kCorrupt);
   Header sent{};
-  std::memcpy(&sent, &region_.inbound()[piece_offset(channel, acquire(report.sequence), peer, size())], sizeof sent);
+  std::memcpy(&sent, &region_.inbound()[slice_offset(channel, acquire(report.sequence), peer, size())], sizeof sent);
   return fmt::format("ranks disagree about a message: rank {} called {}, rank {} {}{}", peer,
                      detail::describe(signature_of(sent, rank_, false)), rank_, own,
                      hidden_difference(peer, sent, rank_, header_of(report)));
@@ -100,7 +100,7 @@ std::optional<std::string> Watchdog::broken_path(RankSet peers) const {
   for (const int peer : Ranks{peers})
     for (const Path& path : peers_[peer].paths)
       if (!path.nic && path.connection->broken() && farewell_of(region_, peer) != Farewell::closed)
-        return loss_of(peer, rank_, path.connection->account());
+        return loss_of(peer, rank_, path.connection->error_text());
   return std::nullopt;
 }
 
@@ -152,7 +152,7 @@ Watchdog::Stall Watchdog::find_stall() const {
     for (int queue = 0; queue < 2 * size(); ++queue) {
       Report& report = region_.outbound_head().queue_reports[channel][queue];
       const std::uint64_t sequence = acquire(report.sequence);
-      if (acquire((is_incoming(queue) ? cells.pieces : cells.credits)[channel].from[peer_of(queue)]) < sequence)
+      if (acquire((is_incoming(queue) ? cells.slices : cells.credits)[channel].from[peer_of(queue)]) < sequence)
         return {&report, sequence, only(peer_of(queue)), -1, queue};
     }
   }

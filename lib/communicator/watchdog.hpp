@@ -20,7 +20,7 @@ namespace tutti::detail {
 /// holds the only clocks.
 class Watchdog {
  public:
-  Watchdog(const Region& region, std::span<const Peer> peers, Failover& failover, const Courier& courier, int rank,
+  Watchdog(const Region& region, std::span<const Peer> peers, Failover& failover, const P2pProtocol& courier, int rank,
            Seconds timeout, Log log)
       : region_(region),
         peers_(peers),
@@ -75,7 +75,7 @@ class Watchdog {
   const Region& region_;
   std::span<const Peer> peers_;
   Failover& failover_;
-  const Courier& courier_;
+  const P2pProtocol& courier_;
   int rank_;
   std::atomic<Seconds> timeout_;
   Log log_;

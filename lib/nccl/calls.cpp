@@ -17,41 +17,42 @@ DType dtype_for(ncclDataType_t type) {
   return kAll[type];
 }
 
-void multiply(Core& core, const Factor& factor, const std::byte* in, std::byte* out, std::uint64_t bytes,
+void multiply(Group& group, const PreMulScalar& factor, const std::byte* in, std::byte* out, std::uint64_t bytes,
               Stream stream) {
-  const Cut cut{static_cast<int>(std::min<std::uint64_t>(bytes / kPieceBytes + 1, kContexts)), kPieceBytes};
-  const ScaleCall call{{in, out, bytes, bytes, {}, cut, Op::prod}, factor.dtype, factor.place, factor.bits};
-  core.launch(table_index(Kernel::scale), call, stream);
+  const Chunking chunking{static_cast<int>(std::min<std::uint64_t>(bytes / kSliceBytes + 1, kContexts)), kSliceBytes};
+  const ScaleCall call{{in, out, bytes, bytes, {}, chunking, Op::prod}, factor.dtype, factor.place, factor.bits};
+  group.launch(table_index(Kernel::scale), call, stream);
 }
 
 /// The input may not be changed, so the products pass through the scratch, a slice at a time.
-void add_premultiplied(Batch& batch, const Factor& factor, const Signature& whole, const Call& buffers, Stream stream) {
-  Core& core = batch.handle->core();
+void add_premultiplied(Batch& batch, const PreMulScalar& factor, const Signature& whole, const Call& buffers,
+                       Stream stream) {
+  Group& group = batch.handle->group();
   const std::span scratch = batch.handle->scratch();
-  const std::size_t parts = whole.collective == Collective::reduce_scatter ? core.size() : 1;
+  const std::size_t parts = whole.collective == Collective::reduce_scatter ? group.size() : 1;
   const std::size_t longest = scratch.size() / parts / kLineBytes * kLineBytes;
   // Ranks that differ in the count could agree on every slice that they share.
   const bool is_one_slice = buffers.bytes != 0 && buffers.bytes <= longest;
   const Signature total{.dtype = whole.dtype, .rows = whole.width};  // of empty rows
-  const Transfer output = Transfer::recv(buffers.out, buffers.out_bytes, DType::u8, core.rank());
+  const Transfer output = Transfer::recv(buffers.out, buffers.out_bytes, DType::u8, group.rank());
   const auto add_step = [&](auto step, bool is_first) {
-    const auto run = [=, &core] {
-      if (is_first) core.check();
-      in_steps(core, {&output, 1}, stream, step);
+    const auto run = [=, &group] {
+      if (is_first) group.check();
+      in_steps(group, {&output, 1}, stream, step);
     };
     batch.steps.push_back({run, is_first});
   };
-  if (!is_one_slice) add_step([=, &core] { core.run(total, nullptr, nullptr, stream); }, true);
+  if (!is_one_slice) add_step([=, &group] { group.run(total, nullptr, nullptr, stream); }, true);
   for (std::uint64_t at = 0; at < buffers.bytes; at += longest) {
-    const auto reduce_slice = [=, &core] {
+    const auto reduce_slice = [=, &group] {
       const std::uint64_t bytes = std::min(longest, buffers.bytes - at);
-      core.collective([&] {
+      group.collective([&] {
         for (std::size_t part = 0; part < parts; ++part)
-          multiply(core, factor, buffers.in + part * buffers.bytes + at, &scratch[part * bytes], bytes, stream);
+          multiply(group, factor, buffers.in + part * buffers.bytes + at, &scratch[part * bytes], bytes, stream);
       });
       Signature slice = whole;
       slice.width = bytes / size_of(whole.dtype);
-      core.run(slice, scratch.data(), buffers.out ? buffers.out + at : nullptr, stream);
+      group.run(slice, scratch.data(), buffers.out ? buffers.out + at : nullptr, stream);
     };
     add_step(reduce_slice, is_one_slice);
   }
@@ -70,30 +71,30 @@ template <class Add>
 ncclResult_t in_batch(const Request& request, Add add) {
   return in_group(request.function, [&] {
     Batch& batch = batch_for_collective(request.comm);
-    Core& core = batch.handle->core();
+    Group& group = batch.handle->group();
     // The event is recorded just ahead of the kernel, as NCCL does where CUDA has no launch completion events.
     if (void* event = request.config ? read_struct(*request.config, "NCCL_COLLCONFIG_INITIALIZER").launchCompletionEvent
                                      : nullptr)
-      batch.steps.push_back({[&core, event, stream = request.stream] { core.runtime().record(event, stream); }});
-    add(batch, core);
+      batch.steps.push_back({[&group, event, stream = request.stream] { group.runtime().record(event, stream); }});
+    add(batch, group);
   });
 }
 
 ncclResult_t collective(const Request& request, Collective kind, const void* in, void* out, std::size_t count,
                         ncclDataType_t type, ncclRedOp_t op = ncclSum, int root = 0) {
-  return in_batch(request, [&, stream = request.stream](Batch& batch, Core& core) {
+  return in_batch(request, [&, stream = request.stream](Batch& batch, Group& group) {
     constexpr std::array kOps{Op::sum, Op::prod, Op::max, Op::min, Op::avg};
     const bool is_built_in = static_cast<std::size_t>(op) < kOps.size();
     const Signature signature{kind, dtype_for(type), is_built_in ? kOps[op] : Op::sum, 1, count, root};
-    const Call buffers = checked_call(signature, in, out, core.rank(), core.size());
+    const Call buffers = checked_call(signature, in, out, group.rank(), group.size());
     // Now, so that none of the group has run.
-    core.runtime().require_reachable("in", buffers.in, stream);
-    core.runtime().require_reachable("out", buffers.out, stream);
+    group.runtime().require_reachable("in", buffers.in, stream);
+    group.runtime().require_reachable("out", buffers.out, stream);
     if (batch.handle->device.platform == Device::Platform::hip && has_op(kind) && type >= ncclFloat8e4m3)
       cannot("reduce RCCL's fp8, whose encoding depends on the GPU");
-    if (is_built_in) return batch.steps.push_back({[=, &core] { core.run(signature, in, out, stream); }, true});
+    if (is_built_in) return batch.steps.push_back({[=, &group] { group.run(signature, in, out, stream); }, true});
 
-    const Factor factor = batch.handle->factor_of(op);
+    const PreMulScalar factor = batch.handle->factor_of(op);
     if (factor.dtype != signature.dtype)
       fail("the operator was made for {}, and the call is of {}", name_of(factor.dtype), name_of(signature.dtype));
     add_premultiplied(batch, factor, signature, buffers, stream);
@@ -102,10 +103,10 @@ ncclResult_t collective(const Request& request, Collective kind, const void* in,
 
 /// Checks a transfer that begins `start` elements into its buffer. It goes as bytes, since NCCL lets the two ends
 /// differ in type.
-Transfer as_bytes(Core& core, const Transfer& transfer, std::size_t start, Stream stream) {
-  auto [data, header] = checked_message(transfer, core.size());
+Transfer as_bytes(Group& group, const Transfer& transfer, std::size_t start, Stream stream) {
+  auto [data, header] = checked_message(transfer, group.size());
   if (data) data += start * size_of(transfer.dtype);
-  core.runtime().require_reachable(transfer.incoming ? "out" : "in", data, stream);
+  group.runtime().require_reachable(transfer.incoming ? "out" : "in", data, stream);
   return {data, header.count, DType::u8, transfer.peer, transfer.incoming};
 }
 
@@ -115,20 +116,20 @@ ncclResult_t message(std::string_view function, Transfer transfer, ncclDataType_
     Batch& batch = batch_for(Handle::find(comm));
     Transfer& noted = batch.add(transfer, stream);
     transfer.dtype = dtype_for(type);
-    noted = as_bytes(batch.handle->core(), transfer, 0, stream);
+    noted = as_bytes(batch.handle->group(), transfer, 0, stream);
   });
 }
 
 /// The sends and receives that make up a collective which tutti has no kernel for.
 struct Composition {
   void send(const void* in, std::size_t start, std::size_t count, int peer) {
-    transfers.push_back(as_bytes(core, Transfer::send(in, count, dtype, peer), start, stream));
+    transfers.push_back(as_bytes(group, Transfer::send(in, count, dtype, peer), start, stream));
   }
   void recv(void* out, std::size_t start, std::size_t count, int peer) {
-    transfers.push_back(as_bytes(core, Transfer::recv(out, count, dtype, peer), start, stream));
+    transfers.push_back(as_bytes(group, Transfer::recv(out, count, dtype, peer), start, stream));
   }
 
-  Core& core;
+  Group& group;
   DType dtype;
   Stream stream;
   std::vector<Transfer> transfers{};
@@ -136,13 +137,13 @@ struct Composition {
 
 template <class List>
 ncclResult_t composed(const Request& request, Collective nearest, ncclDataType_t type, int root, List list) {
-  return in_batch(request, [&](Batch& batch, Core& core) {
+  return in_batch(request, [&](Batch& batch, Group& group) {
     const Signature signature{nearest, dtype_for(type), Op::sum, 1, 0, root};
-    checked_call(signature, nullptr, nullptr, core.rank(), core.size());
-    Composition parts{core, signature.dtype, request.stream};
+    checked_call(signature, nullptr, nullptr, group.rank(), group.size());
+    Composition parts{group, signature.dtype, request.stream};
     list(parts);
     batch.steps.push_back(
-        {[signature, parts] { compose(parts.core, signature, parts.transfers, parts.stream); }, true});
+        {[signature, parts] { compose(parts.group, signature, parts.transfers, parts.stream); }, true});
   });
 }
 
@@ -150,7 +151,7 @@ ncclResult_t gather(const Request& request, const void* in, void* out, std::size
                     int root) {
   return composed(request, Collective::reduce, type, root, [&](Composition& parts) {
     parts.send(in, 0, count, root);
-    for (int peer = 0; peer < parts.core.size() && parts.core.rank() == root; ++peer)
+    for (int peer = 0; peer < parts.group.size() && parts.group.rank() == root; ++peer)
       parts.recv(out, peer * count, count, peer);
   });
 }
@@ -159,7 +160,7 @@ ncclResult_t scatter(const Request& request, const void* in, void* out, std::siz
                      int root) {
   return composed(request, Collective::broadcast, type, root, [&](Composition& parts) {
     parts.recv(out, 0, count, root);
-    for (int peer = 0; peer < parts.core.size() && parts.core.rank() == root; ++peer)
+    for (int peer = 0; peer < parts.group.size() && parts.group.rank() == root; ++peer)
       parts.send(in, peer * count, count, peer);
   });
 }
@@ -173,7 +174,7 @@ using namespace tutti::detail::nccl;
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, const void* scalar, ncclDataType_t type,
                                       ncclScalarResidence_t residence, ncclComm_t comm) {
   return result_of(__func__, [&] {
-    Factor factor{dtype_for(type), &given(static_cast<const std::byte*>(scalar), "scalar"), 0};
+    PreMulScalar factor{dtype_for(type), &given(static_cast<const std::byte*>(scalar), "scalar"), 0};
     if (residence == ncclScalarHostImmediate)
       std::memcpy(&factor.bits, std::exchange(factor.place, nullptr), size_of(factor.dtype));
     given(op, "op") = Handle::find(comm)->add_factor(factor);
@@ -283,7 +284,7 @@ ncclResult_t ncclAllToAllv(const void* in, const std::size_t* in_counts, const s
                            ncclComm_t comm, ncclStream_t stream) {
   return composed({__func__, comm, stream}, Collective::alltoall, type, 0, [&](Composition& parts) {
     if (!in_counts || !in_starts || !out_counts || !out_starts) fail("a list of counts or displacements is null");
-    for (int peer = 0; peer < parts.core.size(); ++peer) {
+    for (int peer = 0; peer < parts.group.size(); ++peer) {
       parts.send(in, in_starts[peer], in_counts[peer], peer);
       parts.recv(out, out_starts[peer], out_counts[peer], peer);
     }
@@ -292,5 +293,5 @@ ncclResult_t ncclAllToAllv(const void* in, const std::size_t* in_counts, const s
 
 ncclResult_t ncclAllReduceWithBias(const void* /*in*/, void* /*out*/, std::size_t /*count*/, ncclDataType_t /*type*/,
                                    ncclRedOp_t /*op*/, ncclComm_t comm, ncclStream_t stream, const void* /*bias*/) {
-  return in_batch({__func__, comm, stream}, [](Batch&, Core&) { cannot("add a bias"); });
+  return in_batch({__func__, comm, stream}, [](Batch&, Group&) { cannot("add a bias"); });
 }

@@ -9,22 +9,22 @@
 namespace tutti::detail::nccl {
 namespace {
 
-struct Group {
+struct GroupState {
   int depth = 0;
   ncclResult_t refusal = ncclSuccess;
   std::vector<Batch> batches;
 };
 
-thread_local Group current_group;
+thread_local GroupState current_group;
 
 void run_transfers(Batch& batch) {
-  Core& core = batch.handle->core();
+  Group& group = batch.handle->group();
   // Calls run in the order they were made, so empty ones tie the other streams to the first, before and after.
   const auto join_others = [&] {
-    for (CUstream_st* stream : std::span{batch.streams}.subspan(1)) send_recv(core, {}, stream, Overlap::allowed);
+    for (CUstream_st* stream : std::span{batch.streams}.subspan(1)) send_recv(group, {}, stream, Overlap::allowed);
   };
   join_others();
-  send_recv(core, std::exchange(batch.transfers, {}), batch.streams.front(), Overlap::allowed);
+  send_recv(group, std::exchange(batch.transfers, {}), batch.streams.front(), Overlap::allowed);
   join_others();
 }
 
@@ -36,7 +36,7 @@ bool run_step(Batch& batch, std::size_t index) try {
   }
   if (index == batch.steps.size() && !batch.transfers.empty()) run_transfers(batch);
   return index <= batch.steps.size();
-} catch (const Verdict&) {
+} catch (const NcclError&) {
   throw;
 } catch (const Error&) {
   batch.handle->check();  // or else it was an argument
@@ -101,10 +101,10 @@ void start_group() { ++current_group.depth; }
 
 ncclResult_t end_group(std::string_view function, ncclResult_t last_call) noexcept {
   return result_of(function, [&] {
-    if (current_group.depth == 0) throw Verdict{ncclInvalidUsage, "no group has been started"};
+    if (current_group.depth == 0) throw NcclError{ncclInvalidUsage, "no group has been started"};
     if (current_group.refusal == ncclSuccess) current_group.refusal = last_call;
     if (--current_group.depth != 0) return last_call;
-    Group ended = std::exchange(current_group, {});
+    GroupState ended = std::exchange(current_group, {});
     return ended.refusal != ncclSuccess ? ended.refusal : run_all(function, std::move(ended.batches));
   });
 }

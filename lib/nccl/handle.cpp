@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "lib/base/interruption.hpp"
+#include "lib/base/cancel_scope.hpp"
 
 namespace tutti::detail::nccl {
 namespace {
@@ -36,7 +36,7 @@ Handle::Shared Handle::open(Device device, bool blocking) {
   const std::scoped_lock lock{registry().mutex};
   std::erase_if(registry().aborted, [&](const Shared& each) {
     const std::scoped_lock its_lock{each->mutex_};
-    if (each->communicator_ && Insider::core_of(*each->communicator_).runtime().has_graphs()) return false;
+    if (each->communicator_ && Access::group_of(*each->communicator_).runtime().has_graphs()) return false;
     return unneeded.push_back(each), true;
   });
   return registry().open[handle->comm()] = handle;
@@ -75,12 +75,12 @@ void Handle::close_at_exit() {
     for (const Shared& handle : all) {
       const std::scoped_lock its_lock{handle->mutex_};
       if (!handle->communicator_) continue;
-      Core& core = Insider::core_of(*handle->communicator_);
-      if ((core.origin().root != nullptr) != relayed) continue;
-      closing.emplace_back([&core, aborted = handle->abort_.stop_requested()] {
-        core.set_timeout(kLateAfter);
-        if (!aborted) core.runtime().quiesce();
-        core.proxy().stop();
+      Group& group = Access::group_of(*handle->communicator_);
+      if ((group.origin().root != nullptr) != relayed) continue;
+      closing.emplace_back([&group, aborted = handle->abort_.stop_requested()] {
+        group.set_timeout(kLateAfter);
+        if (!aborted) group.runtime().quiesce();
+        group.proxy().stop();
       });
     }
   }
@@ -91,14 +91,14 @@ std::shared_ptr<const void> Handle::keep_busy(const Shared& handle) {
   return {nullptr, [handle](const void*) { --handle->busy_; }};
 }
 
-void Handle::set_up(const std::function<std::shared_ptr<Core>()>& make) try {
-  const Interruption interruption{abort_.get_token()};
-  Communicator made = Insider::wrap(make());
+void Handle::set_up(const std::function<std::shared_ptr<Group>()>& make) try {
+  const CancelScope cancel_scope{abort_.get_token()};
+  Communicator made = Access::wrap(make());
   // Only now, so that it runs ahead of the handlers of the libraries that set-up has started.
   static std::once_flag first;
   std::call_once(first, [&] {
     std::atexit(close_at_exit);
-    const Options& options = Insider::core_of(made).options();
+    const Options& options = Access::group_of(made).options();
     if (options.log != LogLevel::off)
       Log{options.rank, LogLevel::info, options.logger}.info("tutti {} stands in for NCCL, on {} ranks", TUTTI_VERSION,
                                                              options.size);
@@ -109,19 +109,19 @@ void Handle::set_up(const std::function<std::shared_ptr<Core>()>& make) try {
   pass_on_refused();
 } catch (const std::exception& error) {
   const std::scoped_lock lock{mutex_};
-  throw Verdict{ncclSystemError, fault_ = error.what()};
+  throw NcclError{ncclSystemError, fault_ = error.what()};
 }
 
 Communicator& Handle::communicator() {
   const std::scoped_lock lock{mutex_};
-  if (!communicator_) throw Verdict{is_busy() ? ncclInvalidUsage : ncclSystemError, fault_};
+  if (!communicator_) throw NcclError{is_busy() ? ncclInvalidUsage : ncclSystemError, fault_};
   return *communicator_;
 }
 
 void Handle::check() {
-  const Health& health = core().health();
+  const Health& health = group().health();
   // A caller that heard of it would take a peer's clean end for an error, or abort and then use spoilt output.
-  if (health.failed() && !health.defers_exit()) throw Verdict{ncclRemoteError, std::string{health.cause()}};
+  if (health.failed() && !health.defers_exit()) throw NcclError{ncclRemoteError, std::string{health.cause()}};
 }
 
 void Handle::count_refused(std::size_t collectives, std::span<const Transfer> transfers) noexcept {
@@ -134,21 +134,21 @@ void Handle::count_refused(std::size_t collectives, std::span<const Transfer> tr
 
 void Handle::pass_on_refused() noexcept {
   if (!communicator_) return;
-  Core& core = Insider::core_of(*communicator_);
-  for (; refused_collectives_ != 0; --refused_collectives_) core.refuse_collective();
-  for (int peer = 0; peer < core.size(); ++peer)
+  Group& group = Access::group_of(*communicator_);
+  for (; refused_collectives_ != 0; --refused_collectives_) group.refuse_collective();
+  for (int peer = 0; peer < group.size(); ++peer)
     for (const bool incoming : {false, true})
-      core.refuse_transfer(peer, incoming, std::exchange(refused_transfers_[queue_of(peer, incoming)], 0));
+      group.refuse_transfer(peer, incoming, std::exchange(refused_transfers_[queue_of(peer, incoming)], 0));
 }
 
 std::size_t Handle::gpu_bytes() {
-  const std::size_t own = core().runtime().gpu_bytes();
+  const std::size_t own = group().runtime().gpu_bytes();
   const std::scoped_lock lock{mutex_};
   return own + (scratch_ && device != Device::host() ? kScratchBytes : 0);
 }
 
-ncclRedOp_t Handle::add_factor(Factor factor) {
-  core().runtime().require_reachable("scalar", factor.place, {});
+ncclRedOp_t Handle::add_factor(PreMulScalar factor) {
+  group().runtime().require_reachable("scalar", factor.place, {});
   const std::scoped_lock lock{mutex_};
   if (!scratch_) scratch_ = allocate_on(device, kScratchBytes);
   const int op = factors_.empty() ? ncclNumOps : factors_.rbegin()->first + 1;
@@ -156,7 +156,7 @@ ncclRedOp_t Handle::add_factor(Factor factor) {
   return static_cast<ncclRedOp_t>(op);
 }
 
-Factor Handle::factor_of(ncclRedOp_t op) {
+PreMulScalar Handle::factor_of(ncclRedOp_t op) {
   const std::scoped_lock lock{mutex_};
   const auto found = factors_.find(op);
   if (found == factors_.end()) fail("{} is not an operator of this communicator's", static_cast<int>(op));

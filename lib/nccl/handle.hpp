@@ -17,7 +17,7 @@
 namespace tutti::detail::nccl {
 
 /// What a pre-multiplied sum multiplies by.
-struct Factor {
+struct PreMulScalar {
   DType dtype;
   const std::byte* place;  // or null for `bits`
   std::uint64_t bits;
@@ -46,22 +46,22 @@ class Handle {
   /// Counts as in progress while the result lives.
   static std::shared_ptr<const void> keep_busy(const Shared& handle);
   /// Keeps the communicator that `make` returns, or what it throws, which it also throws on.
-  void set_up(const std::function<std::shared_ptr<Core>()>& make);
+  void set_up(const std::function<std::shared_ptr<Group>()>& make);
   bool is_busy() const { return busy_ != 0; }
-  /// Throws Verdict if it is not set up, or has failed.
+  /// Throws NcclError if it is not set up, or has failed.
   void check();
 
-  /// Throws Verdict if it is not set up.
+  /// Throws NcclError if it is not set up.
   Communicator& communicator();
-  Core& core() { return Insider::core_of(communicator()); }
+  Group& group() { return Access::group_of(communicator()); }
 
   /// Counts calls that this rank will not make, so that it fails rather than pair its later calls with the wrong ones.
   void count_refused(std::size_t collectives, std::span<const Transfer> transfers) noexcept;
   /// How much of its GPU's memory the communicator has taken.
   std::size_t gpu_bytes();
 
-  ncclRedOp_t add_factor(Factor factor);
-  Factor factor_of(ncclRedOp_t op);
+  ncclRedOp_t add_factor(PreMulScalar factor);
+  PreMulScalar factor_of(ncclRedOp_t op);
   void remove_factor(ncclRedOp_t op);
   /// Where products wait for their sum, once there is a factor.
   std::span<std::byte> scratch() const { return {static_cast<std::byte*>(scratch_.get()), kScratchBytes}; }
@@ -84,7 +84,7 @@ class Handle {
   // Refused calls wait here while there is no communicator to count them.
   std::size_t refused_collectives_ = 0;
   std::array<std::size_t, kQueues> refused_transfers_{};
-  std::map<int, Factor> factors_;
+  std::map<int, PreMulScalar> factors_;
   std::shared_ptr<void> scratch_;  // it outlives the kernels, which the next one waits for
   std::optional<Communicator> communicator_;
 };

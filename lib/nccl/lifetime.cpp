@@ -16,7 +16,7 @@ namespace tutti::detail::nccl {
 namespace {
 
 /// What an ncclUniqueId holds: where rank 0 will listen, and the token.
-struct Invitation {
+struct UniqueId {
   static constexpr std::uint64_t kMagic = Hello::kMagic;
   static constexpr std::size_t kLongestAddress = sizeof(ncclUniqueId) - sizeof kMagic - sizeof(Nonce);
 
@@ -26,12 +26,11 @@ struct Invitation {
 };
 
 ncclUniqueId make_id(const std::string& address, const Nonce& token) {
-  if (address.size() > Invitation::kLongestAddress) fail("expected at most {} characters", Invitation::kLongestAddress);
-  return std::bit_cast<ncclUniqueId>(
-      Invitation{Invitation::kMagic, token, FixedText<Invitation::kLongestAddress>{address}});
+  if (address.size() > UniqueId::kLongestAddress) fail("expected at most {} characters", UniqueId::kLongestAddress);
+  return std::bit_cast<ncclUniqueId>(UniqueId{UniqueId::kMagic, token, FixedText<UniqueId::kLongestAddress>{address}});
 }
 
-ncclUniqueId invite_to(const Endpoint& interface) {
+ncclUniqueId draw_id(const Endpoint& interface) {
   // Bound, so that the system gives the port to nobody else, but not listening, so that rank 0 can.
   constexpr std::size_t kMostPorts = 64;
   static std::mutex mutex;
@@ -50,14 +49,13 @@ bool is_this_machine(const std::string& host) {
 }
 
 Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<int> device) {
-  const auto invitation = std::bit_cast<Invitation>(id);
-  if (invitation.magic != Invitation::kMagic)
-    fail("the id is not one of tutti's; expected all ranks to use the drop-in");
+  const auto unique_id = std::bit_cast<UniqueId>(id);
+  if (unique_id.magic != UniqueId::kMagic) fail("the id is not one of tutti's; expected all ranks to use the drop-in");
   if (size < 1 || size > kMaxRanks || rank < 0 || rank >= size)
     fail("got rank {} of {}; expected a rank among 1 to {} of them", rank, size, kMaxRanks);
   Options options = settings();
-  options.rank = rank, options.size = size, options.address = invitation.address.view();
-  if (invitation.token != Nonce{}) options.token = fmt::format("{:02x}", fmt::join(invitation.token, ""));
+  options.rank = rank, options.size = size, options.address = unique_id.address.view();
+  if (unique_id.token != Nonce{}) options.token = fmt::format("{:02x}", fmt::join(unique_id.token, ""));
   if (options.device != Device::host())
     options.device = current_gpu(), options.device.index = device.value_or(options.device.index);
 
@@ -70,7 +68,7 @@ Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<in
 
 /// Gives `place` a new handle at once, and returns the work of setting it up, for `owner`'s batch.
 std::function<void()> prepare_set_up(Batch& owner, const Handle::Shared& made, ncclComm_t& place,
-                                     std::function<std::shared_ptr<Core>()> make) {
+                                     std::function<std::shared_ptr<Group>()> make) {
   place = made->comm();
   owner.sets_up = true;
   const std::array busy{Handle::keep_busy(owner.handle), Handle::keep_busy(made)};
@@ -91,7 +89,7 @@ void add_rank(ncclComm_t* comm, const ncclUniqueId& id, int rank, int size, cons
   const Config config{callers_config};
   config.apply_to(options);
   const Handle::Shared made = Handle::open(options.device, config.blocking_or(true));
-  const auto make = [options] { return std::make_shared<Core>(options, 0, Origin{Handle::rota()}); };
+  const auto make = [options] { return std::make_shared<Group>(options, 0, Origin{Handle::rota()}); };
   Batch& batch = batch_for(made);
   batch.steps.push_back({prepare_set_up(batch, made, *comm, make)});
 }
@@ -116,7 +114,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return result_of(__func__, [&] {
     const auto fixed = Variables{}.find("NCCL_COMM_ID");
     const auto id_for = [](std::string_view address) { return make_id(Address::parse(address).text(), {}); };
-    given(id, "id") = fixed ? fixed->parse(id_for) : invite_to(choose_interface(settings(), true));
+    given(id, "id") = fixed ? fixed->parse(id_for) : draw_id(choose_interface(settings(), true));
   });
 }
 
@@ -136,7 +134,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int size, int rank, int 
 
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
   return in_group(__func__, [&] {
-    const ncclUniqueId id = invite_to(Endpoint::loopback());
+    const ncclUniqueId id = draw_id(Endpoint::loopback());
     given(comms, "comms");
     for (int rank = 0; rank < std::max(size, 1); ++rank)
       add_rank(comms + rank, id, rank, size, nullptr, devices && size > 0 ? devices[rank] : rank);
@@ -148,8 +146,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* made
     if (made) *made = nullptr;
     Batch& batch = batch_for_collective(comm);
     ncclComm_t& place = given(made, "the new communicator's place");
-    const auto make = [=, &core = batch.handle->core()](const Adjust& adjust) {
-      return split(core, color, key, adjust);
+    const auto make = [=, &group = batch.handle->group()](const Adjust& adjust) {
+      return split(group, color, key, adjust);
     };
     if (color >= 0) return batch.steps.push_back({prepare_child(batch, place, config, make), true});
     batch.sets_up = true;
@@ -163,14 +161,14 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, const int* excluded, int count, ncc
     given(made, "the new communicator's place") = nullptr;
     if (flags != 0) cannot("shrink a communicator while aborting it");
     const Handle::Shared parent = Handle::find(comm);
-    Core& core = parent->core();
+    Group& group = parent->group();
     const std::span gone{&given(excluded, "the list of excluded ranks"), static_cast<std::size_t>(std::max(count, 0))};
-    if (std::ranges::any_of(gone, [&](int rank) { return rank < 0 || rank >= core.size() || rank == core.rank(); }))
-      fail("the excluded ranks are {}; expected others than this one, below {}", fmt::join(gone, ", "), core.size());
+    if (std::ranges::any_of(gone, [&](int rank) { return rank < 0 || rank >= group.size() || rank == group.rank(); }))
+      fail("the excluded ranks are {}; expected others than this one, below {}", fmt::join(gone, ", "), group.size());
     std::vector<int> members;
-    for (int rank = 0; rank < core.size(); ++rank)
+    for (int rank = 0; rank < group.size(); ++rank)
       if (std::ranges::count(gone, rank) == 0) members.push_back(rank);
-    const auto make = [&core, members](const Adjust& adjust) { return make_subgroup(core, members, adjust); };
+    const auto make = [&group, members](const Adjust& adjust) { return make_subgroup(group, members, adjust); };
     Batch& batch = batch_for(parent);
     batch.steps.push_back({prepare_child(batch, *made, config, make)});
   });
@@ -178,7 +176,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, const int* excluded, int count, ncc
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return result_of(__func__, [&] {
-    if (comm) Handle::find(comm)->core().runtime().quiesce();
+    if (comm) Handle::find(comm)->group().runtime().quiesce();
   });
 }
 

@@ -105,11 +105,11 @@ ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t* prop
     const Handle::Shared handle = Handle::find(comm);
     const ncclStructHead head = checked_head(given(properties, "properties").head, "NCCL_COMM_PROPERTIES_INITIALIZER");
     const ncclCommProperties_t all{.head = head,
-                                   .rank = handle->core().rank(),
-                                   .nRanks = handle->core().size(),
+                                   .rank = handle->group().rank(),
+                                   .nRanks = handle->group().size(),
                                    .cudaDev = handle->device.index,
                                    .nvmlDev = -1,
-                                   .nLsaTeams = handle->core().size()};
+                                   .nLsaTeams = handle->group().size()};
     std::memcpy(static_cast<void*>(properties), &all, std::min(head.size, sizeof all));
   });
 }

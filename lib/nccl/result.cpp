@@ -40,7 +40,7 @@ ncclResult_t report(std::string_view function) noexcept {
   };
   try {
     throw;
-  } catch (const Verdict& verdict) {
+  } catch (const NcclError& verdict) {
     return keep(verdict.result, verdict.what());
   } catch (const Error& error) {
     return keep(ncclInvalidArgument, error.what());

@@ -12,8 +12,8 @@
 namespace tutti::detail::nccl {
 
 /// An error with its result. Any other Error stands for a bad argument.
-struct Verdict : Error {
-  Verdict(ncclResult_t its_result, const std::string& message) : Error(message), result(its_result) {}
+struct NcclError : Error {
+  NcclError(ncclResult_t its_result, const std::string& message) : Error(message), result(its_result) {}
 
   ncclResult_t result;
 };
@@ -56,7 +56,7 @@ T read_struct(const T& theirs, std::string_view initializer) {
 }
 
 [[noreturn]] inline void cannot(std::string_view what) {
-  throw Verdict{ncclInvalidUsage, fmt::format("tutti, which stands in for NCCL here, cannot {}", what)};
+  throw NcclError{ncclInvalidUsage, fmt::format("tutti, which stands in for NCCL here, cannot {}", what)};
 }
 
 }  // namespace tutti::detail::nccl

@@ -30,7 +30,7 @@ class Conduit final : public Connection {
   bool backed_up() const override { return tunnel_.backed_up(); }
   bool delivered() override { return tunnel_.delivered(); }
   void check_liveness() override {
-    if (const std::string obstacle = office_.obstacle(box_.second); !obstacle.empty()) break_off(obstacle);
+    if (const std::string error_text = office_.error_text(box_.second); !error_text.empty()) break_off(error_text);
   }
 
  protected:

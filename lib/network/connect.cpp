@@ -14,8 +14,8 @@
 #include "lib/bootstrap/mesh.hpp"
 #include "lib/network/conduit.hpp"
 #include "lib/options/transports.hpp"
+#include "lib/topology/nic_selection.hpp"
 #include "lib/topology/routes.hpp"
-#include "lib/topology/survey.hpp"
 #include "lib/topology/waves.hpp"
 #include "lib/transport/shm.hpp"
 #include "lib/transport/tcp.hpp"
@@ -24,8 +24,8 @@ namespace tutti::detail {
 namespace {
 
 /// Where a rank is. Ranks with equal sites can pass each other a descriptor.
-struct Site {
-  static Site here() {
+struct HostId {
+  static HostId here() {
     utsname system{};
     uname(&system);
     std::string boot_id;
@@ -34,15 +34,15 @@ struct Site {
     stat("/proc/self/ns/net", &network);
     return {FixedText<64>{system.nodename}, FixedText<40>{boot_id}, network.st_ino};
   }
-  bool operator==(const Site&) const = default;
+  bool operator==(const HostId&) const = default;
 
   FixedText<64> host;
   FixedText<40> boot_id;
   std::uint64_t network_namespace = 0;
 };
 
-struct Card {
-  Site site;
+struct PeerInfo {
+  HostId host_id;
   FixedList<Port, kMaxPorts> ports;
   PeerMap map;
   FixedText<256> port_problems;
@@ -65,7 +65,7 @@ class Builder {
   }
 
   Fabric build() && {
-    exchange_cards();
+    exchange_infos();
     connect_shm();
     connect_verbs();
     const Routes routes{fabric_.nodes, fabric_.cabling.paths};
@@ -95,7 +95,7 @@ class Builder {
   RankSet beyond(int rank) const { return fabric_.nodes[rank].remote & ~fabric_.reached[rank]; }
   /// The post goes over the parent's RDMA paths.
   RankSet posted_to(int rank) const {
-    const bool banned = std::ranges::any_of(cards_, [](const Card& card) { return !card.rdma_ban.view().empty(); });
+    const bool banned = std::ranges::any_of(infos_, [](const PeerInfo& info) { return !info.rdma_ban.view().empty(); });
     return inheritance_ && !banned ? beyond(rank) & inheritance_->posted[rank] : 0;
   }
 
@@ -107,42 +107,42 @@ class Builder {
     return any != 0;
   }
 
-  Card make_card() {
+  PeerInfo make_info() {
     const auto address = bootstrap_.local_address();
-    Card card{Site::here(), {}, PeerMap::of(options_), {}, address && address->is_loopback()};
-    card.shares_memory = allows_shm(options_);
-    card.rdma_ban = FixedText<256>{rdma_ban(options_)};
-    if (allows(Transport::verbs) && rdma_ban(options_).empty()) open_ports(card);
+    PeerInfo info{HostId::here(), {}, PeerMap::of(options_), {}, address && address->is_loopback()};
+    info.shares_memory = allows_shm(options_);
+    info.rdma_ban = FixedText<256>{rdma_ban(options_)};
+    if (allows(Transport::verbs) && rdma_ban(options_).empty()) open_ports(info);
     if (const std::string_view demand = rdma_demand(options_); !demand.empty() && options_.size > 1)
-      if (const std::string lack = lack_of_rdma(card); !lack.empty()) fail("{}, but this rank {}", demand, lack);
-    return card;
+      if (const std::string lack = lack_of_rdma(info); !lack.empty()) fail("{}, but this rank {}", demand, lack);
+    return info;
   }
 
-  void open_ports(Card& card) {
-    NicSurvey survey = select_nics(options_, log_);
-    fabric_.nics = std::move(survey.nics);
-    for (const auto& nic : fabric_.nics) card.ports.push_back(nic->port());
-    if (card.ports.empty() && survey.problems.empty()) survey.problems.push_back(explain_absence(survey, options_));
-    card.port_problems = FixedText<256>{fmt::to_string(fmt::join(survey.problems, ", "))};
+  void open_ports(PeerInfo& info) {
+    NicList found = select_nics(options_, log_);
+    fabric_.nics = std::move(found.nics);
+    for (const auto& nic : fabric_.nics) info.ports.push_back(nic->port());
+    if (info.ports.empty() && found.problems.empty()) found.problems.push_back(explain_absence(found, options_));
+    info.port_problems = FixedText<256>{fmt::to_string(fmt::join(found.problems, ", "))};
   }
 
   /// What follows "rank 1" in a message. Empty if it has a port to use.
-  static std::string lack_of_rdma(const Card& card) {
-    if (!card.rdma_ban.view().empty()) return fmt::format("has RDMA turned off: {}", card.rdma_ban.view());
-    if (std::ranges::any_of(card.ports, &Port::usable)) return {};
-    return fmt::format("has no usable RDMA device: {}", card.port_problems.view());
+  static std::string lack_of_rdma(const PeerInfo& info) {
+    if (!info.rdma_ban.view().empty()) return fmt::format("has RDMA turned off: {}", info.rdma_ban.view());
+    if (std::ranges::any_of(info.ports, &Port::usable)) return {};
+    return fmt::format("has no usable RDMA device: {}", info.port_problems.view());
   }
 
-  void exchange_cards() {
-    cards_ = bootstrap_.together([&] { return make_card(); });
+  void exchange_infos() {
+    infos_ = bootstrap_.run_on_all([&] { return make_info(); });
     for (int rank = 0; rank < options_.size; ++rank) {
-      Node& node = fabric_.nodes.emplace_back(Node{cards_[rank].ports});
+      Node& node = fabric_.nodes.emplace_back(Node{infos_[rank].ports});
       for (const int peer : Ranks{others(rank)})
-        if (!cards_[peer].shares_memory || !cards_[rank].shares_memory || cards_[peer].site != cards_[rank].site)
+        if (!infos_[peer].shares_memory || !infos_[rank].shares_memory || infos_[peer].host_id != infos_[rank].host_id)
           node.remote |= only(peer);
-      fabric_.hosts.emplace_back(cards_[rank].site.host.view());
-      if (cards_[rank].site == cards_[rank_].site) fabric_.same_machine |= only(rank);
-      maps_.push_back(cards_[rank].map);
+      fabric_.hosts.emplace_back(infos_[rank].host_id.host.view());
+      if (infos_[rank].host_id == infos_[rank_].host_id) fabric_.same_machine |= only(rank);
+      maps_.push_back(infos_[rank].map);
     }
     require_matching(maps_);
   }
@@ -156,10 +156,10 @@ class Builder {
     if (!anyone_has(near_to)) return;
     const RankSet near = near_to(rank_);
     std::vector<Fd> sockets = connect_mesh(bootstrap_, near, Endpoint::any_unix);
-    bootstrap_.together([&] {
+    bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{near}) send_descriptor(sockets[peer], region_.inbound_file());
     });
-    bootstrap_.together([&] {
+    bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{near}) {
         Mapping inbound{receive_descriptor(sockets[peer], deadline_after(kMeshLimit)), region_.inbound().size()};
         fabric_.peers[peer].mapped = inbound.bytes();
@@ -172,17 +172,17 @@ class Builder {
   void connect_verbs() {
     if (!allows(Transport::verbs)) return;
     Prober prober{bootstrap_, region_, fabric_.nics, fabric_.nodes, options_};
-    fabric_.cabling = inheritance_ ? prove_again(prober, fabric_.nodes, inheritance_->paths)
+    fabric_.cabling = inheritance_ ? verify_again(prober, fabric_.nodes, inheritance_->paths)
                                    : find_cabling(prober, fabric_.nodes, maps_, options_);
-    for (const Pairing& path : fabric_.cabling.paths) {
+    for (const PortPair& path : fabric_.cabling.paths) {
       for (const int rank : {path.low.rank, path.high.rank}) ++fabric_.peers[rank].rdma_paths[path.across(rank).rank];
       if (path.touches(rank_)) fabric_.peers[path.across(rank_).rank].paths.push_back(prober.take(path));
     }
     if (!fabric_.nics.empty()) keep_mappings_from_children(kVerbsFolder);
     if (inheritance_ || graph_of(fabric_.cabling.paths)[rank_] == 0) return;
-    const auto passed_over = [&](const Trial& trial) {
-      return trial.pairing.via >= 0 && trial.pairing.touches(rank_) &&
-             fabric_.peers[trial.pairing.across(rank_).rank].paths.empty();
+    const auto passed_over = [&](const ProbeResult& probed) {
+      return probed.pair.via >= 0 && probed.pair.touches(rank_) &&
+             fabric_.peers[probed.pair.across(rank_).rank].paths.empty();
     };
     if (options_.opposite_paths != 0 && std::ranges::any_of(fabric_.cabling.tried, passed_over))
       log_.warn(
@@ -192,8 +192,8 @@ class Builder {
 
   void report_use(const End& end) const {
     const Port& port = end.port_in(fabric_.nodes);
-    const Pairings& paths = fabric_.cabling.paths;
-    const auto use = std::ranges::find_if(paths, [&](const Pairing& path) { return path.at(rank_).same_port(end); });
+    const PortPairs& paths = fabric_.cabling.paths;
+    const auto use = std::ranges::find_if(paths, [&](const PortPair& path) { return path.at(rank_).same_port(end); });
     if (use == paths.end()) {
       const bool answered = is_used(end, working(fabric_.cabling.explored));
       if (port.usable()) log_.warn("{} {} is unused", port.text(), answered ? "works but" : "reaches no peer and");
@@ -205,15 +205,15 @@ class Builder {
   }
 
   void report_no_rdma(int peer) const {
-    const Trials& trials = fabric_.cabling.explored;
+    const ProbeResults& results = fabric_.cabling.explored;
     const auto failed =
-        std::ranges::find_if(trials, [&](const Trial& trial) { return trial.pairing.joins(rank_, peer); });
+        std::ranges::find_if(results, [&](const ProbeResult& probed) { return probed.pair.joins(rank_, peer); });
     std::string reason = "their ports differ in link layer or kind of address";
-    if (failed != trials.end())
+    if (failed != results.end())
       reason = failed->worked() ? "the map leaves out the way there"
                                 : failed->fault + ". Check cables, subnets, and MTUs along the way";
     for (const int rank : {peer, rank_})
-      if (const std::string lack = lack_of_rdma(cards_[rank]); !lack.empty())
+      if (const std::string lack = lack_of_rdma(infos_[rank]); !lack.empty())
         reason = fmt::format("rank {} {}", rank, lack);
     if (options_.transport == Transport::verbs)
       fail("transport is verbs, but no path leads to rank {}: {}", peer, reason);
@@ -225,10 +225,10 @@ class Builder {
   void connect_by_post() {
     fabric_.uses_post = anyone_has([&](int rank) { return posted_to(rank); });
     if (!fabric_.uses_post) return;
-    const Nonce drawn = bootstrap_.together(fresh_nonce).front();
+    const Nonce drawn = bootstrap_.run_on_all(fresh_nonce).front();
     std::uint64_t tenant = 0;
     std::memcpy(&tenant, drawn.data(), sizeof tenant);
-    bootstrap_.together([&] {
+    bootstrap_.run_on_all([&] {
       const std::vector<int>& ranks = inheritance_->office_ranks;
       for (const int peer : Ranks{posted_to(rank_)})
         fabric_.peers[peer].paths.emplace_back(
@@ -240,12 +240,12 @@ class Builder {
     const auto left_to = [&](int rank) { return beyond(rank) & ~posted_to(rank); };
     if (!anyone_has(left_to)) return;
     const RankSet rest = left_to(rank_);
-    bootstrap_.together([&] {
+    bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{allows(Transport::verbs) ? rest : 0}) report_no_rdma(peer);
     });
     std::vector<Fd> sockets =
         connect_mesh(bootstrap_, rest, [&] { return fabric_.tcp_address.emplace(tcp_address()); });
-    bootstrap_.together([&] {
+    bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{rest}) {
         auto name = fmt::format("TCP from {} to {}", Endpoint::local_end(sockets[peer]).host(), fabric_.hosts[peer]);
         fabric_.peers[peer].paths.emplace_back(
@@ -256,14 +256,14 @@ class Builder {
 
   /// Gives the proxy its part of the routes.
   void lay_branches(const Routes& routes) {
-    const Pairings& pairings = fabric_.cabling.paths;
-    std::vector<Path*> own(pairings.size());
+    const PortPairs& pairs = fabric_.cabling.paths;
+    std::vector<Path*> own(pairs.size());
     std::array<std::size_t, kMaxRanks> seen{};
-    for (std::size_t i = 0; i < pairings.size(); ++i) {
-      if (!pairings[i].touches(rank_)) continue;
-      const int peer = pairings[i].across(rank_).rank;
+    for (std::size_t i = 0; i < pairs.size(); ++i) {
+      if (!pairs[i].touches(rank_)) continue;
+      const int peer = pairs[i].across(rank_).rank;
       own[i] = &fabric_.peers[peer].paths[seen[peer]++];
-      own[i]->wave = wave_of(pairings[i], rank_, options_.wave_mode, routes.shape());
+      own[i]->wave = wave_of(pairs[i], rank_, options_.wave_mode, routes.shape());
     }
     for (int context = 0; context < kContexts; ++context) {
       for (const int source : Ranks{routes.reached(rank_)})
@@ -284,8 +284,8 @@ class Builder {
     if (inheritance_ && inheritance_->tcp_address) return *inheritance_->tcp_address;
     const NameList named{options_.socket_ifname};
     if (!named.is_explicit()) {
-      if (std::ranges::all_of(cards_, &Card::joined_by_loopback) ||
-          std::ranges::all_of(cards_, [&](const Card& card) { return card.site == cards_[rank_].site; }))
+      if (std::ranges::all_of(infos_, &PeerInfo::joined_by_loopback) ||
+          std::ranges::all_of(infos_, [&](const PeerInfo& info) { return info.host_id == infos_[rank_].host_id; }))
         return choose_loopback(options_);
       if (const auto address = bootstrap_.local_address();
           named.empty() && address && !address->is_loopback() && allows_family(options_, address->family()))
@@ -300,7 +300,7 @@ class Builder {
   const Log& log_;
   const Inheritance* inheritance_;
   int rank_;
-  std::vector<Card> cards_;
+  std::vector<PeerInfo> infos_;
   std::vector<PeerMap> maps_;
   Fabric fabric_;
 };
@@ -312,7 +312,7 @@ Inheritance::Inheritance(const Fabric& parent, std::span<const int> members) : t
     const auto member = std::ranges::find(members, rank);
     return member == members.end() ? -1 : static_cast<int>(member - members.begin());
   };
-  for (Pairing path : parent.cabling.paths) {
+  for (PortPair path : parent.cabling.paths) {
     path.low.rank = renumbered(path.low.rank), path.high.rank = renumbered(path.high.rank);
     path.via = renumbered(path.via);
     if (path.high.rank < path.low.rank) std::swap(path.low, path.high);

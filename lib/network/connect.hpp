@@ -10,7 +10,7 @@
 #include "lib/network/path_table.hpp"
 #include "lib/network/post_office.hpp"
 #include "lib/topology/rdma.hpp"
-#include "lib/topology/shape.hpp"
+#include "lib/topology/route_summary.hpp"
 #include "lib/transport/nic.hpp"
 
 namespace tutti::detail {
@@ -26,7 +26,7 @@ struct Fabric {
   Graph reached{};         // over RDMA, with relays
   bool uses_post = false;  // between any two ranks
   std::optional<Endpoint> tcp_address;
-  Shape shape;
+  RouteSummary shape;
   PathTable table;
 };
 
@@ -35,7 +35,7 @@ struct Inheritance {
   /// Takes over the paths between `members`, which are ranks of `parent`.
   Inheritance(const Fabric& parent, std::span<const int> members);
 
-  Pairings paths;
+  PortPairs paths;
   std::optional<Endpoint> tcp_address;
   /// For ranks that only others join: whom each can reach by post, and the number by which the office knows it.
   PostOffice* office = nullptr;

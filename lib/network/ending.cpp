@@ -18,7 +18,7 @@ bool Proxy::work_until(Time deadline, Done done) {
   const Time start = Clock::now();
   for (Time now = start; now < deadline; now = Clock::now()) {
     bool busy = dispatch();
-    busy |= progress();
+    busy |= poll_connections();
     busy |= mend(now);
     check_liveness(now);
     if (busy) continue;
@@ -104,7 +104,7 @@ void Proxy::say_why(const std::stop_token& closing) {
              return !path.connection || path.connection->broken() || path.connection->delivered();
            });
   };
-  for (const Time last = deadline_after(kLastWords); progress(), !std::ranges::all_of(peers_, has_heard);) {
+  for (const Time last = deadline_after(kLastWords); poll_connections(), !std::ranges::all_of(peers_, has_heard);) {
     // A frozen peer that thaws must find either the cause or a dead connection.
     const bool overdue = Clock::now() >= last;
     if (overdue && (closing.stop_requested() || health_.must_exit())) return;

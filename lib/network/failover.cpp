@@ -74,7 +74,7 @@ void Failover::take(Letter letter) {
 }
 
 void Failover::take_bulletin(int rank, const Letter& letter) {
-  Bulletin bulletin;
+  LinkState bulletin;
   if (letter.body.size() != sizeof bulletin) fail("a bulletin of rank {} is malformed", rank);
   std::memcpy(&bulletin, letter.body.data(), sizeof bulletin);
   const bool was_closed = board_.of(rank).closed;
@@ -124,7 +124,7 @@ void Failover::tend(Neighbour& neighbour, Link& link, Time now) {
   must_publish_ = true;
 }
 
-bool Failover::has_finished(const Bulletin& bulletin, int rank,
+bool Failover::has_finished(const LinkState& bulletin, int rank,
                             std::span<const std::uint64_t, kContexts> sequences) const {
   for (int context = 0; context < kContexts; ++context)
     for (const int source : Ranks{peers_of(rank, static_cast<int>(peers_.size()))})
@@ -134,7 +134,7 @@ bool Failover::has_finished(const Bulletin& bulletin, int rank,
 
 void Failover::publish() {
   if (!must_publish_ && !closers_) return;
-  Bulletin next = board_.own();
+  LinkState next = board_.own();
   for (int context = 0; context < kContexts; ++context)
     for (std::size_t source = 0; source < peers_.size(); ++source)
       next.cells[context][source] = acquire(region_.inbound_head().stripes[context].from[source]);
@@ -176,7 +176,7 @@ void Failover::reroute(Neighbour& neighbour, bool settled) {
   if (!quiet) return;
 
   for (std::size_t index = 0; index < paths.size(); ++index) {
-    const Bulletin* report =
+    const LinkState* report =
         std::exchange(neighbour.deaths[index], std::nullopt) ? &board_.of(neighbour.rank) : nullptr;
     settle(paths[index], report);
     paths[index].lane.settle(report ? std::optional{report->marks[index][rank_]} : std::nullopt);
@@ -193,10 +193,10 @@ void Failover::reroute(Neighbour& neighbour, bool settled) {
 }
 
 /// Takes a path's branches back to what has arrived: all of it, unless there is a `report` on a dead carrier.
-void Failover::settle(const Path& path, const Bulletin* report) {
+void Failover::settle(const Path& path, const LinkState* report) {
   for (std::size_t source = 0; source < peers_.size(); ++source) {
     for (int context = 0; context < kContexts; ++context) {
-      for (Branch& branch : peers_[source].branches[context]) {
+      for (Subtree& branch : peers_[source].branches[context]) {
         if (branch.path != &path) continue;
         // The peer may have given that carrier up before this rank moved onto it, and so report too little.
         const std::uint64_t arrived = report ? std::max(report->cells[context][source], branch.delivered) : branch.sent;
@@ -242,7 +242,7 @@ void Failover::report_loss(RankSet lost, Time now) {
   if (!lost || verdict_due_) return;
   const int peer = *Ranks{lost};
   const std::string_view cause = neighbours_[peer] ? std::string_view{neighbours_[peer]->last_fault} : kNoRoute;
-  board_.own().loss = decltype(Bulletin::loss){loss_of(peer, rank_, cause)};
+  board_.own().loss = decltype(LinkState::loss){loss_of(peer, rank_, cause)};
   verdict_due_ = now + kGossipSettles;
   must_publish_ = true;
 }

@@ -88,15 +88,15 @@ class Failover {
   void tend(Neighbour& neighbour, Link& link, Time now);
   void publish();
   void reroute(Neighbour& neighbour, bool settled);
-  void settle(const Path& path, const Bulletin* report);
+  void settle(const Path& path, const LinkState* report);
   static void send_mail(Neighbour& neighbour);
-  bool has_finished(const Bulletin& bulletin, int rank, std::span<const std::uint64_t, kContexts> sequences) const;
+  bool has_finished(const LinkState& bulletin, int rank, std::span<const std::uint64_t, kContexts> sequences) const;
 
   const Region& region_;
   std::span<Peer> peers_;
   int rank_;
   Log log_;
-  Board board_;
+  LinkStateTable board_;
   std::deque<Neighbour> all_;
   std::array<Neighbour*, kMaxRanks> neighbours_{};
   RankSet tunnelled_;  // all ranks that RDMA reaches

@@ -21,13 +21,13 @@ std::future<void> in_background(Work work) {
 /// Between attempts, which on a dead cable take up to three seconds more.
 constexpr auto kRest = 250ms;
 
-static_assert(sizeof(Bulletin) <= Letter::kLongestBody);
+static_assert(sizeof(LinkState) <= Letter::kLongestBody);
 
 bool is_done(const std::future<void>& task) { return task.wait_for(0s) == std::future_status::ready; }
 
 }  // namespace
 
-Link::Link(const Region& region, Board& board, Path& path, int rank, int peer, int index, int size)
+Link::Link(const Region& region, LinkStateTable& board, Path& path, int rank, int peer, int index, int size)
     : region_(region),
       board_(board),
       path_(path),
@@ -88,7 +88,7 @@ bool Link::revive(Time now) {
     step_ = in_background([this] { next_ = path_.nic->open(region_, rank_); });
   } else if (phase == Phase::offered) {
     step_ = in_background([this, address = theirs().address] {
-      next_->connect(path_.course, address);
+      next_->connect(path_.config, address);
       keep_mappings_from_children(kVerbsFolder);
     });
   } else if (phase == Phase::connected) {
@@ -107,7 +107,7 @@ void Link::give_up() {
 
 bool Link::gossip() {
   for (int rank = 0; rank < size_; ++rank) {
-    const Bulletin& bulletin = board_.of(rank);
+    const LinkState& bulletin = board_.of(rank);
     if (rank == peer_ || bulletin.version == versions_sent_[rank]) continue;
     if (!has_room()) return false;
     const std::span bytes = bytes_of(bulletin);

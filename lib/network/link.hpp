@@ -19,7 +19,7 @@ namespace tutti::detail {
 /// incarnation.
 class Link {
  public:
-  Link(const Region& region, Board& board, Path& path, int rank, int peer, int index, int size);
+  Link(const Region& region, LinkStateTable& board, Path& path, int rank, int peer, int index, int size);
 
   int peer() const { return peer_; }
   bool up() const { return path_.connection != nullptr; }
@@ -47,13 +47,13 @@ class Link {
   bool leave();
 
  private:
-  Bulletin::End& own() const { return board_.own().ends[peer_][index_]; }
-  const Bulletin::End& theirs() const { return board_.of(peer_).ends[rank_][index_]; }
+  LinkState::End& own() const { return board_.own().ends[peer_][index_]; }
+  const LinkState::End& theirs() const { return board_.of(peer_).ends[rank_][index_]; }
   void start_over(Time now);
   void discard(std::unique_ptr<Connection> connection);
 
   const Region& region_;
-  Board& board_;
+  LinkStateTable& board_;
   Path& path_;
   int rank_, peer_, index_, size_;
   Mailbox mailbox_;

@@ -6,15 +6,18 @@
 
 namespace tutti::detail {
 
-Board::Board(std::span<const Peer> peers, int rank) : peers_(peers), rank_(rank), bulletins_(peers.size()) { survey(); }
+LinkStateTable::LinkStateTable(std::span<const Peer> peers, int rank)
+    : peers_(peers), rank_(rank), bulletins_(peers.size()) {
+  survey();
+}
 
-bool Board::take(int rank, const Bulletin& bulletin) {
+bool LinkStateTable::take(int rank, const LinkState& bulletin) {
   if (rank == rank_ || bulletin.version <= of(rank).version) return false;
   bulletins_[rank] = bulletin;
   return true;
 }
 
-RankSet Board::neighbours_of(int rank) const {
+RankSet LinkStateTable::neighbours_of(int rank) const {
   RankSet neighbours = 0;
   for (int peer = 0; std::cmp_less(peer, peers_.size()); ++peer) {
     for (int path = 0; path < peers_[rank].rdma_paths[peer]; ++path) {
@@ -25,7 +28,7 @@ RankSet Board::neighbours_of(int rank) const {
   return neighbours;
 }
 
-bool Board::survey() {
+bool LinkStateTable::survey() {
   const auto before = neighbours_;
   for (int rank = 0; std::cmp_less(rank, peers_.size()); ++rank) neighbours_[rank] = neighbours_of(rank);
   reachable_ = only(rank_);

@@ -21,7 +21,7 @@ struct Stage {
 };
 
 /// All that a rank has to tell the others. Only the newest counts, so gossip may lose, repeat or skip any.
-struct Bulletin {
+struct LinkState {
   struct End {
     Stage stage;
     QueuePairAddress address;
@@ -37,14 +37,14 @@ struct Bulletin {
 };
 
 /// The newest bulletin of every rank, and what follows from them. Pure logic.
-class Board {
+class LinkStateTable {
  public:
-  Board(std::span<const Peer> peers, int rank);
+  LinkStateTable(std::span<const Peer> peers, int rank);
 
-  const Bulletin& of(int rank) const { return bulletins_[rank]; }
-  Bulletin& own() { return bulletins_[rank_]; }
+  const LinkState& of(int rank) const { return bulletins_[rank]; }
+  LinkState& own() { return bulletins_[rank_]; }
   /// Keeps another rank's bulletin if it is news, and says whether it was.
-  bool take(int rank, const Bulletin& bulletin);
+  bool take(int rank, const LinkState& bulletin);
 
   /// Works the routes out again. True if a rank's neighbours have changed.
   bool survey();
@@ -58,7 +58,7 @@ class Board {
 
   std::span<const Peer> peers_;
   int rank_;
-  std::vector<Bulletin> bulletins_;
+  std::vector<LinkState> bulletins_;
   std::array<RankSet, kMaxRanks> neighbours_{};
   RankSet reachable_ = 0;
   std::array<int, kMaxRanks> next_hop_{};

@@ -7,7 +7,7 @@
 
 namespace tutti::detail {
 
-Courier::Courier(const Region& region, std::span<Peer> peers, int rank)
+P2pProtocol::P2pProtocol(const Region& region, std::span<Peer> peers, int rank)
     : region_(region), rank_(rank), size_(static_cast<int>(peers.size())) {
   for (const int peer : Ranks{peers_of(rank, size_)}) {
     const std::span connections = peers[peer].connections();
@@ -19,14 +19,14 @@ Courier::Courier(const Region& region, std::span<Peer> peers, int rank)
   }
 }
 
-void Courier::add_doorbells(Doorbells& doorbells) const {
+void P2pProtocol::add_doorbells(Doorbells& doorbells) const {
   for (const Route& route : routes_) {
-    doorbells.add(region_.outbound_head().pieces[route.channel].from[route.peer]);
+    doorbells.add(region_.outbound_head().slices[route.channel].from[route.peer]);
     doorbells.add(region_.outbound_head().credits[route.channel].from[route.peer]);
   }
 }
 
-bool Courier::turn() {
+bool P2pProtocol::turn() {
   if (!awake()) return false;
   bool busy = false;
   for (Route& route : routes_) {
@@ -38,32 +38,32 @@ bool Courier::turn() {
   return busy;
 }
 
-bool Courier::take(Route& route) {
-  const std::uint64_t pieces = acquire(region_.outbound_head().pieces[route.channel].from[route.peer]);
+bool P2pProtocol::take(Route& route) {
+  const std::uint64_t pieces = acquire(region_.outbound_head().slices[route.channel].from[route.peer]);
   const std::uint64_t credits = acquire(region_.outbound_head().credits[route.channel].from[route.peer]);
   if (pieces == route.pieces && credits == route.credits) return false;
   if (pieces - route.pieces > 2) fail("a kernel staged more pieces for rank {} than it has slots", route.peer);
-  Lane& lane = route.path->lane;
+  ReplayLog& lane = route.path->lane;
   if (std::exchange(route.credits, credits) != credits)
     lane.push({{}, 0, cell_in(offsetof(InboundHead, credits), route.channel, rank_), credits});
   while (route.pieces != pieces) {
     const std::uint64_t number = ++route.pieces;
-    const std::span slot = region_.outbound().subspan(piece_offset(route.channel, number, route.peer, size_));
+    const std::span slot = region_.outbound().subspan(slice_offset(route.channel, number, route.peer, size_));
     const std::uint64_t bytes = word_at(slot, sizeof(Header));
-    if (bytes > kPieceBytes) fail("a kernel staged a piece for rank {} that overflows its slot", route.peer);
-    route.last_put = lane.push({slot.first(kLineBytes + bytes), piece_offset(route.channel, number, rank_, size_),
-                                cell_in(offsetof(InboundHead, pieces), route.channel, rank_), number});
+    if (bytes > kSliceBytes) fail("a kernel staged a piece for rank {} that overflows its slot", route.peer);
+    route.last_put = lane.push({slot.first(kLineBytes + bytes), slice_offset(route.channel, number, rank_, size_),
+                                cell_in(offsetof(InboundHead, slices), route.channel, rank_), number});
   }
   return true;
 }
 
-bool Courier::backed_up() const {
+bool P2pProtocol::backed_up() const {
   return awake() && std::ranges::any_of(routes_, [](const Route& route) {
            return route.path->lane.holds_puts() || (route.path->carrier && route.path->carrier->backed_up());
          });
 }
 
-RankSet Courier::owed() const {
+RankSet P2pProtocol::owed() const {
   RankSet peers = 0;
   for (const Route& route : routes_) peers |= route.owes ? only(route.peer) : 0;
   return peers;

@@ -13,9 +13,9 @@ namespace tutti::detail {
 
 /// Passes on the pieces and credits of send and recv to peers that are not mapped. Channel i takes a peer's connection
 /// i mod their number, and its lane sees the puts through any change of carrier.
-class Courier {
+class P2pProtocol {
  public:
-  Courier(const Region& region, std::span<Peer> peers, int rank);
+  P2pProtocol(const Region& region, std::span<Peer> peers, int rank);
 
   /// From any thread, before the first message. Until then a turn costs nothing.
   void wake() { awake_.store(true, std::memory_order_relaxed); }

@@ -42,17 +42,17 @@ struct Path {
   std::unique_ptr<Connection> connection;  // none while it is down
   Connection* carrier = nullptr;           // that, another in its place, or none after one has died
   bool paused = false;                     // while its carrier changes
-  Lane lane;
+  ReplayLog lane;
 
   // For RDMA.
   Nic* nic = nullptr;
-  Course course{};
+  QpConfig config{};
   int port = 0;
   int wave = 0;
 };
 
 /// A path, and the ranks that are reached through it: first the one at its far end, then that one's branches in turn.
-struct Branch {
+struct Subtree {
   const Path* path;
   std::vector<int> ranks;
   std::uint64_t sent = 0;       // the last sequence
@@ -74,7 +74,7 @@ struct Peer {
   /// Through whom its puts on each context come.
   std::array<RankSet, kContexts> relays{};
   /// Where this rank sends what the peer puts on each context. For this rank itself, where its own puts go.
-  std::array<std::vector<Branch>, kContexts> branches;
+  std::array<std::vector<Subtree>, kContexts> branches;
   /// What this rank has sent the peer through relays, by context.
   std::array<Traffic, kContexts> relayed;
   /// How many RDMA paths the peer has to each rank.

@@ -12,21 +12,21 @@ PathInfo::End describe_end(const End& end, Nodes nodes) {
   return {std::string{end.port_in(nodes).name.view()}, end.gid_in(nodes).text(), end.gid_in(nodes).index};
 }
 
-PathInfo describe_path(const Pairing& pairing, const Path& path, int rank, Nodes nodes) {
-  PathInfo info{.peer = pairing.across(rank).rank,
-                .kind = pairing.forwarded ? PathKind::forwarded : PathKind::direct,
-                .local = describe_end(pairing.at(rank), nodes),
-                .remote = describe_end(pairing.across(rank), nodes),
-                .mtu = pairing.mtu,
+PathInfo describe_path(const PortPair& pair, const Path& path, int rank, Nodes nodes) {
+  PathInfo info{.peer = pair.across(rank).rank,
+                .kind = pair.forwarded ? PathKind::forwarded : PathKind::direct,
+                .local = describe_end(pair.at(rank), nodes),
+                .remote = describe_end(pair.across(rank), nodes),
+                .mtu = pair.mtu,
                 .text = path.connection->name()};
-  if (pairing.via >= 0) info.via = {pairing.via};
-  if (pairing.forwarded) info.text += info.via.empty() ? ", forwarded" : ", forwarded by " + name_ranks(info.via);
+  if (pair.via >= 0) info.via = {pair.via};
+  if (pair.forwarded) info.text += info.via.empty() ? ", forwarded" : ", forwarded by " + name_ranks(info.via);
   return info;
 }
 
 }  // namespace
 
-PathTable::PathTable(int rank, std::span<const Peer> peers, Nodes nodes, std::span<const Pairing> paths,
+PathTable::PathTable(int rank, std::span<const Peer> peers, Nodes nodes, std::span<const PortPair> paths,
                      const Routes& routes, RankSet posted) {
   for (const int peer : Ranks{peers_of(rank, static_cast<int>(peers.size()))}) {
     auto path = peers[peer].paths.begin();
@@ -36,14 +36,14 @@ PathTable::PathTable(int rank, std::span<const Peer> peers, Nodes nodes, std::sp
       add({.peer = peer, .kind = kind, .text = path->connection->name()}, *path->traffic, *path);
       continue;
     }
-    for (const Pairing& pairing : paths)
-      if (pairing.joins(rank, peer)) add(describe_path(pairing, *path, rank, nodes), *path->traffic, *path), ++path;
+    for (const PortPair& pair : paths)
+      if (pair.joins(rank, peer)) add(describe_path(pair, *path, rank, nodes), *path->traffic, *path), ++path;
 
     for (int context = 0; context < kContexts && peers[peer].paths.empty(); ++context) {
       const std::vector relays = routes.relays(rank, context, peer);
       const auto& branches = peers[rank].branches[context];
       const Path& first =
-          *std::ranges::find(branches, relays[0], [](const Branch& each) { return each.ranks[0]; })->path;
+          *std::ranges::find(branches, relays[0], [](const Subtree& each) { return each.ranks[0]; })->path;
       PathInfo info = describe_path(paths[routes.hop(rank, context, relays[0]).path], first, rank, nodes);
       info.peer = peer, info.kind = PathKind::relayed, info.via = relays;
       info.text = fmt::format("relayed by {}, starting with {}", name_ranks(relays), info.text);

@@ -14,7 +14,7 @@ class PathTable {
  public:
   PathTable() = default;
   /// `peers` must outlive it.
-  PathTable(int rank, std::span<const Peer> peers, Nodes nodes, std::span<const Pairing> paths, const Routes& routes,
+  PathTable(int rank, std::span<const Peer> peers, Nodes nodes, std::span<const PortPair> paths, const Routes& routes,
             RankSet posted);
 
   const std::vector<PathInfo>& describe() const { return infos_; }

@@ -40,7 +40,7 @@ class PostOffice {
     return locked([&] { return std::exchange(boxes_.at(box), {}); });
   }
   /// Why no letter will reach a rank any more. Empty if one may.
-  std::string obstacle(int rank) const {
+  std::string error_text(int rank) const {
     return locked([&] { return std::string{contains(cut_off_, rank) ? kNoRoute : failure_.view()}; });
   }
 

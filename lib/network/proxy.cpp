@@ -24,7 +24,7 @@ constexpr int kTurnsInARow = 32;
 
 }  // namespace
 
-Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon& beacon, const Options& options,
+Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, StatusWriter& beacon, const Options& options,
              const Log& log, std::uint64_t first_sequence, Rota& rota)
     : region_(region),
       peers_(peers),
@@ -45,7 +45,7 @@ Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon
   for (Peer& peer : peers)
     for (Path& path : peer.paths) paths_.push_back(&path);
   for (auto& queue : region.outbound_head().queues)
-    for (Command& command : queue) doorbells_.add(command.sequence);
+    for (SlotCommand& command : queue) doorbells_.add(command.sequence);
   router_.add_doorbells(doorbells_), courier_.add_doorbells(doorbells_);
   for (int peer = 0; std::cmp_less(peer, peers.size()); ++peer)
     for (MailCells& cells : std::span{region.inbound_head().mail[peer]}.first(peers[rank_].rdma_paths[peer]))
@@ -85,7 +85,7 @@ void Proxy::fail_with(const std::exception& error) noexcept {
   health_.fail(cause.data());
 }
 
-bool Proxy::drive() noexcept {
+bool Proxy::progress() noexcept {
   if (porter_.awake()) return false;  // users' kernels do not drive, and need the thread hot
   driver_.store(Driving::under_way, std::memory_order_relaxed);
   const std::unique_lock turn{turn_, std::try_to_lock};
@@ -93,7 +93,7 @@ bool Proxy::drive() noexcept {
   if (!turn || health_.failed()) return false;
   try {
     bool busy = dispatch();
-    busy |= progress();
+    busy |= poll_connections();
     if (++turns_driven_ % kTurnsInARow == 0 || failover_.in_use() || courier_.backed_up()) busy |= mend(Clock::now());
     const auto is_backed_up = [](const Path* path) { return path->connection && path->connection->backed_up(); };
     owes_puts_.store(scheduler_.holds_puts() || courier_.backed_up() || std::ranges::any_of(paths_, is_backed_up),
@@ -106,10 +106,10 @@ bool Proxy::drive() noexcept {
 
 void Proxy::finish_driving() noexcept {
   // A relay's last signal may have come after its last turn.
-  if (router_.relays()) drive();
+  if (router_.relays()) progress();
   if (!owes_puts_.load(std::memory_order_relaxed) || porter_.awake()) return;
   for (const Time last = Clock::now() + kNap; owes_puts_.load(std::memory_order_relaxed) && Clock::now() < last;)
-    if (!drive()) std::this_thread::yield();
+    if (!progress()) std::this_thread::yield();
   if (owes_puts_.exchange(false)) driver_ = Driving::given_up;
 }
 
@@ -136,7 +136,7 @@ bool Proxy::take_turns(Time now) {
   for (int in_a_row = 0; in_a_row < (hot ? kTurnsInARow : 1); ++in_a_row) {
     busy |= dispatch();
     // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
-    if (hot || must_poll() || now >= next_watch_) busy |= progress();
+    if (hot || must_poll() || now >= next_watch_) busy |= poll_connections();
     if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
   }
   const Driving driver = driver_.exchange(Driving::none, std::memory_order_relaxed);
@@ -173,7 +173,7 @@ bool Proxy::must_poll() const {
 bool Proxy::dispatch() {
   bool busy = false;
   for (int context = 0; context < kContexts; ++context) {
-    const Command* command = queued_command<Host>(region_.outbound_head(), context, taken_[context] + 1);
+    const SlotCommand* command = queued_command<Host>(region_.outbound_head(), context, taken_[context] + 1);
     if (!command) continue;
     router_.send(context, *command, ++taken_[context]);
     busy = true;
@@ -185,7 +185,7 @@ bool Proxy::dispatch() {
   return busy;
 }
 
-bool Proxy::progress() {
+bool Proxy::poll_connections() {
   bool busy = false;
   for (const Path* path : paths_)
     if (path->connection) busy |= path->connection->progress();

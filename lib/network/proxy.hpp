@@ -11,8 +11,8 @@
 #include <thread>
 #include <vector>
 
-#include "lib/communicator/beacon.hpp"
 #include "lib/communicator/listener.hpp"
+#include "lib/communicator/status_writer.hpp"
 #include "lib/communicator/watchdog.hpp"
 #include "lib/network/doorbells.hpp"
 #include "lib/network/failover.hpp"
@@ -32,16 +32,16 @@ namespace tutti::detail {
 /// delivers what peers are owed.
 ///
 /// A caller on the host would only wait for that thread, so it takes the turns itself while the thread naps.
-class Proxy final : public Driver {
+class Proxy final : public InlineProgress {
  public:
-  Proxy(const Region& region, std::span<Peer> peers, Health& health, Beacon& beacon, const Options& options,
+  Proxy(const Region& region, std::span<Peer> peers, Health& health, StatusWriter& beacon, const Options& options,
         const Log& log, std::uint64_t first_sequence, Rota& rota);
 
   // From any thread.
 
   Seconds timeout() const { return watchdog_.timeout(); }
   void set_timeout(Seconds timeout) { watchdog_.set_timeout(timeout); }
-  std::uint64_t call_roll() { return porter_.call_roll(); }
+  std::uint64_t flush_all() { return porter_.flush_all(); }
   bool serves_users() const { return porter_.awake(); }
 
   void expect_messages() { courier_.wake(); }
@@ -49,7 +49,7 @@ class Proxy final : public Driver {
   /// Closes as destruction does, without waiting for kernels.
   void stop();
 
-  bool drive() noexcept override;
+  bool progress() noexcept override;
   /// Goes on for a moment if a call has ended before its own puts have left, and then leaves them to the thread.
   void finish_driving() noexcept;
 
@@ -66,7 +66,7 @@ class Proxy final : public Driver {
   bool has_silent_work() const;
   bool must_poll() const;
   bool dispatch();
-  bool progress();
+  bool poll_connections();
   bool mend(Time now);
   void watch(Time now);
   void check_liveness(Time now);
@@ -83,15 +83,15 @@ class Proxy final : public Driver {
   const Region& region_;
   std::span<Peer> peers_;
   Health& health_;
-  Beacon& beacon_;
+  StatusWriter& beacon_;
   Rota& rota_;
   int rank_;
   Log log_;
   cpu_set_t cores_;
   Scheduler scheduler_;
-  Router router_;
-  Porter porter_;
-  Courier courier_;
+  SlotProtocol router_;
+  RmaProtocol porter_;
+  P2pProtocol courier_;
   Listener listener_;
   Failover failover_;
   Watchdog watchdog_;

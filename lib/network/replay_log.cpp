@@ -11,14 +11,14 @@ constexpr std::size_t kMostBytesInFlight = 2 << 20;
 
 }  // namespace
 
-std::uint64_t Lane::push(Put put) {
+std::uint64_t ReplayLog::push(Put put) {
   for (; put.data.size() > kLongestPiece; put.data = put.data.subspan(kLongestPiece), put.target += kLongestPiece)
     entries_.push_back({{put.data.first(kLongestPiece), put.target}});
   entries_.push_back({put});
   return finished_ + entries_.size();
 }
 
-void Lane::send(Connection& carrier, std::uint32_t mark_cell) {
+void ReplayLog::send(Connection& carrier, std::uint32_t mark_cell) {
   for (; sent_ != entries_.size() && sent_bytes_ < kMostBytesInFlight; ++sent_) {
     const Put& put = entries_[sent_].put;
     const bool signals = put.cell != Put::kNoCell;
@@ -33,19 +33,19 @@ void Lane::send(Connection& carrier, std::uint32_t mark_cell) {
   }
 }
 
-std::uint64_t Lane::finished(const Connection* carrier) {
+std::uint64_t ReplayLog::finished(const Connection* carrier) {
   while (carrier && sent_ != 0 && entries_.front().posted <= carrier->finished()) drop_first();
   return finished_;
 }
 
-void Lane::settle(std::optional<std::uint64_t> mark) {
+void ReplayLog::settle(std::optional<std::uint64_t> mark) {
   while (sent_ != 0 && (!mark || finished_ + 1 < *mark)) drop_first();
   // The marked put's signal may or may not have landed. It is a running total, so it can land twice.
   if (sent_ != 0 && finished_ + 1 == mark) entries_.front().put.data = {};
   sent_ = sent_bytes_ = 0;
 }
 
-void Lane::drop_first() {
+void ReplayLog::drop_first() {
   sent_bytes_ -= entries_.front().put.data.size();
   entries_.pop_front();
   --sent_, ++finished_;

@@ -13,7 +13,7 @@ namespace tutti::detail {
 ///
 /// A peer that has seen a signal may reuse the memory behind it, so no earlier data may be sent again. Therefore each
 /// signal is preceded by a mark, its piece's number, and the mark is what the peer reports when a carrier has died.
-class Lane {
+class ReplayLog {
  public:
   /// Returns the number of the put's last piece.
   std::uint64_t push(Put put);

@@ -11,18 +11,18 @@
 
 namespace tutti::detail {
 
-/// Runs the errands of users' kernels, and answers peers' gets. Each connection has one queue, which its contexts
+/// Runs the commands of users' kernels, and answers peers' gets. Each connection has one queue, which its contexts
 /// share.
-class Porter {
+class RmaProtocol {
  public:
-  Porter(const Region& region, std::span<Peer> peers, int rank);
+  RmaProtocol(const Region& region, std::span<Peer> peers, int rank);
 
-  /// From any thread: once all errands so far are done, signal every rank on every connection. Returns the number that
-  /// the cells of the roll call will then show. Until the first, the porter sleeps.
-  std::uint64_t call_roll() { return ++calls_asked_; }
+  /// From any thread: once all commands so far are done, signal every rank on every connection. Returns the number that
+  /// the cells of the flush will then show. Until the first, the porter sleeps.
+  std::uint64_t flush_all() { return ++calls_asked_; }
   bool awake() const { return calls_asked_.load(std::memory_order_acquire) != 0; }
 
-  /// True if it did anything. Throws Error if an errand is malformed.
+  /// True if it did anything. Throws Error if a command is malformed.
   bool turn();
 
  private:
@@ -41,13 +41,13 @@ class Porter {
 
   bool take_errands(Queue& queue);
   void start(Queue& queue, std::span<const std::byte> entry);
-  void start_copy(Queue& queue, const Errand& errand);
+  void start_copy(Queue& queue, const Command& command);
   bool answer_gets(Queue& queue);
   bool finish_jobs(Queue& queue);
   bool serve_roll_call(std::uint64_t asked);
   std::span<std::byte> in_window(std::uint32_t offset, std::uint32_t bytes, int author) const;
-  /// The running total of a signal to the queue's peer, with this errand's amount.
-  std::uint64_t add_up(const Queue& queue, const Errand& errand) const;
+  /// The running total of a signal to the queue's peer, with this command's amount.
+  std::uint64_t add_up(const Queue& queue, const Command& command) const;
   std::uint32_t cell_of(std::uint32_t line, int rank) const;
 
   const Region& region_;

@@ -9,7 +9,7 @@ namespace tutti::detail {
 
 Scheduler::Scheduler(std::span<const Peer> peers, const Options& options) {
   if (std::ranges::none_of(peers, [](const Peer& peer) {
-        return std::ranges::any_of(peer.paths, [](const Path& path) { return path.course.forwarded; });
+        return std::ranges::any_of(peer.paths, [](const Path& path) { return path.config.forwarded; });
       }))
     return;
   deals_ = options.wave_mode == WaveMode::balanced32;
@@ -48,7 +48,7 @@ void Scheduler::deal_over_devices(std::vector<Held>& wave) {
   std::array<int, kMaxPorts> turns{};
   for (const bool forwarded : {forwarded_first, !forwarded_first})
     for (Held& each : wave)
-      if (each.path->course.forwarded == forwarded) each.turn = turns[each.path->port]++;
+      if (each.path->config.forwarded == forwarded) each.turn = turns[each.path->port]++;
   std::ranges::sort(wave, {}, [&](const Held& each) {
     return std::pair{each.turn, (static_cast<std::uint64_t>(each.path->port) - sequence) % kMaxPorts};
   });

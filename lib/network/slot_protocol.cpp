@@ -10,20 +10,20 @@ namespace tutti::detail {
 namespace {
 
 /// In a slot's first line, on a CPU cache line that kernels do not write.
-constexpr std::size_t kEnvelopePlace = 64;
-static_assert(sizeof(Header) <= kEnvelopePlace && kEnvelopePlace + sizeof(Envelope) <= kLineBytes);
+constexpr std::size_t kSizesPlace = 64;
+static_assert(sizeof(Header) <= kSizesPlace && kSizesPlace + sizeof(PayloadSizes) <= kLineBytes);
 
-std::uint32_t bytes_for(const Envelope& envelope, int rank) { return envelope.lines[rank] * kLineBytes; }
+std::uint32_t bytes_for(const PayloadSizes& sizes, int rank) { return sizes.lines[rank] * kLineBytes; }
 
 /// The payload that crosses a branch.
-std::uint32_t bytes_for(const Envelope& envelope, const Branch& branch) {
-  if (envelope.shared) return bytes_for(envelope, branch.ranks.front());
+std::uint32_t bytes_for(const PayloadSizes& sizes, const Subtree& branch) {
+  if (sizes.shared) return bytes_for(sizes, branch.ranks.front());
   std::uint32_t bytes = 0;
-  for (const int rank : branch.ranks) bytes += bytes_for(envelope, rank);
+  for (const int rank : branch.ranks) bytes += bytes_for(sizes, rank);
   return bytes;
 }
 
-/// Gathers stretches of the region into one slot of a peer, with as few puts as their places allow.
+/// Gathers extents of the region into one slot of a peer, with as few puts as their places allow.
 template <class Post>
 class Parcel {
  public:
@@ -48,60 +48,60 @@ class Parcel {
 
 }  // namespace
 
-Router::Router(const Region& region, std::span<Peer> peers, int rank, Scheduler& scheduler,
-               std::uint64_t first_sequence)
+SlotProtocol::SlotProtocol(const Region& region, std::span<Peer> peers, int rank, Scheduler& scheduler,
+                           std::uint64_t first_sequence)
     : region_(region), peers_(peers), rank_(rank), scheduler_(scheduler) {
   for (int context = 0; context < kContexts; ++context) {
     own_[context].sequence = first_sequence;
     for (int source = 0; source < size(); ++source) {
-      std::vector<Branch>& branches = peers[source].branches[context];
-      for (Branch& branch : branches) branch.sent = branch.delivered = first_sequence;
+      std::vector<Subtree>& branches = peers[source].branches[context];
+      for (Subtree& branch : branches) branch.sent = branch.delivered = first_sequence;
       if (source != rank && !branches.empty()) duties_.push_back({source, context, first_sequence});
     }
   }
 }
 
-std::span<std::byte> Router::send_slot(int context, std::uint64_t sequence, int peer) const {
+std::span<std::byte> SlotProtocol::send_slot(int context, std::uint64_t sequence, int peer) const {
   const bool shared = own_[context].envelopes[sequence & 1].shared;
   return region_.outbound().subspan(slot_offset(context, sequence, shared ? rank_ : peer, size()), kSlotBytes);
 }
 
-void Router::send(int context, const Command& command, std::uint64_t sequence) {
+void SlotProtocol::send(int context, const SlotCommand& command, std::uint64_t sequence) {
   own_[context].sequence = sequence;
   own_[context].call_bytes[sequence & 1] = command.call_bytes;
-  const Envelope& envelope = own_[context].envelopes[sequence & 1] = command.envelope;
+  const PayloadSizes& sizes = own_[context].envelopes[sequence & 1] = command.sizes;
   // All before the first put, since branches may share a slot that a NIC would by then be reading.
-  for (const Branch& branch : peers_[rank_].branches[context]) {
-    if (bytes_for(envelope, branch) > kPayloadBytes) fail("context {} gave a command that overflows a slot", context);
+  for (const Subtree& branch : peers_[rank_].branches[context]) {
+    if (bytes_for(sizes, branch) > kPayloadBytes) fail("context {} gave a command that overflows a slot", context);
     if (branch.ranks.size() > 1)
-      std::memcpy(&send_slot(context, sequence, branch.ranks[0])[kEnvelopePlace], &envelope, sizeof envelope);
+      std::memcpy(&send_slot(context, sequence, branch.ranks[0])[kSizesPlace], &sizes, sizeof sizes);
   }
   send_own(context);
 }
 
-void Router::send_own(int context) {
-  for (Branch& branch : peers_[rank_].branches[context])
+void SlotProtocol::send_own(int context) {
+  for (Subtree& branch : peers_[rank_].branches[context])
     while (branch.sent != own_[context].sequence && !branch.path->paused) send_own(context, ++branch.sent, branch);
 }
 
-void Router::send_own(int context, std::uint64_t sequence, const Branch& branch) {
-  const Envelope& envelope = own_[context].envelopes[sequence & 1];
+void SlotProtocol::send_own(int context, std::uint64_t sequence, const Subtree& branch) {
+  const PayloadSizes& sizes = own_[context].envelopes[sequence & 1];
   const std::uint64_t call_bytes = own_[context].call_bytes[sequence & 1];
   Parcel parcel{send_slot(context, sequence, branch.ranks[0]).first(kLineBytes),
                 slot_offset(context, sequence, rank_, size()),
                 [&](const Put& put) { scheduler_.submit(*branch.path, put, call_bytes); }};
-  for (const int peer : std::span{branch.ranks}.first(envelope.shared ? 1 : branch.ranks.size()))
-    parcel.add(send_slot(context, sequence, peer).subspan(kLineBytes, bytes_for(envelope, peer)));
+  for (const int peer : std::span{branch.ranks}.first(sizes.shared ? 1 : branch.ranks.size()))
+    parcel.add(send_slot(context, sequence, peer).subspan(kLineBytes, bytes_for(sizes, peer)));
   for (const int peer : std::span{branch.ranks}.subspan(1))
-    peers_[peer].relayed[context].count(kLineBytes + bytes_for(envelope, peer));
+    peers_[peer].relayed[context].count(kLineBytes + bytes_for(sizes, peer));
   parcel.close(signal_cell(context, rank_), sequence);
 }
 
-void Router::add_doorbells(Doorbells& doorbells) const {
+void SlotProtocol::add_doorbells(Doorbells& doorbells) const {
   for (const Duty& duty : duties_) doorbells.add(region_.inbound_head().stripes[duty.context].from[duty.source]);
 }
 
-bool Router::relay() {
+bool SlotProtocol::relay() {
   bool busy = false;
   for (Duty& duty : duties_) {
     const std::uint64_t arrived = acquire(region_.inbound_head().stripes[duty.context].from[duty.source]);
@@ -115,24 +115,24 @@ bool Router::relay() {
   return busy;
 }
 
-void Router::relay(const Duty& duty) const {
-  for (Branch& branch : peers_[duty.source].branches[duty.context])
+void SlotProtocol::relay(const Duty& duty) const {
+  for (Subtree& branch : peers_[duty.source].branches[duty.context])
     while (branch.sent != duty.arrived && !branch.path->paused) relay(duty, ++branch.sent, branch);
 }
 
-void Router::relay(const Duty& duty, std::uint64_t sequence, const Branch& branch) const {
+void SlotProtocol::relay(const Duty& duty, std::uint64_t sequence, const Subtree& branch) const {
   const std::uint32_t place = slot_offset(duty.context, sequence, duty.source, size());
   const std::span<const std::byte> slot = region_.inbound().subspan(place, kSlotBytes);
-  Envelope envelope;
-  std::memcpy(&envelope, &slot[kEnvelopePlace], sizeof envelope);
+  PayloadSizes sizes;
+  std::memcpy(&sizes, &slot[kSizesPlace], sizeof sizes);
   std::uint32_t start = kLineBytes;
-  if (!envelope.shared) {
-    start += bytes_for(envelope, rank_);
-    for (const Branch& earlier :
-         std::span<const Branch>{std::as_const(peers_[duty.source]).branches[duty.context].data(), &branch})
-      start += bytes_for(envelope, earlier);
+  if (!sizes.shared) {
+    start += bytes_for(sizes, rank_);
+    for (const Subtree& earlier :
+         std::span<const Subtree>{std::as_const(peers_[duty.source]).branches[duty.context].data(), &branch})
+      start += bytes_for(sizes, earlier);
   }
-  const std::uint32_t bytes = bytes_for(envelope, branch);
+  const std::uint32_t bytes = bytes_for(sizes, branch);
   if (start + bytes > kSlotBytes) fail("rank {} sent more to relay than a slot holds", duty.source);
   // Past the scheduler: what others wait for must not wait for this rank's waves.
   Parcel parcel{slot.first(kLineBytes), place, [&](const Put& put) { branch.path->post(put); }};
@@ -140,7 +140,7 @@ void Router::relay(const Duty& duty, std::uint64_t sequence, const Branch& branc
   parcel.close(signal_cell(duty.context, duty.source), sequence);
 }
 
-void Router::catch_up() {
+void SlotProtocol::catch_up() {
   for (int context = 0; context < kContexts; ++context) send_own(context);
   for (const Duty& duty : duties_) relay(duty);
 }

@@ -16,13 +16,14 @@ namespace tutti::detail {
 ///
 /// A relay sends on from its own receive slot, so it needs no buffer and no credit, and never waits: the source refills
 /// that slot only once every rank has answered, those behind the relay too. A shared payload crosses each branch once.
-/// Separate ones lie behind the relay's own in its slot, in the order of `Branch::ranks`.
-class Router {
+/// Separate ones lie behind the relay's own in its slot, in the order of `Subtree::ranks`.
+class SlotProtocol {
  public:
-  Router(const Region& region, std::span<Peer> peers, int rank, Scheduler& scheduler, std::uint64_t first_sequence);
+  SlotProtocol(const Region& region, std::span<Peer> peers, int rank, Scheduler& scheduler,
+               std::uint64_t first_sequence);
 
   /// Starts this rank's own exchange.
-  void send(int context, const Command& command, std::uint64_t sequence);
+  void send(int context, const SlotCommand& command, std::uint64_t sequence);
   /// Sends on what has arrived for other ranks. True if there was any.
   bool relay();
   bool relays() const { return !duties_.empty(); }
@@ -34,7 +35,7 @@ class Router {
   /// This rank's last two exchanges on a context: no earlier one can be missing anywhere.
   struct Own {
     std::uint64_t sequence;
-    Envelope envelopes[2];
+    PayloadSizes envelopes[2];
     std::uint64_t call_bytes[2];
   };
   /// A source and context for which this rank is a relay.
@@ -45,9 +46,9 @@ class Router {
 
   std::span<std::byte> send_slot(int context, std::uint64_t sequence, int peer) const;
   void send_own(int context);
-  void send_own(int context, std::uint64_t sequence, const Branch& branch);
+  void send_own(int context, std::uint64_t sequence, const Subtree& branch);
   void relay(const Duty& duty) const;
-  void relay(const Duty& duty, std::uint64_t sequence, const Branch& branch) const;
+  void relay(const Duty& duty, std::uint64_t sequence, const Subtree& branch) const;
   int size() const { return static_cast<int>(peers_.size()); }
 
   const Region& region_;

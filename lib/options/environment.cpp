@@ -95,11 +95,11 @@ std::string read_address(int size) {
 
 }  // namespace
 
-Options read_options(Options options, Chosen chosen) {
-  if (!chosen.place) read_place(options);
-  if (!chosen.address) options.address = read_address(options.size);
-  if (chosen.device) options.environment.decided.emplace("device");
-  read_settings(options, chosen.drop_in);
+Options read_options(Options options, Overrides overrides) {
+  if (!overrides.place) read_place(options);
+  if (!overrides.address) options.address = read_address(options.size);
+  if (overrides.device) options.environment.decided.emplace("device");
+  read_settings(options, overrides.drop_in);
   return options;
 }
 

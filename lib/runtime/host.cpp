@@ -64,12 +64,12 @@ class HostRuntime final : public Runtime {
   std::byte* allocate(std::size_t bytes) override { return memory_.emplace_back(bytes).data(); }
   std::size_t gpu_bytes() const override { return 0; }
   void clear(std::span<std::byte> memory) override { std::ranges::fill(memory, std::byte{}); }
-  std::unique_ptr<SharedMemory> make_shared_memory(std::size_t) override { return nullptr; }
+  std::unique_ptr<IpcBuffer> make_ipc_buffer(std::size_t) override { return nullptr; }
   std::unique_ptr<CopyEngine> make_copy_engine() override { return std::make_unique<HostCopyEngine>(); }
-  void post(std::size_t kernel, const View& view, const Call& call) override {
+  void post(std::size_t kernel, const GroupView& view, const Call& call) override {
     launch(kernel, view, call, {}, nullptr);
   }
-  void run(std::size_t kernel, const View& view, const Call& call, int times) override {
+  void run(std::size_t kernel, const GroupView& view, const Call& call, int times) override {
     while (times-- > 0) post(kernel, view, call);
   }
   void record(void* event, Stream) override { fail("got event {} on the host platform; expected none", event); }
@@ -77,14 +77,15 @@ class HostRuntime final : public Runtime {
   bool has_graphs() const override { return false; }
   void quiesce() noexcept override {}
 
-  void launch(std::size_t kernel, const View& view, const Call& call, Stream stream, Starter foreign) override {
+  void launch(std::size_t kernel, const GroupView& view, const Call& call, Stream stream,
+              LaunchFn user_kernel) override {
     if (stream.handle())
       fail("got stream {} on the host platform; expected none, or Options::device set to the GPU", stream.handle());
     require_reachable("in", call.in, stream), require_reachable("out", call.out, stream);
     const IeeeMode ieee;
-    if (!foreign) return kernels_[kernel].run(view, &call);
+    if (!user_kernel) return kernels_[kernel].run(view, &call);
     try {
-      foreign(view, call, nullptr);
+      user_kernel(view, call, nullptr);
     } catch (const std::exception& error) {
       poison<Host>(call.out, call.out_bytes);
       throw LaunchFailure{fmt::format("its epilogue threw: {}", error.what())};

@@ -10,7 +10,7 @@
 
 #include "kernels/table.hpp"
 #include "lib/runtime/copy_engine.hpp"
-#include "tutti/detail/collective/foreign.hpp"
+#include "tutti/detail/collective/user_kernels.hpp"
 #include "tutti/error.hpp"
 #include "tutti/options.hpp"
 #include "tutti/stream.hpp"
@@ -23,26 +23,26 @@ struct LaunchFailure : Error {
 };
 
 /// For kernels that run at set-up with no peers, and so touch no region.
-inline View lone_view(ContextState* states) {
-  View view{};
+inline GroupView single_rank_view(ContextState* states) {
+  GroupView view{};
   view.states = states, view.size = 1;
-  view.twins[0] = reinterpret_cast<std::byte*>(states);  // only counted from, which null may not be
+  view.buffers[0] = reinterpret_cast<std::byte*>(states);  // only counted from, which null may not be
   return view;
 }
 
 /// Device memory of which every rank on a machine makes its own, and maps the others'.
-class SharedMemory {
+class IpcBuffer {
  public:
-  struct Ticket {
+  struct IpcHandle {
     std::uint64_t id;                  // for ranks in the same process
     std::array<std::byte, 64> handle;  // for the rest
   };
 
-  virtual ~SharedMemory() = default;
+  virtual ~IpcBuffer() = default;
 
-  virtual Ticket ticket() const = 0;
+  virtual IpcHandle ipc_handle() const = 0;
   /// Kernels' address for any rank's, during this object's lifetime. Throws Error if this device cannot reach it.
-  virtual std::byte* map(const Ticket& ticket) = 0;
+  virtual std::byte* map(const IpcHandle& ipc_handle) = 0;
 };
 
 /// A platform's host side: what a communicator asks of the device that runs its kernels. All allocating and loading
@@ -65,17 +65,18 @@ class Runtime {
   virtual void clear(std::span<std::byte> memory) = 0;
 
   /// None on the host, whose memory is shared already.
-  virtual std::unique_ptr<SharedMemory> make_shared_memory(std::size_t bytes) = 0;
+  virtual std::unique_ptr<IpcBuffer> make_ipc_buffer(std::size_t bytes) = 0;
   virtual std::unique_ptr<CopyEngine> make_copy_engine() = 0;
 
   /// Starts the kernel behind earlier eager ones and ahead of later ones, on no stream of the engine's.
-  virtual void post(std::size_t kernel, const View& view, const Call& call) = 0;
+  virtual void post(std::size_t kernel, const GroupView& view, const Call& call) = 0;
   /// The same, so many times, and waits for it.
-  virtual void run(std::size_t kernel, const View& view, const Call& call, int times) = 0;
+  virtual void run(std::size_t kernel, const GroupView& view, const Call& call, int times) = 0;
 
   /// Starts the kernel, or on the host runs it; or has `foreign` do so with one of its own. `call` is of the type that
   /// the kernel takes. If this throws anything but LaunchFailure, nothing has run.
-  virtual void launch(std::size_t kernel, const View& view, const Call& call, Stream stream, Starter foreign) = 0;
+  virtual void launch(std::size_t kernel, const GroupView& view, const Call& call, Stream stream,
+                      LaunchFn user_kernel) = 0;
   /// Records an event of the engine's on its stream.
   virtual void record(void* event, Stream stream) = 0;
   /// Throws Error if kernels would fault on a buffer. `launch` sees to the call's `in` and `out`.

@@ -23,7 +23,7 @@ template <class Visit>
 void for_each_two_ports(Nodes nodes, int low, int high, Visit visit) {
   for (int i = 0; i < nodes[low].ports.size(); ++i)
     for (int j = 0; j < nodes[high].ports.size(); ++j)
-      if (const Pairings ways = ways_to_join(nodes, low, i, high, j); !ways.empty()) visit(ways);
+      if (const PortPairs ways = ways_to_join(nodes, low, i, high, j); !ways.empty()) visit(ways);
 }
 
 bool connected(Nodes nodes, const Graph& graph, int a, int b) {
@@ -31,16 +31,16 @@ bool connected(Nodes nodes, const Graph& graph, int a, int b) {
 }
 
 /// The paths from `low` to `high` that a third rank would turn round from one of its ports to another.
-Pairings through_neighbours(Nodes nodes, std::span<const Pairing> direct, int low, int high) {
-  Pairings within_link;
-  Pairings across_links;
-  for (const Pairing& first : direct) {
-    for (const Pairing& second : direct) {
+PortPairs through_neighbours(Nodes nodes, std::span<const PortPair> direct, int low, int high) {
+  PortPairs within_link;
+  PortPairs across_links;
+  for (const PortPair& first : direct) {
+    for (const PortPair& second : direct) {
       if (!first.touches(low) || !second.touches(high)) continue;
       const End& in = first.across(low);
       const End& out = second.across(high);
       if (in.rank != out.rank || in.port == out.port) continue;
-      const Pairing through{first.at(low), second.at(high), std::min(first.mtu, second.mtu), true, in.rank};
+      const PortPair through{first.at(low), second.at(high), std::min(first.mtu, second.mtu), true, in.rank};
       const Gid& a = through.low.gid_in(nodes);
       const Gid& b = through.high.gid_in(nodes);
       // No router passes link-local addresses on.
@@ -52,73 +52,73 @@ Pairings through_neighbours(Nodes nodes, std::span<const Pairing> direct, int lo
   return within_link.empty() ? across_links : within_link;
 }
 
-double best_seconds(std::span<const Trial> trials, int a, int b) {
+double best_seconds(std::span<const ProbeResult> results, int a, int b) {
   double best = INFINITY;
-  for (const Trial& trial : trials)
-    if (trial.worked() && trial.pairing.joins(a, b)) best = std::min(best, trial.seconds);
+  for (const ProbeResult& probed : results)
+    if (probed.worked() && probed.pair.joins(a, b)) best = std::min(best, probed.seconds);
   return best;
 }
 
 }  // namespace
 
-Pairings working(std::span<const Trial> trials) {
-  Pairings pairings;
-  for (const Trial& trial : trials)
-    if (trial.worked()) pairings.push_back(trial.pairing);
-  return pairings;
+PortPairs working(std::span<const ProbeResult> results) {
+  PortPairs pairs;
+  for (const ProbeResult& probed : results)
+    if (probed.worked()) pairs.push_back(probed.pair);
+  return pairs;
 }
 
-Trials explore(Nodes nodes, const std::function<Trials(const Pairings&)>& probe) {
-  Pairings likely;
+ProbeResults explore(Nodes nodes, const std::function<ProbeResults(const PortPairs&)>& probe) {
+  PortPairs likely;
   for_each_pair(nodes, [&](int low, int high) {
-    for_each_two_ports(nodes, low, high, [&](const Pairings& ways) {
+    for_each_two_ports(nodes, low, high, [&](const PortPairs& ways) {
       if (looks_adjacent(nodes, ways.front())) likely.push_back(ways.front());
     });
   });
-  Trials trials = probe(likely);
-  const Pairings found = working(trials);
+  ProbeResults results = probe(likely);
+  const PortPairs found = working(results);
   const Graph graph = graph_of(found);
 
   // An answer from another subnet may have come through a neighbour's kernel, so it counts as direct only between ranks
   // that nothing else joins, as over a routed switch. A port that has found nobody also tries its other addresses.
-  Pairings rest;
+  PortPairs rest;
   for_each_pair(nodes, [&](int low, int high) {
     const bool apart = !connected(nodes, graph, low, high);
-    for_each_two_ports(nodes, low, high, [&](const Pairings& ways) {
-      const Pairing& first = ways.front();
+    for_each_two_ports(nodes, low, high, [&](const PortPairs& ways) {
+      const PortPair& first = ways.front();
       if (apart && !looks_adjacent(nodes, first)) rest.push_back(first);
       if (is_used(first.low, found) && is_used(first.high, found)) return;
       const auto other =
-          std::find_if(ways.begin() + 1, ways.end(), [&](const Pairing& way) { return looks_adjacent(nodes, way); });
+          std::find_if(ways.begin() + 1, ways.end(), [&](const PortPair& way) { return looks_adjacent(nodes, way); });
       if (other != ways.end()) rest.push_back(*other);
     });
   });
-  std::ranges::move(probe(rest), std::back_inserter(trials));
-  return trials;
+  std::ranges::move(probe(rest), std::back_inserter(results));
+  return results;
 }
 
-Pairings choose_direct(Nodes nodes, Pairings found) {
-  std::ranges::stable_sort(found, {}, [&](const Pairing& pairing) {
-    const auto& [low, high] = std::pair{pairing.low, pairing.high};
-    return std::tuple{low.gid_in(nodes).is_link_local(), !looks_adjacent(nodes, pairing),
+PortPairs choose_direct(Nodes nodes, PortPairs found) {
+  std::ranges::stable_sort(found, {}, [&](const PortPair& pair) {
+    const auto& [low, high] = std::pair{pair.low, pair.high};
+    return std::tuple{low.gid_in(nodes).is_link_local(), !looks_adjacent(nodes, pair),
                       nodes[low.rank].link_of(low.port) != nodes[high.rank].link_of(high.port), low.port != high.port};
   });
-  Pairings chosen;
-  for (const Pairing& pairing : found) {
-    const auto clashes = [&](const Pairing& other) {
-      return other.joins(pairing.low.rank, pairing.high.rank) &&
-             (other.low.port == pairing.low.port || other.high.port == pairing.high.port);
+  PortPairs chosen;
+  for (const PortPair& pair : found) {
+    const auto clashes = [&](const PortPair& other) {
+      return other.joins(pair.low.rank, pair.high.rank) &&
+             (other.low.port == pair.low.port || other.high.port == pair.high.port);
     };
-    if (std::ranges::none_of(chosen, clashes)) chosen.push_back(pairing);
+    if (std::ranges::none_of(chosen, clashes)) chosen.push_back(pair);
   }
   std::ranges::sort(chosen, {},
-                    [](const Pairing& each) { return std::tuple{each.low.rank, each.high.rank, each.low.port}; });
+                    [](const PortPair& each) { return std::tuple{each.low.rank, each.high.rank, each.low.port}; });
   return chosen;
 }
 
-Pairings forwarding_candidates(Nodes nodes, std::span<const Pairing> direct) {
+PortPairs forwarding_candidates(Nodes nodes, std::span<const PortPair> direct) {
   const Graph graph = graph_of(direct);
-  Pairings candidates;
+  PortPairs candidates;
   for_each_pair(nodes, [&](int low, int high) {
     if (contains(graph[low], high)) return;
     if (connected(nodes, graph, low, high)) {
@@ -126,8 +126,8 @@ Pairings forwarding_candidates(Nodes nodes, std::span<const Pairing> direct) {
       return;
     }
     // The node between them may be in no rank of this communicator.
-    for_each_two_ports(nodes, low, high, [&](const Pairings& ways) {
-      const Pairing& first = ways.front();
+    for_each_two_ports(nodes, low, high, [&](const PortPairs& ways) {
+      const PortPair& first = ways.front();
       if (first.low.port_in(nodes).ethernet && !first.low.gid_in(nodes).is_link_local())
         candidates.push_back({first.low, first.high, first.mtu, true});
     });
@@ -135,37 +135,37 @@ Pairings forwarding_candidates(Nodes nodes, std::span<const Pairing> direct) {
   return candidates;
 }
 
-bool beats_relay(const Trial& forwarded, std::span<const Trial> trials) {
-  const Pairing& pairing = forwarded.pairing;
+bool beats_relay(const ProbeResult& forwarded, std::span<const ProbeResult> results) {
+  const PortPair& pair = forwarded.pair;
   return forwarded.worked() && std::isfinite(forwarded.seconds) &&
          forwarded.seconds <=
-             best_seconds(trials, pairing.low.rank, pairing.via) + best_seconds(trials, pairing.via, pairing.high.rank);
+             best_seconds(results, pair.low.rank, pair.via) + best_seconds(results, pair.via, pair.high.rank);
 }
 
-Pairings choose_forwarded(Nodes nodes, std::span<const Trial> trials, int wanted) {
-  Pairings chosen;
+PortPairs choose_forwarded(Nodes nodes, std::span<const ProbeResult> results, int wanted) {
+  PortPairs chosen;
   for_each_pair(nodes, [&](int low, int high) {
-    Pairings good;
-    Pairings relayable;
-    for (const Trial& trial : trials) {
-      if (!trial.pairing.forwarded || !trial.pairing.joins(low, high)) continue;
-      if (trial.pairing.via >= 0) relayable.push_back(trial.pairing);
-      if (beats_relay(trial, trials)) good.push_back(trial.pairing);
+    PortPairs good;
+    PortPairs relayable;
+    for (const ProbeResult& probed : results) {
+      if (!probed.pair.forwarded || !probed.pair.joins(low, high)) continue;
+      if (probed.pair.via >= 0) relayable.push_back(probed.pair);
+      if (beats_relay(probed, results)) good.push_back(probed.pair);
     }
     // Fewer would put on one cable or PCIe link what relaying spreads over two.
-    const auto has_way = [&](const Pairing& way) { return std::ranges::count(good, way.via, &Pairing::via) != 0; };
+    const auto has_way = [&](const PortPair& way) { return std::ranges::count(good, way.via, &PortPair::via) != 0; };
     if (good.size() < std::min<std::size_t>(relayable.size(), 2) || !std::ranges::all_of(relayable, has_way)) return;
 
-    Pairings taken;
-    const auto overlap = [&](const Pairing& pairing) {
+    PortPairs taken;
+    const auto overlap = [&](const PortPair& pair) {
       int shared = 0;
-      for (const Pairing& other : taken) {
-        shared += other.via == pairing.via;
+      for (const PortPair& other : taken) {
+        shared += other.via == pair.via;
         for (const int rank : {low, high})
-          shared += (other.at(rank).port == pairing.at(rank).port) +
-                    (nodes[rank].link_of(other.at(rank).port) == nodes[rank].link_of(pairing.at(rank).port));
+          shared += (other.at(rank).port == pair.at(rank).port) +
+                    (nodes[rank].link_of(other.at(rank).port) == nodes[rank].link_of(pair.at(rank).port));
       }
-      return std::pair{shared, pairing.low.port};
+      return std::pair{shared, pair.low.port};
     };
     while (!good.empty() && std::cmp_less(taken.size(), wanted)) {
       const auto best = std::ranges::min_element(good, {}, overlap);

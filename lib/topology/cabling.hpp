@@ -1,4 +1,4 @@
-// Which pairings to try, and which of those that work to use. Pure logic, around a probe that the caller brings.
+// Which port pairs to try, and which of those that work to use. Pure logic, around a probe that the caller brings.
 #pragma once
 
 #include <functional>
@@ -6,36 +6,36 @@
 #include <string>
 #include <vector>
 
-#include "lib/topology/pairing.hpp"
+#include "lib/topology/port_pair.hpp"
 
 namespace tutti::detail {
 
-/// A pairing that has been tried.
-struct Trial {
+/// A port pair that has been tried.
+struct ProbeResult {
   bool worked() const { return fault.empty(); }
 
-  Pairing pairing;
+  PortPair pair;
   std::string fault{};
   double seconds = 0;  // from a write to its acknowledgement, if it was timed
 };
-using Trials = std::vector<Trial>;
+using ProbeResults = std::vector<ProbeResult>;
 
-Pairings working(std::span<const Trial> trials);
+PortPairs working(std::span<const ProbeResult> results);
 
 /// Tries ports against each other, in two rounds, to learn which share a cable or a switch.
-Trials explore(Nodes nodes, const std::function<Trials(const Pairings&)>& probe);
+ProbeResults explore(Nodes nodes, const std::function<ProbeResults(const PortPairs&)>& probe);
 
 /// For each two ranks, as many of the `found` as share no port, joining like PCIe link to like where there is a choice.
-Pairings choose_direct(Nodes nodes, Pairings found);
+PortPairs choose_direct(Nodes nodes, PortPairs found);
 
-/// The pairings that a neighbour's NIC might forward, between ranks with no direct path.
-Pairings forwarding_candidates(Nodes nodes, std::span<const Pairing> direct);
+/// The port pairs that a neighbour's NIC might forward, between ranks with no direct path.
+PortPairs forwarding_candidates(Nodes nodes, std::span<const PortPair> direct);
 
-/// Whether a forwarded pairing works, and is no slower than its two hops, which are among the timed `trials`.
-bool beats_relay(const Trial& forwarded, std::span<const Trial> trials);
+/// Whether a forwarded port pair works, and is no slower than its two hops, which are among the timed `trials`.
+bool beats_relay(const ProbeResult& forwarded, std::span<const ProbeResult> results);
 
 /// From timed trials of the direct paths and the candidates: up to `wanted` forwarded paths for each two ranks, spread
 /// over both ways round and both PCIe links. Ranks with too few that beat relaying get none.
-Pairings choose_forwarded(Nodes nodes, std::span<const Trial> trials, int wanted);
+PortPairs choose_forwarded(Nodes nodes, std::span<const ProbeResult> results, int wanted);
 
 }  // namespace tutti::detail

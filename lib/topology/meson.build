@@ -1,3 +1,3 @@
 sources += files(
-  'cabling.cpp', 'hand_map.cpp', 'pairing.cpp', 'probe.cpp', 'rdma.cpp', 'routes.cpp', 'survey.cpp',
+  'cabling.cpp', 'manual_map.cpp', 'nic_selection.cpp', 'port_pair.cpp', 'probe.cpp', 'rdma.cpp', 'routes.cpp',
 )

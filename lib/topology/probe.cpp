@@ -17,16 +17,16 @@ constexpr Seconds kSampleFor = 50ms;
 
 using Cause = FixedText<96>;
 
-std::string account_of(const Pairing& pairing, Nodes nodes, std::string_view fault) {
+std::string error_text_of(const PortPair& pair, Nodes nodes, std::string_view fault) {
   std::string hint;
-  if (pairing.via >= 0) {
-    hint = fmt::format(". They share no cable, and rank {} does not forward between them", pairing.via);
-  } else if (pairing.forwarded) {
+  if (pair.via >= 0) {
+    hint = fmt::format(". They share no cable, and rank {} does not forward between them", pair.via);
+  } else if (pair.forwarded) {
     hint = ". Their ranks share no cable, and no one neighbour has both of these ports' cables";
-  } else if (!looks_adjacent(nodes, pairing)) {
+  } else if (!looks_adjacent(nodes, pair)) {
     hint = ". They are on different subnets";
   }
-  return fmt::format("{} does not reach {}: {}{}", pairing.low.text(nodes), pairing.high.text(nodes), fault, hint);
+  return fmt::format("{} does not reach {}: {}{}", pair.low.text(nodes), pair.high.text(nodes), fault, hint);
 }
 
 }  // namespace
@@ -41,73 +41,73 @@ bool await_delivery(Connection& connection) {
   return connection.delivered();
 }
 
-/// Runs `step` on each of this rank's attempts, and returns for each pairing what its low and high ends got.
+/// Runs `step` on each of this rank's attempts, and returns for each port pair what its low and high ends got.
 template <class Step>
-auto Prober::at_both_ends(const Pairings& pairings, Step step) {
+auto Prober::at_both_ends(const PortPairs& pairs, Step step) {
   using Result = std::invoke_result_t<Step, Attempt&>;
-  const auto lists = bootstrap_.together_lists([&] {
+  const auto lists = bootstrap_.run_on_all_lists([&] {
     std::vector<Result> mine;
     mine.reserve(attempts_.size());
     for (Attempt& attempt : attempts_) mine.push_back(step(attempt));
     return mine;
   });
   std::vector<std::pair<Result, Result>> results;
-  results.reserve(pairings.size());
+  results.reserve(pairs.size());
   std::array<std::size_t, kMaxRanks> next{};
   const auto next_of = [&](const End& end) { return lists[end.rank].at(next[end.rank]++); };
-  for (const Pairing& pairing : pairings) results.emplace_back(next_of(pairing.low), next_of(pairing.high));
+  for (const PortPair& pair : pairs) results.emplace_back(next_of(pair.low), next_of(pair.high));
   return results;
 }
 
-Trials Prober::probe(const Pairings& pairings) {
+ProbeResults Prober::probe(const PortPairs& pairs) {
   attempts_.clear();
-  if (pairings.empty()) return {};
+  if (pairs.empty()) return {};
   std::array<int, kMaxRanks> turns{};
-  for (std::size_t index = 0; index < pairings.size(); ++index) {
-    const Pairing& pairing = pairings[index];
-    if (pairing.touches(rank_)) attempts_.push_back({pairing, index, turns[pairing.across(rank_).rank]++, nullptr});
+  for (std::size_t index = 0; index < pairs.size(); ++index) {
+    const PortPair& pair = pairs[index];
+    if (pair.touches(rank_)) attempts_.push_back({pair, index, turns[pair.across(rank_).rank]++, nullptr});
   }
 
-  const auto addresses = at_both_ends(pairings, [&](Attempt& attempt) {
-    attempt.connection = nics_[attempt.pairing.at(rank_).port]->open(region_, rank_);
+  const auto addresses = at_both_ends(pairs, [&](Attempt& attempt) {
+    attempt.connection = nics_[attempt.pair.at(rank_).port]->open(region_, rank_);
     return attempt.connection->address();
   });
-  bootstrap_.together([&] {
+  bootstrap_.run_on_all([&] {
     std::vector<std::future<void>> connecting;
     connecting.reserve(attempts_.size());
     for (const Attempt& attempt : attempts_) {
       const auto& [low, high] = addresses[attempt.index];
       // On Ethernet, each address that is not there costs a second.
-      const auto policy = attempt.pairing.low.port_in(nodes_).ethernet ? std::launch::async : std::launch::deferred;
+      const auto policy = attempt.pair.low.port_in(nodes_).ethernet ? std::launch::async : std::launch::deferred;
       connecting.push_back(std::async(policy, &RdmaConnection::connect, attempt.connection.get(),
-                                      course_of(attempt.pairing), attempt.pairing.low.rank == rank_ ? high : low));
+                                      config_of(attempt.pair), attempt.pair.low.rank == rank_ ? high : low));
     }
     for (auto& each : connecting) each.get();
   });
 
   for (const Attempt& attempt : attempts_) post_filler(attempt);
-  const auto faults = at_both_ends(pairings, [&](const Attempt& attempt) {
+  const auto faults = at_both_ends(pairs, [&](const Attempt& attempt) {
     if (await_delivery(*attempt.connection)) return Cause{};
     return Cause{attempt.connection->broken() ? attempt.connection->fault() : "writes get no answer"};
   });
-  Trials trials;
+  ProbeResults results;
   for (const auto& [low, high] : faults) {
-    const Pairing& pairing = pairings[trials.size()];
+    const PortPair& pair = pairs[results.size()];
     const std::string_view fault = low.view().empty() ? high.view() : low.view();
-    trials.push_back({pairing, fault.empty() ? "" : account_of(pairing, nodes_, fault)});
+    results.push_back({pair, fault.empty() ? "" : error_text_of(pair, nodes_, fault)});
   }
-  return trials;
+  return results;
 }
 
-Course Prober::course_of(const Pairing& pairing) const {
-  const End& far = pairing.across(rank_);
-  return {.gid = pairing.at(rank_).gid_in(nodes_),
+QpConfig Prober::config_of(const PortPair& pair) const {
+  const End& far = pair.across(rank_);
+  return {.gid = pair.at(rank_).gid_in(nodes_),
           .peer_port = far.port_in(nodes_),
           .peer_gid = far.gid_in(nodes_),
-          .mtu = pairing.mtu,
+          .mtu = pair.mtu,
           .traffic_class = options_.traffic_class,
-          .forwarded = pairing.forwarded,
-          .window = pairing.forwarded ? options_.forward_window : 0};
+          .forwarded = pair.forwarded,
+          .window = pair.forwarded ? options_.forward_window : 0};
 }
 
 /// Writes bytes of no meaning into the peer's receive slots, which no call is using yet. Attempts keep apart, so that
@@ -119,13 +119,13 @@ void Prober::post_filler(const Attempt& attempt) const {
   attempt.connection->post({region_.outbound().subspan(at, kProbeBytes), at, heartbeat_cell(rank_), 1});
 }
 
-void Prober::time(Trials& trials) {
-  Pairings pairings;
-  for (const Trial& trial : trials) pairings.push_back(trial.pairing);
-  const auto times = at_both_ends(pairings, [&](const Attempt& attempt) {
-    return trials[attempt.index].worked() ? best_seconds(attempt) : INFINITY;
+void Prober::time(ProbeResults& results) {
+  PortPairs pairs;
+  for (const ProbeResult& probed : results) pairs.push_back(probed.pair);
+  const auto times = at_both_ends(pairs, [&](const Attempt& attempt) {
+    return results[attempt.index].worked() ? best_seconds(attempt) : INFINITY;
   });
-  for (std::size_t i = 0; i < trials.size(); ++i) trials[i].seconds = std::min(times[i].first, times[i].second);
+  for (std::size_t i = 0; i < results.size(); ++i) results[i].seconds = std::min(times[i].first, times[i].second);
 }
 
 /// The best, since other ranks are timing their own paths over the same cables.
@@ -141,11 +141,11 @@ double Prober::best_seconds(const Attempt& attempt) const {
   return best.count();
 }
 
-Path Prober::take(const Pairing& pairing) {
+Path Prober::take(const PortPair& pair) {
   const auto match =
-      std::ranges::find_if(attempts_, [&](const Attempt& each) { return each.connection && each.pairing == pairing; });
+      std::ranges::find_if(attempts_, [&](const Attempt& each) { return each.connection && each.pair == pair; });
   Path path{std::move(match->connection)};
-  path.port = pairing.at(rank_).port, path.nic = nics_[path.port].get(), path.course = course_of(pairing);
+  path.port = pair.at(rank_).port, path.nic = nics_[path.port].get(), path.config = config_of(pair);
   return path;
 }
 

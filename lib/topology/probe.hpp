@@ -13,32 +13,32 @@ namespace tutti::detail {
 /// Waits until all that was posted is acknowledged. False if the connection breaks, or takes far too long.
 bool await_delivery(Connection& connection);
 
-/// Tries pairings on the wire, all at once. Its members are collective: all ranks pass the same pairings, and get the
-/// same trials back, also of those that they have no end of.
+/// Tries port pairs on the wire, all at once. Its members are collective: all ranks pass the same port pairs, and get
+/// the same trials back, also of those that they have no end of.
 class Prober {
  public:
   Prober(Bootstrap& bootstrap, const Region& region, std::span<const std::unique_ptr<Nic>> nics, Nodes nodes,
          const Options& options)
       : bootstrap_(bootstrap), region_(region), nics_(nics), nodes_(nodes), options_(options), rank_(options.rank) {}
 
-  /// A pairing works if full-size packets cross it both ways. This closes the connections of the call before.
-  Trials probe(const Pairings& pairings);
+  /// A port pair works if full-size packets cross it both ways. This closes the connections of the call before.
+  ProbeResults probe(const PortPairs& pairs);
   /// Adds times to the last probe's trials.
-  void time(Trials& trials);
-  /// This rank's path for one of the last probe's pairings.
-  Path take(const Pairing& pairing);
+  void time(ProbeResults& results);
+  /// This rank's path for one of the last probe's port pairs.
+  Path take(const PortPair& pair);
 
  private:
   struct Attempt {
-    Pairing pairing;
-    std::size_t index;  // among all ranks' pairings
+    PortPair pair;
+    std::size_t index;  // among all ranks' port pairs
     int turn;           // among those to the same peer
     std::unique_ptr<RdmaConnection> connection;
   };
 
   template <class Step>
-  auto at_both_ends(const Pairings& pairings, Step step);
-  Course course_of(const Pairing& pairing) const;
+  auto at_both_ends(const PortPairs& pairs, Step step);
+  QpConfig config_of(const PortPair& pair) const;
   void post_filler(const Attempt& attempt) const;
   double best_seconds(const Attempt& attempt) const;
 

@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <iterator>
 
-#include "lib/topology/hand_map.hpp"
+#include "lib/topology/manual_map.hpp"
 
 namespace tutti::detail {
 namespace {
 
 void choose_paths(Cabling& cabling, Prober& prober, Nodes nodes, const Options& options) {
-  Pairings candidates = choose_direct(nodes, working(cabling.explored));
+  PortPairs candidates = choose_direct(nodes, working(cabling.explored));
   std::ranges::copy(forwarding_candidates(nodes, candidates), std::back_inserter(candidates));
   cabling.tried = prober.probe(candidates);
 
   cabling.paths = working(cabling.tried);
-  if (std::erase_if(cabling.paths, [](const Pairing& path) { return path.forwarded; }) == 0) return;
+  if (std::erase_if(cabling.paths, [](const PortPair& path) { return path.forwarded; }) == 0) return;
   // An answer does not prove a fast path: it may have come through a neighbour's kernel.
   prober.time(cabling.tried);
   std::ranges::copy(choose_forwarded(nodes, cabling.tried, forwarded_paths_wanted(options)),
@@ -24,16 +24,16 @@ void choose_paths(Cabling& cabling, Prober& prober, Nodes nodes, const Options& 
 }  // namespace
 
 Cabling find_cabling(Prober& prober, Nodes nodes, std::span<const PeerMap> maps, const Options& options) {
-  Cabling cabling{explore(nodes, [&](const Pairings& pairings) { return prober.probe(pairings); }), {}, {}};
+  Cabling cabling{explore(nodes, [&](const PortPairs& pairs) { return prober.probe(pairs); }), {}, {}};
   if (!maps.front().given()) {
     choose_paths(cabling, prober, nodes, options);
     return cabling;
   }
 
   cabling.tried = paths_named(maps, nodes, working(cabling.explored), options.opposite_paths);
-  if (std::ranges::all_of(cabling.tried, &Trial::worked)) cabling.tried = prober.probe(working(cabling.tried));
+  if (std::ranges::all_of(cabling.tried, &ProbeResult::worked)) cabling.tried = prober.probe(working(cabling.tried));
   cabling.paths = working(cabling.tried);
-  const auto failed = std::ranges::find_if_not(cabling.tried, &Trial::worked);
+  const auto failed = std::ranges::find_if_not(cabling.tried, &ProbeResult::worked);
   if (failed == cabling.tried.end()) return cabling;
 
   const std::string fault = explain(*failed, maps);
@@ -45,14 +45,14 @@ Cabling find_cabling(Prober& prober, Nodes nodes, std::span<const PeerMap> maps,
                          maps.front().setting.view(), format_maps(maps_of(cabling.paths, options.size))));
 }
 
-Cabling prove_again(Prober& prober, Nodes nodes, Pairings paths) {
+Cabling verify_again(Prober& prober, Nodes nodes, PortPairs paths) {
   const auto has_gone = [&](const End& end) {
     return end.port >= nodes[end.rank].ports.size() || end.gid >= end.port_in(nodes).gids.size() ||
            !end.port_in(nodes).usable();
   };
-  std::erase_if(paths, [&](const Pairing& path) { return has_gone(path.low) || has_gone(path.high); });
-  const Trials trials = prober.probe(paths);
-  return {trials, trials, working(trials)};
+  std::erase_if(paths, [&](const PortPair& path) { return has_gone(path.low) || has_gone(path.high); });
+  const ProbeResults results = prober.probe(paths);
+  return {results, results, working(results)};
 }
 
 }  // namespace tutti::detail

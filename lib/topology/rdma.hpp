@@ -8,9 +8,9 @@ namespace tutti::detail {
 
 /// What set-up learned of the RDMA fabric. It is the same on all ranks.
 struct Cabling {
-  Trials explored;  // pairings of ports that might have shared a cable or a switch
-  Trials tried;     // the direct paths again, and forwarded ones
-  Pairings paths;
+  ProbeResults explored;  // pairs of ports that might have shared a cable or a switch
+  ProbeResults tried;     // the direct paths again, and forwarded ones
+  PortPairs paths;
 };
 
 /// How many paths to take between two ranks whose neighbours forward.
@@ -24,6 +24,6 @@ inline int forwarded_paths_wanted(const Options& options) {
 Cabling find_cabling(Prober& prober, Nodes nodes, std::span<const PeerMap> maps, const Options& options);
 
 /// Collective. The same for paths that another communicator has found: keeps those that still work.
-Cabling prove_again(Prober& prober, Nodes nodes, Pairings paths);
+Cabling verify_again(Prober& prober, Nodes nodes, PortPairs paths);
 
 }  // namespace tutti::detail

@@ -52,10 +52,10 @@ std::vector<int> cabling_order(const Graph& graph, int size) {
 /// even, and then by what is least loaded so far, which keeps each context's own puts apart.
 class Routes::Balancer {
  public:
-  Balancer(Routes& routes, Nodes nodes, std::span<const Pairing> paths)
+  Balancer(Routes& routes, Nodes nodes, std::span<const PortPair> paths)
       : routes_(routes), nodes_(nodes), paths_(paths) {
     for (ByRank<int>& row : cost_) row.fill(kFar);
-    for (const Pairing& path : paths)
+    for (const PortPair& path : paths)
       cost_[path.low.rank][path.high.rank] = cost_[path.high.rank][path.low.rank] =
           path.forwarded ? kForwardedCost : kDirectCost;
     for (int source = 0; source < routes.size_; ++source) measure_distances(source);
@@ -114,7 +114,7 @@ class Routes::Balancer {
 
   Routes& routes_;
   Nodes nodes_;
-  std::span<const Pairing> paths_;
+  std::span<const PortPair> paths_;
   ByRank<ByRank<int>> cost_{}, distance_{}, puts_between_{};
   std::vector<std::pair<int, int>> pairs_;  // of a source and a rank that it reaches
   ByRank<int> puts_{};
@@ -123,16 +123,16 @@ class Routes::Balancer {
   std::map<std::array<int, 4>, int> path_turns_;
 };
 
-Routes::Routes(Nodes nodes, std::span<const Pairing> paths)
+Routes::Routes(Nodes nodes, std::span<const PortPair> paths)
     : size_(static_cast<int>(nodes.size())), reached_(mutual_reach(nodes, graph_of(paths))), hops_(nodes.size()) {
   Balancer balancer{*this, nodes, paths};
   for (int context = 0; context < kContexts; ++context) balancer.plan(context);
   measure_shape(paths);
 }
 
-void Routes::measure_shape(std::span<const Pairing> paths) {
-  Pairings direct;
-  std::ranges::copy_if(paths, std::back_inserter(direct), [](const Pairing& path) { return !path.forwarded; });
+void Routes::measure_shape(std::span<const PortPair> paths) {
+  PortPairs direct;
+  std::ranges::copy_if(paths, std::back_inserter(direct), [](const PortPair& path) { return !path.forwarded; });
   const Graph cables = graph_of(direct);
   shape_.order = cabling_order(cables, size_);
   shape_.is_ring = size_ >= 4;
@@ -151,10 +151,10 @@ void Routes::measure_shape(std::span<const Pairing> paths) {
     }
   }
   shape_.relayed_payloads = static_cast<double>(relayed) / (size_ * kContexts);
-  for (const Pairing& path : paths) {
-    const auto twins =
-        std::ranges::count_if(paths, [&](const Pairing& any) { return any.joins(path.low.rank, path.high.rank); });
-    shape_.most_paths = std::max(shape_.most_paths, static_cast<int>(twins));
+  for (const PortPair& path : paths) {
+    const auto buffers =
+        std::ranges::count_if(paths, [&](const PortPair& any) { return any.joins(path.low.rank, path.high.rank); });
+    shape_.most_paths = std::max(shape_.most_paths, static_cast<int>(buffers));
   }
 }
 

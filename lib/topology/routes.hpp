@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "lib/topology/pairing.hpp"
-#include "lib/topology/shape.hpp"
+#include "lib/topology/port_pair.hpp"
+#include "lib/topology/route_summary.hpp"
 
 namespace tutti::detail {
 
@@ -20,7 +20,7 @@ class Routes {
     int path = -1;  // an index into the paths
   };
 
-  Routes(Nodes nodes, std::span<const Pairing> paths);
+  Routes(Nodes nodes, std::span<const PortPair> paths);
 
   /// The ranks with a route from and to `source`.
   RankSet reached(int source) const { return reached_[source]; }
@@ -32,18 +32,18 @@ class Routes {
   /// The relays between `source` and `peer`, nearest first.
   std::vector<int> relays(int source, int context, int peer) const;
 
-  const Shape& shape() const { return shape_; }
+  const RouteSummary& shape() const { return shape_; }
 
  private:
   class Balancer;
 
   int branch_size(int source, int context, int rank) const;
-  void measure_shape(std::span<const Pairing> paths);
+  void measure_shape(std::span<const PortPair> paths);
 
   int size_;
   Graph reached_{};
   std::vector<std::array<std::array<Hop, kMaxRanks>, kContexts>> hops_;
-  Shape shape_;
+  RouteSummary shape_;
 };
 
 }  // namespace tutti::detail

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <span>
 
-#include "lib/topology/pairing.hpp"
-#include "lib/topology/shape.hpp"
+#include "lib/topology/port_pair.hpp"
+#include "lib/topology/route_summary.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {
 
 /// The wave in which `rank` sends on `path`. It follows from which way round the ring the path leaves, not from device
 /// or rank numbers, so it holds for any cabling.
-inline int wave_of(const Pairing& path, int rank, WaveMode mode, const Shape& shape) {
+inline int wave_of(const PortPair& path, int rank, WaveMode mode, const RouteSummary& shape) {
   const auto place = static_cast<std::size_t>(std::ranges::find(shape.order, rank) - shape.order.begin());
   const bool onward =
       (path.forwarded ? path.via : path.across(rank).rank) == shape.order[(place + 1) % shape.order.size()];

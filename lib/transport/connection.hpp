@@ -82,7 +82,7 @@ class Connection {
   /// The transport and the two ends.
   const std::string& name() const { return name_; }
   const std::string& fault() const { return fault_; }
-  std::string account() const { return fault_ + " (" + name_ + ")"; }
+  std::string error_text() const { return fault_ + " (" + name_ + ")"; }
   bool broken() const { return !fault_.empty(); }
   void count_into(Traffic& traffic) { traffic_ = &traffic; }
   void break_off(std::string fault) {

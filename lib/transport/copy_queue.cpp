@@ -7,13 +7,13 @@
 
 namespace tutti::detail {
 
-std::uint64_t CopyQueue::push(const Errand& errand, std::uint64_t* cell, std::uint64_t signal) {
+std::uint64_t CopyQueue::push(const Command& command, std::uint64_t* cell, std::uint64_t signal) {
   // Started by the proxy, it inherits that thread's cores and blocked signals.
   if (!thread_.joinable()) thread_ = std::jthread{[this](const std::stop_token& stop) { serve(stop); }};
-  Copy copy{nullptr, {}, cell, signal, cell || errand.counter != Errand::kNoLine};
-  if (errand.kind == Errand::Kind::put) {
-    copy.to = wiring_.part(errand.target_in_twin, peer_) + errand.target;
-    copy.from = {wiring_.part(errand.source_in_twin, rank_) + errand.source, errand.bytes};
+  Copy copy{nullptr, {}, cell, signal, cell || command.counter != Command::kNoLine};
+  if (command.kind == Command::Kind::put) {
+    copy.to = device_comm_.part(command.target_on_device, peer_) + command.target;
+    copy.from = {device_comm_.part(command.source_on_device, rank_) + command.source, command.bytes};
   }
   const std::scoped_lock lock{mutex_};
   waiting_.push_back(copy);

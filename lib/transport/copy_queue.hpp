@@ -19,11 +19,11 @@ namespace tutti::detail {
 /// GPU's runtime may block and the proxy must not.
 class CopyQueue {
  public:
-  CopyQueue(std::unique_ptr<CopyEngine> engine, const Wiring& wiring, int rank, int peer)
-      : engine_(std::move(engine)), wiring_(wiring), rank_(rank), peer_(peer) {}
+  CopyQueue(std::unique_ptr<CopyEngine> engine, const DeviceComm& comm, int rank, int peer)
+      : engine_(std::move(engine)), device_comm_(comm), rank_(rank), peer_(peer) {}
 
-  /// For a checked errand. Once its data has landed, `signal` goes into `cell`, if there is one. Returns its number.
-  std::uint64_t push(const Errand& errand, std::uint64_t* cell, std::uint64_t signal);
+  /// For a checked command. Once its data has landed, `signal` goes into `cell`, if there is one. Returns its number.
+  std::uint64_t push(const Command& command, std::uint64_t* cell, std::uint64_t signal);
   /// The number up to which all have landed. Throws Error if the engine has failed.
   std::uint64_t finished() const;
 
@@ -40,7 +40,7 @@ class CopyQueue {
   void carry_out(std::span<const Copy> copies);
 
   std::unique_ptr<CopyEngine> engine_;
-  const Wiring& wiring_;
+  const DeviceComm& device_comm_;
   int rank_, peer_;
   std::uint64_t pushed_ = 0;
   std::mutex mutex_;

@@ -23,7 +23,7 @@ struct QueuePairAddress {
 };
 
 /// How an RDMA connection is to run.
-struct Course {
+struct QpConfig {
   Gid gid;
   Port peer_port;
   Gid peer_gid;
@@ -40,7 +40,7 @@ class RdmaConnection : public Connection {
   virtual QueuePairAddress address() const = 0;
   /// May take a second to find that there is no way to the peer, which breaks the connection. That it does not proves
   /// nothing: only a write does.
-  virtual void connect(const Course& course, const QueuePairAddress& address) = 0;
+  virtual void connect(const QpConfig& config, const QueuePairAddress& address) = 0;
 };
 
 /// A port of this machine. It must outlive its connections.
@@ -53,7 +53,7 @@ class Nic {
   virtual std::unique_ptr<RdmaConnection> open(const Region& region, int rank) = 0;
 };
 
-struct NicSurvey {
+struct NicList {
   std::vector<std::unique_ptr<Nic>> nics;  // usable or not, in the list's order and then by PCI address
   std::vector<std::string> names;          // of all devices, selected or not
   std::vector<std::string> problems;       // with those that could not be asked
@@ -61,6 +61,6 @@ struct NicSurvey {
 };
 
 /// Opens the ports that `list` selects. `gid_index` is the GID to put first, or -1.
-NicSurvey survey_nics(const NameList& list, int gid_index);
+NicList discover_nics(const NameList& list, int gid_index);
 
 }  // namespace tutti::detail

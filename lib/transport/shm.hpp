@@ -35,7 +35,7 @@ class ShmConnection final : public Connection {
 
  private:
   Fd socket_;
-  KeptFromChildren kept_{socket_.get()};
+  CloseOnFork kept_{socket_.get()};
   Mapping inbound_;
 };
 

@@ -37,7 +37,7 @@ class TcpConnection final : public Connection {
   bool receive_some();
 
   Fd socket_;
-  KeptFromChildren kept_{socket_.get()};
+  CloseOnFork kept_{socket_.get()};
   std::span<std::byte> inbound_;
   std::deque<Put> outgoing_;
   std::size_t sent_ = 0;  // of the first outgoing put, frame included

@@ -36,7 +36,7 @@ class VerbsNic final : public Nic {
   Registration register_memory(const Region& region, std::span<std::byte> memory, unsigned access) const;
 
   Context context_;
-  KeptFromChildren kept_{context_->cmd_fd};
+  CloseOnFork kept_{context_->cmd_fd};
   Port port_;
   VerbsOwner<ibv_pd, &Verbs::dealloc_pd> domain_;
   Registration outbound_, inbound_;

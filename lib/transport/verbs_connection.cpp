@@ -50,24 +50,25 @@ class VerbsConnection final : public RdmaConnection {
     return {reinterpret_cast<std::uintptr_t>(nic_.inbound().addr), nic_.inbound().rkey, pair_->qp_num, first_packet_};
   }
 
-  void connect(const Course& course, const QueuePairAddress& address) override {
+  void connect(const QpConfig& config, const QueuePairAddress& address) override {
     peer_ = address;
-    if (course.window != 0) window_ = course.window;
-    rename(fmt::format("verbs from {} to {}, MTU {}", nic_.port().text(course.gid),
-                       course.peer_port.text(course.peer_gid), course.mtu));
+    if (config.window != 0) window_ = config.window;
+    rename(fmt::format("verbs from {} to {}, MTU {}", nic_.port().text(config.gid),
+                       config.peer_port.text(config.peer_gid), config.mtu));
 
     ibv_qp_attr receive{};
     receive.qp_state = IBV_QPS_RTR;
-    receive.path_mtu = static_cast<ibv_mtu>(std::countr_zero(static_cast<unsigned>(course.mtu / 128)));
+    receive.path_mtu = static_cast<ibv_mtu>(std::countr_zero(static_cast<unsigned>(config.mtu / 128)));
     receive.dest_qp_num = address.number;
     receive.rq_psn = address.first_packet;
     receive.max_dest_rd_atomic = 1;
     receive.min_rnr_timer = 12;
-    receive.ah_attr = route_of(course);
+    receive.ah_attr = route_of(config);
     const int code = verbs().modify_qp(pair_.get(), &receive,
                                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                                            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-    // On RoCE this step looks the peer's address up, which routes can refuse in many ways. It fails only this pairing.
+    // On RoCE this step looks the peer's address up, which routes can refuse in many ways. It fails only this port
+    // pair.
     if (code != 0) {
       const bool absent = code == ETIMEDOUT || code == ENETUNREACH || code == EHOSTUNREACH;
       break_off(fmt::format("{} ({})", absent ? "nothing has that address on this link" : "ibv_modify_qp failed",
@@ -128,20 +129,20 @@ class VerbsConnection final : public RdmaConnection {
     require_done(verbs().modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp", device());
   }
 
-  ibv_ah_attr route_of(const Course& course) const {
-    const Port& port = course.peer_port;
+  ibv_ah_attr route_of(const QpConfig& config) const {
+    const Port& port = config.peer_port;
     ibv_ah_attr route{};
     route.port_num = nic_.port().number;
     route.dlid = port.lid;
     if (!port.ethernet && !port.needs_gid && !nic_.port().needs_gid) return route;
     route.is_global = 1;
-    std::memcpy(&route.grh.dgid, course.peer_gid.bytes.data(), sizeof route.grh.dgid);
-    route.grh.sgid_index = static_cast<std::uint8_t>(nic_.index_now(course.gid));
+    std::memcpy(&route.grh.dgid, config.peer_gid.bytes.data(), sizeof route.grh.dgid);
+    route.grh.sgid_index = static_cast<std::uint8_t>(nic_.index_now(config.gid));
     route.grh.hop_limit = 255;
-    route.grh.traffic_class = static_cast<std::uint8_t>(course.traffic_class);
+    route.grh.traffic_class = static_cast<std::uint8_t>(config.traffic_class);
     // Given no label, the driver makes one from the queue pairs' numbers, and might hit the forwarded one.
     route.grh.flow_label =
-        course.forwarded ? kForwardedLabel : 1 + (first_packet_ ^ peer_.first_packet) % (kForwardedLabel - 1);
+        config.forwarded ? kForwardedLabel : 1 + (first_packet_ ^ peer_.first_packet) % (kForwardedLabel - 1);
     return route;
   }
 

@@ -42,7 +42,7 @@ VerbsNic::Context open_device(ibv_device* device) {
   return VerbsNic::Context{made(verbs().open_device(device), "ibv_open_device", verbs().get_device_name(device))};
 }
 
-void survey_port(ibv_device* device, std::uint8_t number, int gid_index, NicSurvey& survey) {
+void discover_port(ibv_device* device, std::uint8_t number, int gid_index, NicList& found) {
   const std::string name =
       number == 1 ? verbs().get_device_name(device) : fmt::format("{}:{}", verbs().get_device_name(device), number);
   VerbsNic::Context context = open_device(device);
@@ -60,10 +60,10 @@ void survey_port(ibv_device* device, std::uint8_t number, int gid_index, NicSurv
             .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
             .needs_gid = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0};
   list_gids(context.get(), gid_index, port);
-  survey.nics.push_back(std::make_unique<VerbsNic>(std::move(context), port));
+  found.nics.push_back(std::make_unique<VerbsNic>(std::move(context), port));
 }
 
-void survey_device(ibv_device* device, const NameList& list, int gid_index, NicSurvey& survey) {
+void discover_device(ibv_device* device, const NameList& list, int gid_index, NicList& found) {
   const std::string_view name = verbs().get_device_name(device);
   if (device->transport_type != IBV_TRANSPORT_IB) fail("{} is neither RoCE nor InfiniBand", name);
   ibv_device_attr attributes{};
@@ -71,39 +71,39 @@ void survey_device(ibv_device* device, const NameList& list, int gid_index, NicS
   bool selected = false;
   for (int number = 1; std::cmp_less_equal(number, attributes.phys_port_cnt); ++number)
     if (list.place(name, number))
-      survey_port(device, static_cast<std::uint8_t>(number), gid_index, survey), selected = true;
+      discover_port(device, static_cast<std::uint8_t>(number), gid_index, found), selected = true;
   if (!selected && list.is_explicit()) fail("{} has no such port; expected 1 to {}", name, attributes.phys_port_cnt);
 }
 
 }  // namespace
 
-NicSurvey survey_nics(const NameList& list, int gid_index) {
-  NicSurvey survey;
+NicList discover_nics(const NameList& list, int gid_index) {
+  NicList found;
   try {
     verbs();
   } catch (const Error& error) {
-    survey.unavailable = error.what();
-    return survey;
+    found.unavailable = error.what();
+    return found;
   }
 
   int count = 0;  // stays 0 if the kernel has no RDMA support
   const VerbsOwner<ibv_device*, &Verbs::free_device_list> owned{verbs().get_device_list(&count)};
   const std::span devices{owned.get(), owned ? static_cast<std::size_t>(count) : 0};
   for (ibv_device* device : devices) {
-    if (!list.may_select(survey.names.emplace_back(verbs().get_device_name(device)))) continue;
+    if (!list.may_select(found.names.emplace_back(verbs().get_device_name(device)))) continue;
     try {
-      survey_device(device, list, gid_index, survey);
+      discover_device(device, list, gid_index, found);
     } catch (const Error& error) {
       // A device that nobody asked for must not stop a job that can do without it.
       if (list.is_explicit()) throw;
-      survey.problems.emplace_back(error.what());
+      found.problems.emplace_back(error.what());
     }
   }
-  std::ranges::stable_sort(survey.nics, {}, [&](const auto& nic) {
+  std::ranges::stable_sort(found.nics, {}, [&](const auto& nic) {
     const std::string_view name = nic->port().name.view();
     return std::pair{list.place(name.substr(0, name.find(':')), nic->port().number), nic->port().pcie.address};
   });
-  return survey;
+  return found;
 }
 
 int VerbsNic::index_now(const Gid& gid) const {

@@ -14,12 +14,12 @@ constexpr std::size_t kRoom = 4 << 20;
 
 /// A rank with a communicator and some memory.
 struct Member {
-  explicit Member(Rank& place) : rank(place), memory(place.workbench.allocate(2 * kRoom).data()), comm(place.options) {}
+  explicit Member(Rank& place) : rank(place), memory(place.engine.allocate(2 * kRoom).data()), comm(place.options) {}
 
-  void start(const Signature& call) { harness::invoke(comm, call, memory, memory + kRoom, rank.workbench.stream()); }
+  void start(const Signature& call) { harness::invoke(comm, call, memory, memory + kRoom, rank.engine.stream()); }
   void finish(const Signature& call = allreduce(DType::bf16, Op::sum, 24576)) {
     start(call);
-    rank.workbench.synchronize();
+    rank.engine.synchronize();
     comm.check();
   }
 
@@ -105,12 +105,12 @@ TEST_CASE("a late peer is named in a warning and waited for", "[failure]") {
   run_ranks(2, [&](Rank& rank) {
     rank.options.timeout = 0s;
     Communicator comm{rank.options};
-    std::byte* memory = rank.workbench.allocate(64).data();
+    std::byte* memory = rank.engine.allocate(64).data();
     rank.meet();
     if (rank.index() == 1)
       log.await("tutti[0]: warning: still waiting for rank 1 after 5 s in call 1, allreduce of 16 f32");
-    comm.allreduce(memory, memory, 16, DType::f32, rank.workbench.stream());
-    rank.workbench.synchronize();
+    comm.allreduce(memory, memory, 16, DType::f32, rank.engine.stream());
+    rank.engine.synchronize();
     play(rank, random_script(1, rank, 5, 1 << 16), comm);
   });
 }
@@ -120,8 +120,8 @@ TEST_CASE("the timeout can be changed while a graph exists, and while it waits",
   const auto errors = try_members(
       2,
       [&](Member& member) {
-        const auto replay = member.rank.workbench.capture([&] { member.start(allreduce(DType::f32, Op::sum, 8)); });
-        const auto run = [&] { replay(), member.rank.workbench.synchronize(), member.comm.check(); };
+        const auto replay = member.rank.engine.capture([&] { member.start(allreduce(DType::f32, Op::sum, 8)); });
+        const auto run = [&] { replay(), member.rank.engine.synchronize(), member.comm.check(); };
         expect(!error_of([&] { member.comm.set_timeout(-1s); }).empty(), "a negative time is refused");
         member.comm.set_timeout(0s);
         member.rank.meet();
@@ -185,11 +185,11 @@ TEST_CASE("abort from another thread frees every rank", "[failure]") {
 TEST_CASE("closing right after the last call loses nobody's data", "[failure]") {
   for (int round = 0; round < 5; ++round) {
     run_ranks(3, [](Rank& rank) {
-      const std::span memory = rank.workbench.allocate(kRoom);
+      const std::span memory = rank.engine.allocate(kRoom);
       std::vector<std::byte> bytes(kRoom, std::byte{1});
-      rank.workbench.copy(memory.data(), bytes);
-      Communicator{rank.options}.allreduce(memory.data(), memory.data(), kRoom, DType::u8, rank.workbench.stream());
-      rank.workbench.copy(bytes.data(), memory);
+      rank.engine.copy(memory.data(), bytes);
+      Communicator{rank.options}.allreduce(memory.data(), memory.data(), kRoom, DType::u8, rank.engine.stream());
+      rank.engine.copy(bytes.data(), memory);
       expect(bytes == std::vector(kRoom, std::byte{3}), "the sum arrived");
     });
   }
@@ -215,7 +215,7 @@ TEST_CASE("two calls at once are an error, not a wrong answer", "[failure]") {
       2,
       [](Member& member) {
         if (member.rank.index() == 1) await_failure(member.comm);
-        const auto other = harness::make_workbench(member.rank.options.device);
+        const auto other = harness::make_engine(member.rank.options.device);
         std::byte* const own = member.memory + kRoom / 2;
         const auto replay = other->capture([&] { member.comm.allreduce(own, own, 8, DType::f32, other->stream()); });
         const std::jthread overlapping{[&] { error_of([&] { replay(), other->synchronize(); }); }};
@@ -228,13 +228,13 @@ TEST_CASE("two calls at once are an error, not a wrong answer", "[failure]") {
 TEST_CASE("a corrupt signal is an error, not a hang", "[failure]") {
   const auto errors = try_ranks(2, [](Rank& rank) {
     rank.options.algorithm = Algorithm::one_shot, rank.options.blocks = 1;  // no trials, so no signal has come yet
-    detail::Core core{rank.options};
-    std::byte* memory = rank.workbench.allocate(64).data();
+    detail::Group core{rank.options};
+    std::byte* memory = rank.engine.allocate(64).data();
     rank.meet();
     if (rank.index() == 0) {
       detail::release(core.region().inbound_head().stripes[0].from[1], 3);
-      core.run(allreduce(DType::f32, Op::sum, 16), memory, memory, rank.workbench.stream());
-      rank.workbench.synchronize();
+      core.run(allreduce(DType::f32, Op::sum, 16), memory, memory, rank.engine.stream());
+      rank.engine.synchronize();
     }
     await_failure(core);
   });

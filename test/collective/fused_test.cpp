@@ -63,7 +63,7 @@ TEST_CASE("allreduce_rmsnorm follows the usual formula, in place too", "[results
       const float own = rank.index() == 1 ? 1 : 0;
       const Buffer<float> buffer{rank, {own, -own, 0, own, 0, 0, 0, 0, /**/ 2, -3, 0, -1, 0, 0, 0, 0, /**/ 2, 3, 4, 5}};
       comm.allreduce_rmsnorm(buffer.at(0), buffer.at(0), buffer.at(8), buffer.at(16), 2, 4, {9.75F, gemma},
-                             rank.workbench.stream());
+                             rank.engine.stream());
       const std::vector<float> right{
           gemma ? 2.25F : 1.5F, gemma ? -4.0F : -3.0F, 0, 0, 0, 0, 0, 0, /**/ 3, -4, 0, 0, 0, 0, 0, 0, /**/ 2, 3, 4, 5};
       expect(buffer.read() == right, "the output and the residual are right");
@@ -100,7 +100,7 @@ TEST_CASE("argmax takes the lowest index of the largest, over shards of any widt
     }
     const Buffer buffer{rank, memory};
     comm.argmax(buffer.at(4 * rows.size()), reinterpret_cast<std::int64_t*>(buffer.at()), rows.size(), width,
-                rank.workbench.stream());
+                rank.engine.stream());
     std::vector<std::int64_t> got(rows.size());
     std::memcpy(got.data(), buffer.read().data(), got.size() * sizeof got[0]);
     for (std::size_t row = 0; row < rows.size(); ++row)
@@ -126,7 +126,7 @@ TEST_CASE("an epilogue sees each row once, whole and summed", "[results][epilogu
       }
       const Buffer buffer{rank, in};
       const auto call = on_gpu() ? running_sums_on_gpu : running_sums<>;
-      call(comm, buffer.at(), kRows, kWidth, rank.workbench.stream());
+      call(comm, buffer.at(), kRows, kWidth, rank.engine.stream());
       expect(buffer.read() == right, "each row holds its number plus its running sums");
       comm.check();
     });
@@ -136,7 +136,7 @@ TEST_CASE("an epilogue sees each row once, whole and summed", "[results][epilogu
 TEST_CASE("fused steps refuse what they cannot take, and stay usable", "[failure]") {
   run_ranks(1, [](Rank& rank) {
     Communicator comm{rank.options};
-    auto* const at = reinterpret_cast<float*>(rank.workbench.allocate(256).data());
+    auto* const at = reinterpret_cast<float*>(rank.engine.allocate(256).data());
     const auto refuses = [&](const std::string& words, const std::function<void()>& call) {
       expect(error_of(call).find(words) != std::string::npos, error_of(call) + " says " + words);
     };

@@ -43,7 +43,7 @@ class Operands {
         buffer_(rank, std::vector(start_ + sizes_.out + kGuard, kUntouched)) {}
 
   void invoke(Communicator& comm) const {
-    const Stream stream = rank_.workbench.stream();
+    const Stream stream = rank_.engine.stream();
     std::byte* const out = buffer_.at(start_);
     auto* const sums = reinterpret_cast<std::int32_t*>(out);
     if (call_.collective == Collective::allreduce_rmsnorm) {
@@ -104,7 +104,7 @@ TEST_CASE("a call that fails sets every bit of its output, and one that throws f
     quieten(rank.options);
     Communicator comm{rank.options};
     const auto fails = [&](const Operands& operands) {
-      return !error_of([&] { operands.invoke(comm), rank.workbench.synchronize(), comm.check(); }).empty();
+      return !error_of([&] { operands.invoke(comm), rank.engine.synchronize(), comm.check(); }).empty();
     };
     // Rank 1 makes a different call.
     const Operands first{rank, call};
@@ -112,8 +112,8 @@ TEST_CASE("a call that fails sets every bit of its output, and one that throws f
       expect(fails(first), "the call fails");
     } else {
       error_of([&] {
-        call.collective == Collective::send ? comm.send<float>(nullptr, 0, 0, rank.workbench.stream())
-                                            : comm.barrier(rank.workbench.stream());
+        call.collective == Collective::send ? comm.send<float>(nullptr, 0, 0, rank.engine.stream())
+                                            : comm.barrier(rank.engine.stream());
       });
       await("the failure", [&] { return !error_of([&] { comm.check(); }).empty(); });
     }
@@ -133,7 +133,7 @@ TEST_CASE("a graph that is replayed after a failure sets every bit of its output
     quieten(rank.options);
     Communicator comm{rank.options};
     const Operands operands{rank, call};
-    const auto replay = rank.workbench.capture([&] { operands.invoke(comm); });
+    const auto replay = rank.engine.capture([&] { operands.invoke(comm); });
     rank.meet();
     // Both ranks go on replaying, so nothing but the failure itself stops their kernels.
     comm.abort();
@@ -155,7 +155,7 @@ TEST_CASE("all of a large group's receives are poisoned, though it takes several
     group.reserve(kMessages);
     for (std::size_t at = 0; at < kMessages; ++at) group.push_back(Transfer::recv(buffer.at(at), 1, DType::u8, 1));
     if (rank.index() == 1) group = {Transfer::send(buffer.at(), 2, DType::u8, 0)};
-    error_of([&] { comm.send_recv(group, rank.workbench.stream()); });
+    error_of([&] { comm.send_recv(group, rank.engine.stream()); });
     expect(buffer.read() == std::vector(kMessages, rank.index() == 0 ? kPoison : kUntouched), "each is poisoned");
   });
 }

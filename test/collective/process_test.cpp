@@ -134,9 +134,9 @@ TEST_CASE("child that exits on failure", "[.]") {
   run_ranks(environment().size, [](Rank& rank) {
     rank.options.on_failure = OnFailure::exit;
     Communicator comm{rank.options};
-    std::byte* memory = rank.workbench.allocate(64).data();
-    error_of([&] { comm.allreduce(memory, memory, 1, DType::f32, rank.workbench.stream()); });
-    rank.workbench.synchronize();
+    std::byte* memory = rank.engine.allocate(64).data();
+    error_of([&] { comm.allreduce(memory, memory, 1, DType::f32, rank.engine.stream()); });
+    rank.engine.synchronize();
     std::_Exit(0);  // where an engine would use the output
   });
 }
@@ -224,9 +224,9 @@ TEST_CASE("OnFailure::exit ends the process before the output can be used", "[pr
   Child child{"child that exits on failure", 2, port.address()};
   const auto errors = try_beside(port, 2, [&](Rank& rank) {
     Communicator comm{rank.options};
-    std::byte* memory = rank.workbench.allocate(64).data();
-    comm.allreduce(memory, memory, 2, DType::f32, rank.workbench.stream());
-    rank.workbench.synchronize();
+    std::byte* memory = rank.engine.allocate(64).data();
+    comm.allreduce(memory, memory, 2, DType::f32, rank.engine.stream());
+    rank.engine.synchronize();
     comm.check();
   });
   const std::string cause = "ranks disagree about call 1: rank 1 called allreduce of 1 f32, rank 0 allreduce of 2 f32";

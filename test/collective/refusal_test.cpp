@@ -12,11 +12,11 @@ namespace {
 TEST_CASE("a call that all ranks refuse writes nothing and harms nothing", "[failure]") {
   run_ranks(2, [](Rank& rank) {
     Communicator comm{rank.options};
-    const std::span memory = rank.workbench.allocate(4096);
+    const std::span memory = rank.engine.allocate(4096);
     std::vector<std::byte> bytes(4096, std::byte{7});
-    rank.workbench.copy(memory.data(), bytes);
+    rank.engine.copy(memory.data(), bytes);
     auto* const p = reinterpret_cast<float*>(memory.data());
-    const Stream stream = rank.workbench.stream();
+    const Stream stream = rank.engine.stream();
     const auto refused = [&](const std::string& words, const std::function<void()>& call) {
       const std::string error = error_of(call);
       expect(error.find(words) != std::string::npos, fmt::format("{:?} says {:?}", error, words));
@@ -44,11 +44,11 @@ TEST_CASE("a call that all ranks refuse writes nothing and harms nothing", "[fai
     refused("root is -1", [&] { comm.reduce(p, p, 8, Op::sum, -1, stream); });
     refused("dtype is 99; expected one of i8", [&] { comm.allreduce(p, p, 8, DType{99}, stream); });
     refused("op is 5; expected one of sum", [&] { comm.allreduce(p, p, 8, Op{5}, stream); });
-    rank.workbench.copy(bytes.data(), memory);
+    rank.engine.copy(bytes.data(), memory);
     expect(bytes == std::vector(4096, std::byte{7}), "nothing was written");
     rank.meet();
     comm.allreduce<float>(nullptr, nullptr, 0, stream);
-    rank.workbench.synchronize();
+    rank.engine.synchronize();
     play(rank, random_script(2, rank, 5, 4096), comm);
   });
 }
@@ -65,10 +65,10 @@ TEST_CASE("a call that one rank refuses fails them all, though its next one look
   const auto errors = try_ranks(3, [&](Rank& rank) {
     rank.options.log = LogLevel::off, rank.options.algorithm = Algorithm::one_shot, rank.options.blocks = 8;
     Communicator comm{rank.options};
-    const Stream stream = rank.workbench.stream();
+    const Stream stream = rank.engine.stream();
     const Buffer<float> buffer{rank, std::vector<float>(100'000, 1)};
     const std::function call = [&] { comm.allreduce(buffer.at(), buffer.at(), 100'000, stream); };
-    const auto replay = rank.workbench.capture(call);
+    const auto replay = rank.engine.capture(call);
     rank.meet();
     if (rank.index() == 1) expect(!error_of([&] { refused(comm, buffer.at(), stream); }).empty(), "it is refused");
     error_of(from_graph ? replay : call);
@@ -84,10 +84,10 @@ TEST_CASE("ranks that each refuse a different call of one capture fail", "[failu
     rank.options.log = LogLevel::off;
     Communicator comm{rank.options};
     const Buffer<int> buffer{rank, {1}};
-    const auto replay = rank.workbench.capture([&] {
+    const auto replay = rank.engine.capture([&] {
       for (const int refuser : {0, 1})
         error_of([&] {
-          comm.allreduce(rank.index() == refuser ? nullptr : buffer.at(), buffer.at(), 1, rank.workbench.stream());
+          comm.allreduce(rank.index() == refuser ? nullptr : buffer.at(), buffer.at(), 1, rank.engine.stream());
         });
     });
     rank.meet();
@@ -105,7 +105,7 @@ TEST_CASE("a message that one end refuses is not mistaken for the next", "[failu
     Communicator comm{rank.options};
     const Buffer<int> buffer{rank, {rank.index() == 0 ? 7 : 0}};
     const auto transfer = [&](int* data) {
-      const Stream stream = rank.workbench.stream();
+      const Stream stream = rank.engine.stream();
       rank.index() == 0 ? comm.send(data, 1, 1, stream) : comm.recv(data, 1, 0, stream);
     };
     if (detail::contains(refusers, rank.index())) expect(!error_of([&] { transfer(nullptr); }).empty(), "a refusal");
@@ -127,8 +127,8 @@ TEST_CASE("ranks that disagree about a norm's eps or unit offset all fail", "[fa
     Communicator comm{rank.options};
     const Buffer<float> buffer{rank, std::vector<float>(24, 1)};
     comm.allreduce_rmsnorm(buffer.at(), buffer.at(), buffer.at(8), buffer.at(16), 1, 8,
-                           rank.index() == 1 ? odd : RmsNorm{1e-6F, false}, rank.workbench.stream());
-    rank.workbench.synchronize();
+                           rank.index() == 1 ? odd : RmsNorm{1e-6F, false}, rank.engine.stream());
+    rank.engine.synchronize();
     comm.check();
   });
   CHECK_THAT(common_error(errors), says("rank 0 allreduce_rmsnorm of 8 f32 with another eps or unit_offset"));

@@ -132,7 +132,7 @@ TEST_CASE("sequences pass 2^31 and 2^32", "[results][quick]") {
       CAPTURE(edge);
       run_ranks(size, [&](Rank& rank) {
         rank.options.blocks = 2, rank.options.algorithm = Algorithm::two_shot;  // or the trials would pass the edge
-        Communicator comm = detail::Insider::wrap(std::make_shared<detail::Core>(rank.options, edge - 3));
+        Communicator comm = detail::Access::wrap(std::make_shared<detail::Group>(rank.options, edge - 3));
         play(rank, random_script(edge, rank, 20, 1 << 16), comm);
       });
     }
@@ -178,16 +178,16 @@ TEST_CASE("messages go beyond 2^32 bytes", "[huge]") {
     rank.options.algorithm = algorithm;
     Communicator comm{rank.options};
     const harness::Payload payload{call.dtype, 2, 1};
-    const std::span out = rank.workbench.allocate(call.width * (gathers ? 2 : 1));
+    const std::span out = rank.engine.allocate(call.width * (gathers ? 2 : 1));
     const std::span in = out.subspan(gathers ? rank.index() * call.width : 0, call.width);
     std::vector<std::byte> window(kWindow);
     payload.write_input(rank.index(), window);
-    for (std::size_t at = 0; at < in.size(); at += kWindow) rank.workbench.copy(&in[at], window);
+    for (std::size_t at = 0; at < in.size(); at += kWindow) rank.engine.copy(&in[at], window);
 
     rank.meet();
-    gathers ? comm.allgather(in.data(), out.data(), call.width, call.dtype, rank.workbench.stream())
-            : comm.allreduce(in.data(), out.data(), call.width, call.dtype, rank.workbench.stream());
-    rank.workbench.synchronize();
+    gathers ? comm.allgather(in.data(), out.data(), call.width, call.dtype, rank.engine.stream())
+            : comm.allreduce(in.data(), out.data(), call.width, call.dtype, rank.engine.stream());
+    rank.engine.synchronize();
     comm.check();
     rank.meet();
 
@@ -195,7 +195,7 @@ TEST_CASE("messages go beyond 2^32 bytes", "[huge]") {
     for (std::size_t at = 0; at < out.size(); at += kWindow) {
       if (at % call.width == 0)
         gathers ? payload.write_input(at == 0 ? 0 : 1, window) : payload.write_reduction(call.op, window);
-      rank.workbench.copy(got.data(), out.subspan(at, kWindow));
+      rank.engine.copy(got.data(), out.subspan(at, kWindow));
       expect(harness::count_wrong(got, window, 1) == 0, fmt::format("the window at byte {} is right", at));
     }
   });

@@ -9,7 +9,7 @@
 namespace tutti::test {
 namespace {
 
-using detail::kPieceBytes;
+using detail::kSliceBytes;
 using Words = std::vector<std::uint32_t>;
 
 Words counting(std::size_t count, std::uint32_t first) {
@@ -21,7 +21,7 @@ Words counting(std::size_t count, std::uint32_t first) {
 TEST_CASE("messages are exact around every boundary of pack, piece, channel and slot", "[results]") {
   for (const int size : sizes({1, 2, 4})) {
     Script script;
-    for (const std::size_t edge : {1U, 16U, kPieceBytes / 4, kPieceBytes, 4 * kPieceBytes, 12 * kPieceBytes})
+    for (const std::size_t edge : {1U, 16U, kSliceBytes / 4, kSliceBytes, 4 * kSliceBytes, 12 * kSliceBytes})
       for (const std::size_t count : {edge - 1, edge, edge + 1})
         script.push_back({{Collective::send, DType::u8, Op::sum, 1, count, size / 2}, count % 3, count % 5});
     run_ranks(size, [&](Rank& rank) { play(rank, script); });
@@ -72,7 +72,7 @@ TEST_CASE("a group of any length and order progresses together", "[results]") {
       for (const auto& [at, count, peer, incoming] : traffic.ends)
         group.push_back(incoming ? Transfer::recv(buffer.at(at), count, peer)
                                  : Transfer::send(buffer.at(at), count, peer));
-      comm.send_recv(group, rank.workbench.stream());
+      comm.send_recv(group, rank.engine.stream());
       expect(buffer.read() == traffic.after, "each message has come to its place");
       comm.check();
     });
@@ -87,9 +87,9 @@ TEST_CASE("a message passes between two ranks while the others close", "[results
       const Words words = counting(count, 1);
       const Buffer buffer{rank, rank.index() == 0 ? words : Words(count)};
       if (rank.index() == 0)
-        std::this_thread::sleep_for(100ms), comm->send(buffer.at(), count, size - 1, rank.workbench.stream());
-      if (rank.index() == size - 1) comm->recv(buffer.at(), count, 0, rank.workbench.stream());
-      rank.workbench.synchronize();
+        std::this_thread::sleep_for(100ms), comm->send(buffer.at(), count, size - 1, rank.engine.stream());
+      if (rank.index() == size - 1) comm->recv(buffer.at(), count, 0, rank.engine.stream());
+      rank.engine.synchronize();
       comm->check();
       if (!on_gpu()) comm.reset();  // there it would wait for the other threads' kernels
       expect((buffer.read() == words) == (rank.index() == 0 || rank.index() == size - 1), "the receiver alone has it");
@@ -103,13 +103,12 @@ std::string failure_of(const std::function<void(Communicator&, std::byte*, Strea
                        detail::Seconds timeout = 60s) {
   return common_error(try_ranks(3, [&](Rank& rank) {
     Communicator comm{rank.options};
-    std::byte* const memory = rank.workbench.allocate(1 << 20).data();
+    std::byte* const memory = rank.engine.allocate(1 << 20).data();
     rank.meet();
     comm.set_timeout(timeout);
-    error_of([&] {
-      rank.index() == 1 ? void() : (rank.index() == 0 ? first : last)(comm, memory, rank.workbench.stream());
-    });
-    rank.workbench.synchronize();
+    error_of(
+        [&] { rank.index() == 1 ? void() : (rank.index() == 0 ? first : last)(comm, memory, rank.engine.stream()); });
+    rank.engine.synchronize();
     await("it fails", [&] { return !error_of([&] { comm.check(); }).empty(); });
     rank.meet();
     comm.check();
@@ -144,13 +143,13 @@ TEST_CASE("a send or a recv that nobody meets is named at the timeout", "[failur
 TEST_CASE("a recv from a rank that has closed fails at once", "[failure]") {
   const std::vector errors = try_ranks(3, [](Rank& rank) {
     std::optional<Communicator> comm{rank.options};
-    std::byte* const memory = rank.workbench.allocate(8).data();
+    std::byte* const memory = rank.engine.allocate(8).data();
     rank.meet();
     if (rank.index() == 0) comm.reset();
     rank.meet();
     if (rank.index() != 2) return;
-    comm->recv(memory, 8, DType::u8, 0, rank.workbench.stream());
-    rank.workbench.synchronize();
+    comm->recv(memory, 8, DType::u8, 0, rank.engine.stream());
+    rank.engine.synchronize();
     comm->check();
   });
   CHECK(errors[2] == "rank 0 closed the communicator, but rank 2 went on to recv of 8 u8 from rank 0");
@@ -159,10 +158,10 @@ TEST_CASE("a recv from a rank that has closed fails at once", "[failure]") {
 TEST_CASE("a group with a bad transfer is refused whole", "[failure]") {
   run_ranks(2, [](Rank& rank) {
     Communicator comm{rank.options};
-    auto* const memory = reinterpret_cast<float*>(rank.workbench.allocate(64).data());
+    auto* const memory = reinterpret_cast<float*>(rank.engine.allocate(64).data());
     const int peer = 1 - rank.index();
     const auto refuses = [&](const std::vector<Transfer>& group, const std::string& words) {
-      const std::string error = error_of([&] { comm.send_recv(group, rank.workbench.stream()); });
+      const std::string error = error_of([&] { comm.send_recv(group, rank.engine.stream()); });
       expect(error.find(words) != std::string::npos, error + " says " + words);
     };
     const Transfer good = Transfer::send(memory, 8, peer);

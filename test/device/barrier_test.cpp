@@ -12,7 +12,7 @@ TEST_CASE("the second of two barriers on all contexts waits for a late rank", "[
     run_ranks(size, [](Rank& rank) {
       Rig rig{rank, {.contexts = 6, .signals = 1, .barriers = 1}};
       const int late = rig.size() - 1;
-      expect(rig.contexts.view().wiring.connections[rig.next()] <= 3, "every connection has two contexts or more");
+      expect(rig.contexts.view().comm.connections[rig.next()] <= 3, "every connection has two contexts or more");
       const Instruction barrier{.what = Do::barrier_on_all, .fence = 0};
       if (rig.rank() != late) {
         const Results results = rig.run({barrier, barrier, {.what = Do::read, .context = 5, .signal = 0}});
@@ -64,8 +64,8 @@ TEST_CASE("the host's barrier waits for a late rank", "[threads]") {
   run_ranks(3, [&](Rank& rank) {
     Communicator comm{rank.options};
     if (rank.index() == 1) std::this_thread::sleep_for(200ms), came = true;
-    comm.barrier(rank.workbench.stream());
-    rank.workbench.synchronize();
+    comm.barrier(rank.engine.stream());
+    rank.engine.synchronize();
     expect(came, "it had come");
   });
 }

@@ -136,7 +136,7 @@ TEST_CASE("every context has a stripe of its own, as each peer sees it", "[devic
 TEST_CASE("six blocks share three contexts, with more errands than a queue holds", "[device]") {
   for (const int size : sizes({2, 3})) {
     run_ranks(size, [](Rank& rank) {
-      constexpr std::size_t kPuts = 2 * detail::kErrands + 9;
+      constexpr std::size_t kPuts = 2 * detail::kQueueCommands + 9;
       constexpr std::size_t kBytes = 24;
       Rig rig{rank, {.contexts = 3, .signals = 1, .counters = 1}};
       rig.fill(0, 6 * kPuts * kBytes, 1 + rig.rank());

@@ -17,8 +17,8 @@ TEST_CASE("eight contexts take as many rounds to make as one", "[threads]") {
       const Contexts made = comm.make_contexts({.contexts = contexts, .signals = 4, .barriers = 1});
       // The message of a disagreement counts the calls.
       if (rank.index() == 0) comm.make_window(1);
-      comm.barrier(rank.workbench.stream());
-      rank.workbench.synchronize();
+      comm.barrier(rank.engine.stream());
+      rank.engine.synchronize();
       comm.check();
     }));
   };

@@ -20,7 +20,7 @@ Rig::Rig(Rank& rank, const Requirements& requirements, std::size_t window_bytes)
     : comm(rank.options),
       contexts(comm.make_contexts(requirements)),
       window(comm.make_window(window_bytes)),
-      workbench_(rank.workbench),
+      engine_(rank.engine),
       code_(comm.make_window(1 << 20)) {
   // Loading the kernel may wait for the whole GPU, so no other rank's may be spinning on it.
   rank.meet();
@@ -42,10 +42,10 @@ Results Rig::run_blocks(const std::vector<Program>& programs) {
                      static_cast<int>(programs.size()),
                      static_cast<int>(stride)};
 #ifdef TUTTI_WITH_GPU_PROGRAMS
-  if (on_gpu()) launch_on_gpu(all, workbench_.stream());
+  if (on_gpu()) launch_on_gpu(all, engine_.stream());
 #endif
   if (!on_gpu()) run_on_host(all);
-  workbench_.synchronize();
+  engine_.synchronize();
 
   last_results.clear();
   for (std::size_t block = 0; block < programs.size(); ++block)
@@ -56,8 +56,8 @@ Results Rig::run_blocks(const std::vector<Program>& programs) {
 }
 
 void Rig::meet() {
-  comm.barrier(workbench_.stream());
-  workbench_.synchronize();
+  comm.barrier(engine_.stream());
+  engine_.synchronize();
   comm.check();
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "device/program.hpp"
-#include "support/bed.hpp"
+#include "support/fixture.hpp"
 
 namespace tutti::test {
 
@@ -29,7 +29,7 @@ class Rig {
   int next() const { return (rank() + 1) % size(); }
   int previous() const { return (rank() + size() - 1) % size(); }
 
-  /// Bytes that depend on the `tag` and on their place in the stretch. Tag 0 gives zeros.
+  /// Bytes that depend on the `tag` and on their place in the extent. Tag 0 gives zeros.
   void fill(std::size_t at, std::size_t bytes, std::uint64_t tag) const;
   bool holds(std::size_t at, std::size_t bytes, std::uint64_t tag) const;
 
@@ -41,7 +41,7 @@ class Rig {
   Results last_results;                   // also of a kernel that failed
 
  private:
-  harness::Workbench& workbench_;
+  harness::MockEngine& engine_;
   Window code_;
 };
 

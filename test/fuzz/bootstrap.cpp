@@ -28,12 +28,12 @@ void claim(const Fd& caller, const Hello& hello, Input& input) {
   write_all(caller, Secret{""}.prove("tutti caller", bytes_of(facts)), Clock::now());
 }
 
-void fuzz_door(Input& input) {
+void fuzz_acceptor(Input& input) {
   const Identity own{{.size = 4}, Secret{input.below(2) ? "token" : ""}, "job"};
-  Door door{Endpoint::any_unix(), own};
-  const Fd caller = connect_to(door.address(), Clock::now());
+  Acceptor acceptor{Endpoint::any_unix(), own};
+  const Fd caller = connect_to(acceptor.address(), Clock::now());
   const auto step = [&] {
-    const Door::Guest guest = door.admit(Clock::now());
+    const Acceptor::AcceptedPeer guest = acceptor.admit(Clock::now());
     if (!guest.socket) return;
     require(own.secret.empty(), "nobody gets in without the token");
     require_compatible({&own.hello, 1}, guest.hello);
@@ -43,7 +43,7 @@ void fuzz_door(Input& input) {
   // The fuzzer would not come to a true Hello or proof by itself.
   if (const int help = input.below(4)) {
     const Hello hello{.rank = input.take<std::int8_t>(), .size = own.hello.size + input.below(2)};
-    knock(caller, hello);
+    send_hello(caller, hello);
     step();
     if (help > 1) claim(caller, hello, input);
   }
@@ -52,7 +52,7 @@ void fuzz_door(Input& input) {
 }
 
 void fuzz_caller(Input& input) {
-  introduce(socket_saying(input)[0], {{.rank = 1, .size = 2}, Secret{"token"}}, Clock::now());
+  authenticate(socket_saying(input)[0], {{.rank = 1, .size = 2}, Secret{"token"}}, Clock::now());
   require(false, "no door is believed without the token");
 }
 
@@ -74,13 +74,13 @@ void fuzz_allgather(Input& input) {
       theirs[bytes - 1 - from_end] = input.take<std::byte>();
     }
   };
-  Bootstrap{options, Log{0, LogLevel::off}}.together_lists([] { return std::vector<std::array<char, 1024>>(2); });
+  Bootstrap{options, Log{0, LogLevel::off}}.run_on_all_lists([] { return std::vector<std::array<char, 1024>>(2); });
 }
 
 }  // namespace
 
 void fuzz(Input& input) {
-  constexpr std::array kParts{fuzz_door, fuzz_caller, fuzz_frames, fuzz_allgather};
+  constexpr std::array kParts{fuzz_acceptor, fuzz_caller, fuzz_frames, fuzz_allgather};
   kParts[input.below(kParts.size())](input);
 }
 

@@ -34,7 +34,7 @@ void fuzz(Input& input) {
   for (const std::uint64_t sequence : {1, 2})
     std::ranges::copy(input.take<std::array<std::byte, kLineBytes>>(),
                       &region.inbound()[slot_offset(0, sequence, 0, kSize)]);
-  Router{region, peers, 1, scheduler, 0}.relay();
+  SlotProtocol{region, peers, 1, scheduler, 0}.relay();
 }
 
 }  // namespace tutti::detail

@@ -14,13 +14,13 @@ TEST_CASE("a kernel may trust that a collective two kernels back has ended", "[g
   const int count = GENERATE(4096, 200'000);
   const bool from_graph = GENERATE(false, true);
   run_ranks(2, [&](Rank& rank) {
-    const Stream stream = rank.workbench.stream();
+    const Stream stream = rank.engine.stream();
     // Each round doubles the last one's sums into a new place, and then copies them.
     std::vector right(static_cast<std::size_t>(2 * kRounds + 1) * count, 0);
     std::fill_n(right.begin(), count, 1);
     const Buffer<int> buffer{rank, right};
     copy_two_kernels_later(nullptr, nullptr, 0, stream);  // loads them
-    rank.workbench.synchronize();
+    rank.engine.synchronize();
     Communicator comm{rank.options};
     const std::function rounds = [&] {
       for (std::size_t round = 1; round <= kRounds; ++round) {
@@ -28,7 +28,7 @@ TEST_CASE("a kernel may trust that a collective two kernels back has ended", "[g
         copy_two_kernels_later(buffer.at(round * count), buffer.at((kRounds + round) * count), count, stream);
       }
     };
-    const auto run = from_graph ? rank.workbench.capture(rounds) : rounds;
+    const auto run = from_graph ? rank.engine.capture(rounds) : rounds;
     rank.meet();
     run();
     for (std::size_t round = 1; round <= kRounds; ++round)
@@ -40,12 +40,12 @@ TEST_CASE("a kernel may trust that a collective two kernels back has ended", "[g
 
 TEST_CASE("a graph's own allocation is accepted during its capture, and the host's memory is not", "[gpu]") {
   run_ranks(1, [](Rank& rank) {
-    auto* const stream = static_cast<cudaStream_t>(rank.workbench.stream().handle());
+    auto* const stream = static_cast<cudaStream_t>(rank.engine.stream().handle());
     const Buffer<float> buffer{rank, {3, 0}};
     int reads_pageable = 0;
     check(cudaDeviceGetAttribute(&reads_pageable, cudaDevAttrPageableMemoryAccess, rank.options.device.index), "query");
     Communicator comm{rank.options};
-    const auto replay = rank.workbench.capture([&] {
+    const auto replay = rank.engine.capture([&] {
       float pageable = 0;
       expect(reads_pageable || !error_of([&] { comm.allreduce(&pageable, &pageable, 1, stream); }).empty(),
              "a refusal");

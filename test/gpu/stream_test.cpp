@@ -2,7 +2,7 @@
 
 #include "lib/base/names.hpp"
 #include "lib/runtime/gpu/handles.hpp"
-#include "support/bed.hpp"
+#include "support/fixture.hpp"
 
 namespace tutti::test {
 namespace {
@@ -16,10 +16,10 @@ constexpr std::size_t kChain = 12;
 /// Each call sums the one before's output, so any change of order shows in the last.
 class Chain {
  public:
-  explicit Chain(Rank& rank) : rank_(rank), memory_(rank.workbench.allocate((kChain + 1) * kCount * sizeof(int))) {
+  explicit Chain(Rank& rank) : rank_(rank), memory_(rank.engine.allocate((kChain + 1) * kCount * sizeof(int))) {
     std::vector<int> values((kChain + 1) * kCount);
     std::fill_n(values.begin(), kCount, 1);
-    rank.workbench.copy(memory_.data(), std::as_bytes(std::span{values}));
+    rank.engine.copy(memory_.data(), std::as_bytes(std::span{values}));
   }
 
   void call(Communicator& comm, std::size_t link, TUTTI_GPU(Stream_t) stream) const {
@@ -29,7 +29,7 @@ class Chain {
 
   void verify() const {
     std::vector<int> last(kCount);
-    rank_.workbench.copy(reinterpret_cast<std::byte*>(last.data()), memory_.last(kCount * sizeof(int)));
+    rank_.engine.copy(reinterpret_cast<std::byte*>(last.data()), memory_.last(kCount * sizeof(int)));
     expect(last == std::vector(kCount, 1 << kChain), "the calls ran in order");
   }
 
@@ -41,11 +41,11 @@ class Chain {
 TEST_CASE("a call may be a thread's first use of the GPU", "[gpu]") {
   run_ranks(2, [](Rank& rank) {
     const Chain chain{rank};
-    auto* const stream = static_cast<TUTTI_GPU(Stream_t)>(rank.workbench.stream().handle());
+    auto* const stream = static_cast<TUTTI_GPU(Stream_t)>(rank.engine.stream().handle());
     Communicator comm{rank.options};
     for (std::size_t link = 0; link < kChain; ++link)
       harness::throw_any(harness::run_threads(1, [&](int, const harness::Meet&) { chain.call(comm, link, stream); }));
-    rank.workbench.synchronize();
+    rank.engine.synchronize();
     comm.check();
     rank.meet();
     chain.verify();
@@ -75,7 +75,7 @@ TEST_CASE("eager calls on different streams run in the order they were made", "[
 TEST_CASE("calls on forked streams of one capture run in order, one kernel each", "[gpu]") {
   run_ranks(2, [](Rank& rank) {
     const Chain chain{rank};
-    const std::array streams{static_cast<TUTTI_GPU(Stream_t)>(rank.workbench.stream().handle()),
+    const std::array streams{static_cast<TUTTI_GPU(Stream_t)>(rank.engine.stream().handle()),
                              gpu::make_stream().release()};
     const gpu::Queue side{streams[1]};
     const gpu::Event event = gpu::make_event(TUTTI_GPU(EventDisableTiming));
@@ -86,7 +86,7 @@ TEST_CASE("calls on forked streams of one capture run in order, one kernel each"
     rank.options.graph_mixing = false;
     Communicator comm{rank.options};
     std::size_t nodes = 0;
-    const auto replay = rank.workbench.capture([&] {
+    const auto replay = rank.engine.capture([&] {
       link_streams(0, 1);
       for (std::size_t link = 0; link < kChain; ++link) chain.call(comm, link, streams[link % 2]);
       link_streams(1, 0);
@@ -97,7 +97,7 @@ TEST_CASE("calls on forked streams of one capture run in order, one kernel each"
     });
     rank.meet();
     replay();
-    rank.workbench.synchronize();
+    rank.engine.synchronize();
     comm.check();
     rank.meet();
     chain.verify();
@@ -108,13 +108,13 @@ TEST_CASE("calls on forked streams of one capture run in order, one kernel each"
 TEST_CASE("replays on any stream take their place among eager calls", "[gpu]") {
   run_ranks(2, [](Rank& rank) {
     const Chain chain{rank};
-    const std::array others{harness::make_workbench(rank.options.device), harness::make_workbench(rank.options.device)};
-    const auto handle_of = [](harness::Workbench& bench) {
+    const std::array others{harness::make_engine(rank.options.device), harness::make_engine(rank.options.device)};
+    const auto handle_of = [](harness::MockEngine& bench) {
       return static_cast<TUTTI_GPU(Stream_t)>(bench.stream().handle());
     };
     rank.meet();
     Communicator comm{rank.options};
-    const auto capture = [&](harness::Workbench& bench, std::size_t first, std::size_t last) {
+    const auto capture = [&](harness::MockEngine& bench, std::size_t first, std::size_t last) {
       return bench.capture([&] {
         for (std::size_t link = first; link < last; ++link) chain.call(comm, link, handle_of(bench));
       });
@@ -124,11 +124,11 @@ TEST_CASE("replays on any stream take their place among eager calls", "[gpu]") {
     rank.meet();
     // Rank 0 queues everything while its first call still waits.
     if (rank.index() == 1) rank.meet();
-    chain.call(comm, 0, handle_of(rank.workbench));
+    chain.call(comm, 0, handle_of(rank.engine));
     early(), late();
-    chain.call(comm, kChain - 1, handle_of(rank.workbench));
+    chain.call(comm, kChain - 1, handle_of(rank.engine));
     if (rank.index() == 0) rank.meet();
-    rank.workbench.synchronize();
+    rank.engine.synchronize();
     comm.check();
     rank.meet();
     chain.verify();
@@ -140,14 +140,14 @@ TEST_CASE("a graph can still be replayed after abort", "[gpu]") {
   const auto errors = try_ranks(2, [](Rank& rank) {
     const Chain chain{rank};
     Communicator comm{rank.options};
-    auto* const stream = static_cast<TUTTI_GPU(Stream_t)>(rank.workbench.stream().handle());
-    const auto replay = rank.workbench.capture([&] { chain.call(comm, 0, stream), chain.call(comm, 1, stream); });
+    auto* const stream = static_cast<TUTTI_GPU(Stream_t)>(rank.engine.stream().handle());
+    const auto replay = rank.engine.capture([&] { chain.call(comm, 0, stream), chain.call(comm, 1, stream); });
     rank.meet();
     if (rank.index() == 0) {
       replay();
       comm.abort();
       replay();
-      rank.workbench.synchronize();
+      rank.engine.synchronize();
     }
     rank.meet();
     if (rank.index() == 0) comm.check();

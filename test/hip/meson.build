@@ -1,7 +1,7 @@
 if with_hip
   # For `check`: all that is compiled for HIP, linked without waiting for the rest of the library. The link fails if
   # lib/runtime/hip/functions.cpp lacks a function.
-  shared_library('hip-parts', gpu_runtime_source, gpu_workbench_source, gpu_kernels, compile_hip.process('signals.cu'),
+  shared_library('hip-parts', gpu_runtime_source, gpu_engine_source, gpu_kernels, compile_hip.process('signals.cu'),
     # Only compiled, since it calls the rest.
     link_with: static_library('hip-example', compile_hip.process('../../examples/dispatch.cpp', '../collective/running_sums.cu'),
                               build_by_default: false),
@@ -16,11 +16,11 @@ if with_hip
   ])
 elif with_cuda
   # The HIP host code over CUDA's runtime and kernels. These objects take the place of the library's own.
-  hip_on_cuda_test = executable('hip-on-cuda-test', gpu_runtime_source, gpu_workbench_source, '../gpu/stream_test.cpp',
+  hip_on_cuda_test = executable('hip-on-cuda-test', gpu_runtime_source, gpu_engine_source, '../gpu/stream_test.cpp',
     link_whole: portable_tests,
     cpp_args: '-DTUTTI_WITH_HIP',
     include_directories: 'on_cuda',
-    dependencies: bed_dep,
+    dependencies: fixture_dep,
     override_options: quick_build,
   )
   foreach transport : ['shm', 'tcp']
@@ -34,7 +34,7 @@ endif
 hip_on_host_test = executable('hip-on-host-test',
   '../../lib/runtime/gpu/gpu.cpp',
   '../../lib/runtime/runtime.cpp',
-  '../../tools/harness/workbench_gpu.cpp',
+  '../../tools/harness/mock_engine_gpu.cpp',
   '../device/rig.cpp',
   '../nccl/calls_test.cpp',
   'on_host/memory.cpp',

@@ -8,9 +8,9 @@ using tutti::detail::Native;
 
 namespace {
 
-template <class Group>
+template <class Coop>
 TUTTI_DEVICE void agree(std::uint64_t* cell) {
-  cell[Group::thread()] = Group::share(Group::all(Native::fetch_add(cell, 1) != 0));
+  cell[Coop::thread()] = Coop::share(Coop::all(Native::fetch_add(cell, 1) != 0));
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "leaks/census.hpp"
+#include "leaks/snapshot.hpp"
 #include "leaks/trial.hpp"
 #include "lib/base/names.hpp"
 #include "softnic/softnic.hpp"
@@ -145,7 +145,7 @@ TEST_CASE("a killed peer leaves nothing, and a new communicator works", "[kill]"
     if (transport == Transport::verbs && !std::getenv("SOFTNIC_FABRIC")) continue;
     CAPTURE(detail::name_of(transport));
     prepare(transport);
-    const Census before = Census::take();
+    const ResourceSnapshot before = ResourceSnapshot::take();
     const bool outlived = outlive_a_peer(transport);
     const std::string leaks = before.changes();
     CHECK(outlived);

@@ -3,9 +3,9 @@ if not verbs_dep.found()
 endif
 
 leaks_test = executable('leaks-test',
-  'census.cpp',
+  'snapshot.cpp',
   'leaks_test.cpp',
-  'shortage.cpp',
+  'fault_injection.cpp',
   'trial.cpp',
   dependencies: [softnic_dep, catch_main_dep, internals_dep],
   link_args: '-Wl,--wrap=accept4,--wrap=memfd_create,--wrap=mmap64,--wrap=munmap,--wrap=socket',

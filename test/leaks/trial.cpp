@@ -7,7 +7,7 @@
 #include <numeric>
 #include <optional>
 
-#include "leaks/census.hpp"
+#include "leaks/snapshot.hpp"
 #include "softnic/softnic.hpp"
 #include "tools/harness/threads.hpp"
 
@@ -50,7 +50,7 @@ void run_rank(const Options& options, const Fault& fault, const harness::Meet& m
 
 Trial run_once(Transport transport, const Fault& fault, detail::Seconds timeout) {
   const harness::ReservedPort port;
-  const Census before = Census::take();
+  const ResourceSnapshot before = ResourceSnapshot::take();
   Trial trial;
   if (fault.verbs_call) softnic::fail_call(fault.verbs_call, fault.nth, EIO);
   harness::throw_any(harness::run_threads(kRanks, [&](int rank, const harness::Meet& meet) {

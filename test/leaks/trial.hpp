@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include "leaks/shortage.hpp"
+#include "leaks/fault_injection.hpp"
 #include "lib/base/text.hpp"
 #include "tutti/tutti.hpp"
 
@@ -20,7 +20,7 @@ struct Fault {
   const char* verbs_call = nullptr;  // instead of a resource, and on whichever rank makes it
 };
 
-/// It allocates nothing, so as to stay out of the census.
+/// It allocates nothing, so as to stay out of the snapshot.
 struct Ending {
   bool set_up = false, exact = false;
   detail::FixedText<512> error;

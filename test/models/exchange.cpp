@@ -37,7 +37,7 @@ struct Rank {
   alignas(kLineBytes) std::byte inbound[sizeof outbound];
   ContextState state;
   Group group;
-  View view;
+  GroupView view;
 
   OutboundHead& head() { return *reinterpret_cast<OutboundHead*>(outbound); }
   SignalStripe& stripe() { return reinterpret_cast<InboundHead*>(inbound)->stripes[0]; }
@@ -56,7 +56,7 @@ void run_exchange(Exchange<P>& exchange, Word sequence) {
   // One thread moves all the data, so that the others' signals and waits depend on the barriers.
   const bool moves_data = P::thread() == P::threads() - 1;
   if (is_shared(sequence)) {
-    if (moves_data) exchange.outboxes().stage(0, Value{{payload(sequence, rank, 0)}});
+    if (moves_data) exchange.send_slots().stage(0, Value{{payload(sequence, rank, 0)}});
     exchange.send_to_all(bytes);
   } else {
     for (int peer = 0; moves_data && peer < exchange.size(); ++peer)
@@ -65,13 +65,13 @@ void run_exchange(Exchange<P>& exchange, Word sequence) {
   }
   RL_ASSERT(exchange.wait());
   if (!moves_data) return;
-  exchange.inboxes().for_each_rank(0, Value{{payload(sequence, rank, rank)}}, [=](int peer, const Value& value) {
+  exchange.recv_slots().for_each_rank(0, Value{{payload(sequence, rank, rank)}}, [=](int peer, const Value& value) {
     RL_ASSERT(value.part[0] == payload(sequence, peer, rank));
   });
 }
 
 template <class P>
-void run_kernels(const View& view) {
+void run_kernels(const GroupView& view) {
   for (Word call = 1, sequence = 0; call <= kCalls; ++call) {
     Exchange<P> exchange;
     Call arguments{};
@@ -85,15 +85,15 @@ void run_kernels(const View& view) {
 
 void run_proxy(Rank& own) {
   using P = Checking<true>;
-  const View& view = own.view;
+  const GroupView& view = own.view;
   for (Word sequence = 1; sequence <= kCalls * kExchangesACall; ++sequence) {
-    const Command* command = nullptr;
+    const SlotCommand* command = nullptr;
     while (!(command = queued_command<P>(own.head(), 0, sequence))) P::relax(0);
     RL_ASSERT(memory().read(&command->call_bytes) == call_of(sequence));
-    RL_ASSERT(memory().read(&command->envelope.shared) == Word{is_shared(sequence)});
+    RL_ASSERT(memory().read(&command->sizes.shared) == Word{is_shared(sequence)});
     for (int peer = 0; peer < view.size; ++peer) {
       if (!contains(view.proxied, peer)) continue;
-      RL_ASSERT(memory().read(&command->envelope.lines[peer]) == sequence);
+      RL_ASSERT(memory().read(&command->sizes.lines[peer]) == sequence);
       const std::byte* from =
           own.outbound + slot_offset(0, sequence, is_shared(sequence) ? view.rank : peer, view.size);
       std::byte* to = ranks[peer].inbound + slot_offset(0, sequence, view.rank, view.size);
@@ -110,16 +110,16 @@ void set_up(int rank) {
   const RankSet mapped = contains(scenario.neighbours, rank) ? scenario.neighbours & peers : 0;
   own.view = {own.outbound, {}, {}, &own.state, rank, scenario.size, mapped, peers & ~mapped, 0, {}, nullptr};
   for (int peer = 0; peer < scenario.size; ++peer) {
-    own.view.inbound[peer] = own.view.twins[peer] = ranks[peer].inbound;
+    own.view.inbound[peer] = own.view.buffers[peer] = ranks[peer].inbound;
     memory().add_atomic(&own.stripe().from[peer], Role::signal);
     memory().add_atomic(&own.group.arrivals[peer], Role::other);
   }
-  for (Command& command : own.head().queues[0]) {
+  for (SlotCommand& command : own.head().queues[0]) {
     command = {};
     memory().add_atomic(&command.sequence, Role::command);
     memory().watch(&command.call_bytes);
-    memory().watch(&command.envelope.shared);
-    for (int peer = 0; peer < scenario.size; ++peer) memory().watch(&command.envelope.lines[peer]);
+    memory().watch(&command.sizes.shared);
+    for (int peer = 0; peer < scenario.size; ++peer) memory().watch(&command.sizes.lines[peer]);
   }
   // A GPU reads these two as it does a header.
   memory().write(&own.head().abort, 0), memory().write(&own.head().now_ms, 0);

@@ -31,7 +31,7 @@ TEST_CASE("one thread sets up several ranks in a group, and calls on all of them
     require(ncclGroupEnd());
   }
   run_ranks(1, [&](Rank& rank) {
-    const auto other = harness::make_workbench(rank.options.device);
+    const auto other = harness::make_engine(rank.options.device);
     const Buffer<int> buffer{rank, {5, 3}};
     ncclGroupStart();
     ncclAllReduce(buffer.at(0), buffer.at(0), 1, ncclInt32, ncclMin, comms[0], stream_of(rank));
@@ -86,10 +86,10 @@ TEST_CASE("another thread's abort frees a waiting call, and the peers hear of it
       expect(ncclBcast(buffer.at(), 1, ncclInt32, 0, comm, stream_of(rank)) == ncclRemoteError, "calls fail");
       return require(ncclCommAbort(comm));
     }
-    const auto wait = rank.workbench.capture([&] { ncclRecv(buffer.at(), 1, ncclInt32, 1, comm, stream_of(rank)); });
+    const auto wait = rank.engine.capture([&] { ncclRecv(buffer.at(), 1, ncclInt32, 1, comm, stream_of(rank)); });
     const std::jthread watchdog{[&] { std::this_thread::sleep_for(100ms), ncclCommAbort(comm); }};
-    wait(), rank.workbench.synchronize();
-    wait(), rank.workbench.synchronize();  // its graph is still valid
+    wait(), rank.engine.synchronize();
+    wait(), rank.engine.synchronize();  // its graph is still valid
   });
 }
 

@@ -1,5 +1,5 @@
 drop_in_test = executable('drop-in-test', 'calls_test.cpp', 'lifetime_test.cpp', 'pytorch_test.cpp',
-                          'refusals_test.cpp', link_with: drop_ins['nccl'], dependencies: bed_dep, override_options: quick_build)
+                          'refusals_test.cpp', link_with: drop_ins['nccl'], dependencies: fixture_dep, override_options: quick_build)
 
 foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
   foreach transport : ['shm', 'tcp']
@@ -12,7 +12,7 @@ endforeach
 if is_variable('softnic_dep')
   test('drop-in settings',
        executable('drop-in-settings-test', 'settings_test.cpp', link_with: drop_ins['nccl'],
-                  dependencies: [bed_dep, softnic_dep], override_options: quick_build),
+                  dependencies: [fixture_dep, softnic_dep], override_options: quick_build),
        env: {'LD_LIBRARY_PATH': softnic_dir}, suite: 'unit', timeout: 120)
 endif
 

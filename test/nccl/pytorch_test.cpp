@@ -135,7 +135,7 @@ void check_memory_pool(Rank& rank, ncclComm_t comm) {
   expect(!window, "there is no window");
   rank.meet();
   ProcessGroup{rank, comm, nullptr}.all_reduce(static_cast<float*>(segment), ncclSum);
-  rank.workbench.synchronize(), rank.meet();
+  rank.engine.synchronize(), rank.meet();
   require(ncclCommDeregister(comm, registration)), require(ncclMemFree(segment));
 }
 

@@ -31,7 +31,7 @@ inline ncclResult_t state_of(ncclComm_t comm) {
   return state;
 }
 
-inline ncclStream_t stream_of(Rank& rank) { return static_cast<ncclStream_t>(rank.workbench.stream().handle()); }
+inline ncclStream_t stream_of(Rank& rank) { return static_cast<ncclStream_t>(rank.engine.stream().handle()); }
 
 inline void run_world(int size, const std::function<void(Rank&, ncclComm_t)>& body,
                       const ncclUniqueId& id = fresh_id()) {

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "support/bed.hpp"
+#include "support/fixture.hpp"
 
 namespace tutti::test {
 
@@ -13,8 +13,8 @@ class Buffer {
  public:
   Buffer(Rank& rank, const std::vector<T>& values) : rank_(rank) {
     rank.meet();
-    memory_ = rank.workbench.allocate(values.size() * sizeof(T) + 1).first(values.size() * sizeof(T));
-    if (!values.empty()) rank.workbench.copy(memory_.data(), std::as_bytes(std::span{values}));
+    memory_ = rank.engine.allocate(values.size() * sizeof(T) + 1).first(values.size() * sizeof(T));
+    if (!values.empty()) rank.engine.copy(memory_.data(), std::as_bytes(std::span{values}));
     rank.meet();
   }
 
@@ -22,10 +22,10 @@ class Buffer {
 
   /// Once the stream's work is done.
   std::vector<T> read() const {
-    rank_.workbench.synchronize();
+    rank_.engine.synchronize();
     rank_.meet();
     std::vector<T> values(memory_.size() / sizeof(T));
-    rank_.workbench.copy(reinterpret_cast<std::byte*>(values.data()), memory_);
+    rank_.engine.copy(reinterpret_cast<std::byte*>(values.data()), memory_);
     return values;
   }
 

@@ -36,31 +36,31 @@ class Stage {
       placed_.push_back({call, in, own.in, step.in_place ? out + own.out_at : out, own.out});
     }
     rank.meet();
-    memory_ = rank.workbench.allocate(end + kGuardBytes);
+    memory_ = rank.engine.allocate(end + kGuardBytes);
   }
 
-  harness::Workbench::Work calls(const Caller& caller, std::size_t first, std::size_t last) {
+  harness::MockEngine::Work calls(const Caller& caller, std::size_t first, std::size_t last) {
     return [=, this] {
       for (const Placed& step : std::span{placed_}.subspan(first, last - first))
         caller(step.call, step.in_bytes != 0 ? &memory_[step.in] : nullptr,
-               step.out_bytes != 0 ? &memory_[step.out] : nullptr, rank_.workbench.stream());
+               step.out_bytes != 0 ? &memory_[step.out] : nullptr, rank_.engine.stream());
     };
   }
 
-  void perform(const char* mode, const harness::Workbench::Work& work, const std::function<void()>& check) {
+  void perform(const char* mode, const harness::MockEngine::Work& work, const std::function<void()>& check) {
     ++round_;
     std::vector<std::byte> image(memory_.size(), kUntouched);
     for (const Placed& step : placed_)
       payload(step).write_input(rank_.index(), std::span{image}.subspan(step.in, step.in_bytes));
-    rank_.workbench.copy(memory_.data(), image);
+    rank_.engine.copy(memory_.data(), image);
     rank_.meet();
     work();
-    rank_.workbench.synchronize();
+    rank_.engine.synchronize();
     check();
     rank_.meet();
 
     std::vector<std::byte> got(memory_.size());
-    rank_.workbench.copy(got.data(), memory_);
+    rank_.engine.copy(got.data(), memory_);
     for (const Placed& step : placed_)
       harness::write_result(payload(step), step.call, rank_.index(),
                             std::span{image}.subspan(step.out, step.out_bytes));
@@ -144,14 +144,14 @@ void play(Rank& rank, const Script& script, const Caller& caller, const std::fun
     stage.perform("on the host", all, check);
     return;
   }
-  const auto replay = rank.workbench.capture(all);
+  const auto replay = rank.engine.capture(all);
   stage.perform("first replay", replay, check);
   stage.perform("second replay", replay, check);
   stage.perform("eager", all, check);
   auto first = stage.calls(caller, 0, script.size() / 2);
   auto second = stage.calls(caller, script.size() / 2, script.size());
   auto& captured = rank.index() % 2 == 0 ? first : second;
-  captured = rank.workbench.capture(captured);
+  captured = rank.engine.capture(captured);
   stage.perform("mixed", [&] { first(), second(); }, check);
 }
 
@@ -166,7 +166,7 @@ void play(Rank& rank, const Script& script) {
 
 void play_in(Rank& rank, std::optional<Communicator>& split, std::uint64_t seed, std::size_t calls,
              std::size_t most_bytes) {
-  Rank member{{.rank = split ? split->rank() : 0, .size = split ? split->size() : 1}, rank.workbench, rank.meet};
+  Rank member{{.rank = split ? split->rank() : 0, .size = split ? split->size() : 1}, rank.engine, rank.meet};
   if (split) return play(member, random_script(seed, member, calls, most_bytes), *split);
   play(member, {}, {}, [] {});
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "lib/communicator/signature.hpp"
-#include "support/bed.hpp"
+#include "support/fixture.hpp"
 #include "tools/harness/calls.hpp"
 
 namespace tutti::test {

@@ -4,8 +4,8 @@
 
 #include "lib/base/clock.hpp"
 #include "lib/base/error.hpp"
-#include "support/bed.hpp"
 #include "support/catch.hpp"
+#include "support/fixture.hpp"
 #include "tutti/detail/protocol/command.hpp"
 
 namespace tutti::detail {
@@ -26,13 +26,13 @@ struct HeldEngine final : CopyEngine {
 TEST_CASE("a copy's signal and counter wait until it has landed, and never come if it fails") {
   const bool lands = GENERATE(true, false);
   std::array<std::byte, 8> memory{};
-  Wiring wiring{};
-  wiring.inbound[0] = wiring.inbound[1] = memory.data();
+  DeviceComm comm{};
+  comm.inbound[0] = comm.inbound[1] = memory.data();
   std::uint64_t cell = 0;
   auto owner = std::make_unique<HeldEngine>();
   HeldEngine& engine = *owner;
   const std::future awaited = engine.awaited.get_future();
-  CopyQueue queue{std::move(owner), wiring, 0, 1};
+  CopyQueue queue{std::move(owner), comm, 0, 1};
 
   const std::uint64_t number = queue.push({.bytes = 8}, &cell, 7);
   CHECK(awaited.wait_for(30s) == std::future_status::ready);

@@ -4,7 +4,7 @@
 
 #include "lib/options/peer_map.hpp"
 #include "lib/options/values.hpp"
-#include "support/bed.hpp"
+#include "support/fixture.hpp"
 #include "support/variables.hpp"
 
 namespace tutti::test {

@@ -19,7 +19,7 @@ class Wire final : public RdmaConnection {
   bool delivered() override { return true; }
   void check_liveness() override {}
   QueuePairAddress address() const override { return {}; }
-  void connect(const Course&, const QueuePairAddress&) override {}
+  void connect(const QpConfig&, const QueuePairAddress&) override {}
 
  protected:
   void start(const Put& put) override {
@@ -39,7 +39,7 @@ struct Pair final : Nic {
   const Port& port() const override { return no_port; }
   std::unique_ptr<RdmaConnection> open(const Region&, int) override { return std::make_unique<Wire>(far); }
 
-  void hear(const Bulletin& bulletin) const {
+  void hear(const LinkState& bulletin) const {
     const std::span bytes = bytes_of(bulletin);
     Wire wire{near};
     Mailbox{far, 1, 0, 0, 2}.send(wire, {{Letter::Kind::bulletin, 1, 0}, {bytes.begin(), bytes.end()}});
@@ -52,11 +52,11 @@ struct Pair final : Nic {
 
 TEST_CASE("a letter on a revived path stands in for the bulletin that no other path is left to bring") {
   Pair pair;
-  Board board{pair.peers, 0};
+  LinkStateTable board{pair.peers, 0};
   Link link{pair.near, board, pair.peers[1].paths[0], 0, 1, 0, 2};
   link.go_down(Time{});
 
-  Bulletin last_heard{.version = 1};
+  LinkState last_heard{.version = 1};
   last_heard.ends[0][0].stage = {link.incarnation(), Stage::Phase::connected};
   board.take(1, last_heard);
   for (const Time deadline = deadline_after(30s); board.own().ends[1][0].stage.phase != Stage::Phase::proved;) {

@@ -7,7 +7,7 @@
 #include "lib/options/environment.hpp"
 #include "lib/options/settings.hpp"
 #include "lib/options/transports.hpp"
-#include "support/bed.hpp"
+#include "support/fixture.hpp"
 #include "support/variables.hpp"
 
 namespace tutti::test {

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "lib/base/names.hpp"
-#include "support/bed.hpp"
+#include "support/fixture.hpp"
 #include "tutti/detail/platform/pack.hpp"
 
 namespace tutti::detail {
@@ -17,7 +17,7 @@ Plan plan_of(const Options& options, const Costs& costs, std::uint64_t bytes) {
   return Planner{options, {}, costs}.plan(Collective::allreduce, DType::bf16, bytes);
 }
 
-Shape ring_of(int size) {
+RouteSummary ring_of(int size) {
   const int hops = size / 2 * ((size + 1) / 2);
   return {{}, true, size / 2, hops - size + 1.0};
 }
@@ -29,8 +29,8 @@ TEST_CASE("every plan fits the slots, a relay's too, and gives each context work
                           .algorithm = static_cast<Algorithm>(random() % 4),
                           .blocks = static_cast<int>(random() % (kContexts + 1)),
                           .order = Order::any};
-    const Shape chain{{}, false, static_cast<int>(1 + random() % std::max(options.size - 1, 1))};
-    const Shape shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : chain;
+    const RouteSummary chain{{}, false, static_cast<int>(1 + random() % std::max(options.size - 1, 1))};
+    const RouteSummary shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : chain;
     const auto cost = [&] { return 1 + (random() % 100'000'000 >> random() % 27); };
     const Planner planner{options, shape, {cost(), cost(), cost(), cost()}, trial % 2 == 0};
     for (int call = 0; call < 10; ++call) {
@@ -70,7 +70,7 @@ TEST_CASE("a norm's blocks wait for the slots once, and load the paths evenly if
                           costs,
                           job.has_gpus};
     return planner.plan(Collective::allreduce_rmsnorm, DType::bf16, job.rows * job.row_bytes, job.row_bytes)
-        .cut.contexts;
+        .chunking.contexts;
   };
   CHECK(contexts(kFewBlocks, {}) == 2);
   CHECK(contexts(kFewBlocks, {.size = 4}) == 3);
@@ -92,29 +92,29 @@ TEST_CASE("two-shot starts where the bytes that it saves outweigh its second hop
   CHECK(plan_of({.size = 4}, kUsual, 256 << 10).kernel == Kernel::two_shot);
   CHECK(plan_of({.size = 2}, kUsual, 1 << 30).kernel == Kernel::one_shot);
 
-  const Costs narrow{kUsual.latency, kUsual.put, 20 * kUsual.lone_byte, 20 * kUsual.byte};
-  const Costs distant{20 * kUsual.latency, kUsual.put, kUsual.lone_byte, kUsual.byte};
+  const Costs narrow{kUsual.latency, kUsual.put, 20 * kUsual.single_context_byte, 20 * kUsual.byte};
+  const Costs distant{20 * kUsual.latency, kUsual.put, kUsual.single_context_byte, kUsual.byte};
   CHECK(plan_of({.size = 4}, narrow, 8 << 10).kernel == Kernel::two_shot);
   CHECK(plan_of({.size = 4}, distant, 256 << 10).kernel == Kernel::one_shot);
 }
 
 TEST_CASE("a call takes more blocks while they hide more time than their puts cost") {
   const auto blocks = [](const Costs& costs, std::uint64_t bytes) {
-    return plan_of({.size = 2}, costs, bytes).cut.contexts;
+    return plan_of({.size = 2}, costs, bytes).chunking.contexts;
   };
   CHECK(blocks(kUsual, 1 << 10) == 1);
   CHECK(blocks(kUsual, 16 << 10) == 2);
   CHECK(blocks(kUsual, 256 << 10) == 4);
   CHECK(blocks(kUsual, 1 << 20) == 8);
-  CHECK(blocks({kUsual.latency, 20 * kUsual.put, kUsual.lone_byte, kUsual.byte}, 64 << 10) == 1);
-  CHECK(blocks({kUsual.latency, kUsual.put, kUsual.lone_byte, kUsual.lone_byte}, 64 << 10) == 1);
+  CHECK(blocks({kUsual.latency, 20 * kUsual.put, kUsual.single_context_byte, kUsual.byte}, 64 << 10) == 1);
+  CHECK(blocks({kUsual.latency, kUsual.put, kUsual.single_context_byte, kUsual.single_context_byte}, 64 << 10) == 1);
 }
 
 TEST_CASE("a large call uses every path, whatever the trials said") {
-  constexpr Costs kCrowded{kUsual.latency, kUsual.put, kUsual.lone_byte, 2 * kUsual.lone_byte};
+  constexpr Costs kCrowded{kUsual.latency, kUsual.put, kUsual.single_context_byte, 2 * kUsual.single_context_byte};
   const auto blocks = [&](bool is_striped, std::uint64_t bytes) {
     const Planner planner{{.size = 2}, {.order = {}, .most_paths = is_striped ? 2 : 1}, kCrowded};
-    return planner.plan(Collective::allreduce, DType::bf16, bytes).cut.contexts;
+    return planner.plan(Collective::allreduce, DType::bf16, bytes).chunking.contexts;
   };
   CHECK(blocks(false, 1 << 20) == 1);
   CHECK(blocks(true, 1 << 20) == kContexts);
@@ -124,7 +124,7 @@ TEST_CASE("a large call uses every path, whatever the trials said") {
 TEST_CASE("the settings override the costs") {
   const Plan plan = plan_of({.size = 4, .algorithm = Algorithm::two_shot, .blocks = 3}, kUsual, 1 << 10);
   CHECK(plan.kernel == Kernel::two_shot);
-  CHECK(plan.cut.contexts == 3);
+  CHECK(plan.chunking.contexts == 3);
   CHECK(plan_of({.size = 4, .algorithm = Algorithm::one_shot}, kUsual, 1 << 30).kernel == Kernel::one_shot);
 }
 
@@ -135,10 +135,10 @@ TEST_CASE("ranks agree on the costs, which neither one slow rank nor a hiccup ch
     const Log log{rank.index(), LogLevel::off, {}};
     Bootstrap bootstrap{rank.options, log};
     int empty_trials = 0;
-    all[rank.index()] = measure_costs(bootstrap, [&](Cut cut, int times) {
+    all[rank.index()] = measure_costs(bootstrap, [&](Chunking chunking, int times) {
       const std::uint64_t bytes = cut.chunk_bytes == kLineBytes ? 0 : cut.chunk_bytes;
       std::uint64_t time =
-          kUsual.latency + bytes * kUsual.lone_byte + (cut.contexts - 1) * (kUsual.put + bytes * kUsual.byte);
+          kUsual.latency + bytes * kUsual.single_context_byte + (cut.contexts - 1) * (kUsual.put + bytes * kUsual.byte);
       if (rank.index() == 0) time *= 3;
       if (cut.contexts == 1 && bytes == 0 && empty_trials++ < 2 * hiccups) time *= 200;
       return std::chrono::nanoseconds{time * times / 1000};
@@ -148,7 +148,7 @@ TEST_CASE("ranks agree on the costs, which neither one slow rank nor a hiccup ch
 }
 
 TEST_CASE("the ring is for large messages on a ring, where it saves bytes and the user allows it") {
-  const auto kernel = [](Order order, const Shape& shape, DType dtype, std::uint64_t bytes) {
+  const auto kernel = [](Order order, const RouteSummary& shape, DType dtype, std::uint64_t bytes) {
     return Planner{{.size = 8, .order = order}, shape, kUsual}.plan(Collective::allreduce, dtype, bytes).kernel;
   };
   CHECK(kernel(Order::any, ring_of(8), DType::bf16, 16 << 20) == Kernel::two_shot);

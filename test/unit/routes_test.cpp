@@ -52,17 +52,17 @@ struct Site {
   int segment(const End& end) const { return segments[end.rank][end.port]; }
 
   /// `forwarded_seconds` is against one for a direct hop. With 0, nothing is forwarded.
-  Pairings paths(double forwarded_seconds = 0, int wanted = 2) const {
-    const auto probe = [&](const Pairings& pairings) {
-      Trials trials;
-      for (const Pairing& each : pairings) {
+  PortPairs paths(double forwarded_seconds = 0, int wanted = 2) const {
+    const auto probe = [&](const PortPairs& pairs) {
+      ProbeResults results;
+      for (const PortPair& each : pairs) {
         const bool works = each.forwarded ? forwarded_seconds != 0 : segment(each.low) == segment(each.high);
-        trials.push_back({each, works ? "" : "no answer", each.forwarded ? forwarded_seconds : 1});
+        results.push_back({each, works ? "" : "no answer", each.forwarded ? forwarded_seconds : 1});
       }
-      return trials;
+      return results;
     };
-    Pairings paths = choose_direct(nodes, working(explore(nodes, probe)));
-    Pairings all = forwarding_candidates(nodes, paths);
+    PortPairs paths = choose_direct(nodes, working(explore(nodes, probe)));
+    PortPairs all = forwarding_candidates(nodes, paths);
     all.insert(all.end(), paths.begin(), paths.end());
     std::ranges::copy(choose_forwarded(nodes, probe(all), wanted), std::back_inserter(paths));
     return paths;
@@ -81,12 +81,12 @@ struct Site {
 
 /// What crosses each PCIe link and each direction of each cable, if every rank sends on the first `contexts`.
 struct Loads {
-  Loads(const Site& site, const Pairings& paths, const Routes& routes, int contexts, bool shared) {
+  Loads(const Site& site, const PortPairs& paths, const Routes& routes, int contexts, bool shared) {
     for (int source = 0; std::cmp_less(source, site.nodes.size()); ++source) {
       for (int context = 0; context < contexts; ++context) {
         for (const int rank : Ranks{routes.reached(source)}) {
           const auto [from, index] = routes.hop(source, context, rank);
-          const Pairing& path = paths[index];
+          const PortPair& path = paths[index];
           const int payloads = shared ? 1 : static_cast<int>(routes.branch(source, context, rank).size());
           sent[from][site.nodes[from].link_of(path.at(from).port)] += payloads;
           received[rank][site.nodes[rank].link_of(path.at(rank).port)] += payloads;
@@ -110,7 +110,7 @@ double imbalance(const std::map<int, std::map<int, int>>& groups, std::size_t me
   return worst;
 }
 
-void check_maps(const Site& site, const Pairings& paths) {
+void check_maps(const Site& site, const PortPairs& paths) {
   const int size = static_cast<int>(site.nodes.size());
   const std::string text = format_maps(maps_of(paths, size));
   std::vector<PeerMap> maps(site.nodes.size());
@@ -127,7 +127,7 @@ void check_maps(const Site& site, const Pairings& paths) {
   }
 }
 
-void check_trees(const Site& site, Layout layout, const Pairings& paths, const Routes& routes) {
+void check_trees(const Site& site, Layout layout, const PortPairs& paths, const Routes& routes) {
   const int size = static_cast<int>(site.nodes.size());
   for (int source = 0; source < size; ++source) {
     REQUIRE(routes.reached(source) == site.nodes[source].remote);
@@ -159,28 +159,28 @@ TEST_CASE("ports whose likeliest addresses get no answer try their others") {
       node.ports.push_back(port);
     }
   }
-  const auto probe = [](const Pairings& pairings) {
-    Trials trials;
-    for (const Pairing& each : pairings) trials.push_back({each, each.low.gid == 1 ? "" : "no answer", 1});
-    return trials;
+  const auto probe = [](const PortPairs& pairs) {
+    ProbeResults results;
+    for (const PortPair& each : pairs) results.push_back({each, each.low.gid == 1 ? "" : "no answer", 1});
+    return results;
   };
-  const Pairings found = working(explore(site.nodes, probe));
+  const PortPairs found = working(explore(site.nodes, probe));
   CHECK(found.size() == 4);
-  CHECK(std::ranges::all_of(found, [](const Pairing& each) { return each.high.gid == 1; }));
+  CHECK(std::ranges::all_of(found, [](const PortPair& each) { return each.high.gid == 1; }));
 }
 
 TEST_CASE("on any cabling the ends of each path meet, each pair has a shortest route, and loads are even") {
   std::mt19937 random{test_seed()};
-  for (int trial = 0; trial < 120; ++trial) {
-    const auto layout = static_cast<Layout>(trial % 3);
+  for (int probed = 0; probed < 120; ++probed) {
+    const auto layout = static_cast<Layout>(probed % 3);
     const int size = 2 + static_cast<int>(random() % 7);
     const double forwarded_seconds = std::array{0.0, 1.5, 2.5}[random() % 3];
     const int wanted = random() % 2 == 0 ? 2 : 4;
-    CAPTURE(test_seed(), trial, layout, size, forwarded_seconds, wanted);
+    CAPTURE(test_seed(), probed, layout, size, forwarded_seconds, wanted);
     const Site site{layout, size, random};
-    const Pairings paths = site.paths(forwarded_seconds, wanted);
+    const PortPairs paths = site.paths(forwarded_seconds, wanted);
     const bool far_apart = size >= (layout == Layout::ring ? 4 : 3) && layout != Layout::switched;
-    REQUIRE(std::ranges::any_of(paths, &Pairing::forwarded) == (far_apart && forwarded_seconds == 1.5));
+    REQUIRE(std::ranges::any_of(paths, &PortPair::forwarded) == (far_apart && forwarded_seconds == 1.5));
     check_maps(site, paths);
 
     const Routes routes{site.nodes, paths};
@@ -225,15 +225,15 @@ TEST_CASE("a rank relays for none whose memory it maps") {
 
 TEST_CASE("waves load the cables as their modes promise, on any ring of four") {
   std::mt19937 random{test_seed()};
-  for (int trial = 0; trial < 30; ++trial) {
+  for (int probed = 0; probed < 30; ++probed) {
     const Site site{Layout::ring, 4, random};
-    const Pairings paths = site.paths(1.5);
-    const Shape shape = Routes{site.nodes, paths}.shape();
+    const PortPairs paths = site.paths(1.5);
+    const RouteSummary shape = Routes{site.nodes, paths}.shape();
     // For each wave, the loads that directed cables have: of direct paths, and of forwarded ones.
     using Waves = std::vector<std::set<std::pair<int, int>>>;
     const auto loads = [&](WaveMode mode) {
       std::map<int, std::map<std::pair<int, int>, std::pair<int, int>>> waves;
-      for (const Pairing& path : paths) {
+      for (const PortPair& path : paths) {
         for (const int from : {path.low.rank, path.high.rank}) {
           auto& cables = waves[wave_of(path, from, mode, shape)];
           const int to = path.across(from).rank;

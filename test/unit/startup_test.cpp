@@ -3,7 +3,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "lib/bootstrap/door.hpp"
+#include "lib/bootstrap/acceptor.hpp"
 #include "lib/options/values.hpp"
 #include "lib/transport/region.hpp"
 #include "support/script.hpp"
@@ -44,8 +44,8 @@ detail::Fd connect_when_up(const std::string& address) {
 /// Joins as a rank would, as far as rank 0 lets it, and then does no more.
 detail::Fd join_as(const detail::Hello& hello, const Options& options) {
   detail::Fd socket = connect_when_up(options.address);
-  knock(socket, hello);
-  introduce(socket, {hello, detail::Secret{options.token}}, detail::deadline_after(30s));
+  send_hello(socket, hello);
+  authenticate(socket, {hello, detail::Secret{options.token}}, detail::deadline_after(30s));
   return socket;
 }
 

@@ -25,7 +25,7 @@ struct Packs {
   static constexpr int kRanks = Ranks;
   static constexpr DType kType = dtype_of<T>;
 
-  static void run(const detail::View& view, const detail::Call& call, const Signature& signature) {
+  static void run(const detail::GroupView& view, const detail::Call& call, const Signature& signature) {
     if (signature.collective == Collective::allgather) {
       detail::allgather<P, kBytes>(view, call);
     } else if (signature.width % 2 == 0) {
@@ -52,13 +52,13 @@ TEMPLATE_LIST_TEST_CASE("neither the vector width nor the loads in flight change
 
   run_ranks(kRanks, [&](Rank& rank) {
     std::array<detail::ContextState, detail::kContexts> states{};
-    detail::View view{};
+    detail::GroupView view{};
     view.outbound = regions[rank.index()].outbound().data(), view.states = states.data();
     view.rank = rank.index(), view.size = kRanks, view.mapped = ((1U << kRanks) - 1) & ~(1U << rank.index());
-    for (int peer = 0; peer < kRanks; ++peer) view.inbound[peer] = view.twins[peer] = regions[peer].inbound().data();
+    for (int peer = 0; peer < kRanks; ++peer) view.inbound[peer] = view.buffers[peer] = regions[peer].inbound().data();
     const auto caller = [&](const Signature& signature, const std::byte* in, std::byte* out, Stream) {
       const std::size_t row_bytes = signature.width * detail::size_of(signature.dtype);
-      const detail::Cut cut{row_bytes > 512 ? 2 : 1, 512};
+      const detail::Chunking chunking{row_bytes > 512 ? 2 : 1, 512};
       TestType::run(view, {in, out, signature.rows * row_bytes, row_bytes, signature.encode(), cut, signature.op},
                     signature);
     };

@@ -42,11 +42,11 @@ std::vector<PathStats> survive(
     // Calls go on meanwhile, so that contexts move home between two of them.
     for (bool all_up = false; !all_up;) {
       const bool up = std::ranges::all_of(comm.stats(), &PathStats::up);
-      const std::span flag = rank.workbench.allocate(1);
-      rank.workbench.copy(flag.data(), detail::bytes_of(up));
+      const std::span flag = rank.engine.allocate(1);
+      rank.engine.copy(flag.data(), detail::bytes_of(up));
       rank.meet();
-      comm.allreduce(flag.data(), flag.data(), 1, DType::u8, Op::min, rank.workbench.stream());
-      rank.workbench.copy(detail::writable_bytes_of(all_up).data(), flag);
+      comm.allreduce(flag.data(), flag.data(), 1, DType::u8, Op::min, rank.engine.stream());
+      rank.engine.copy(detail::writable_bytes_of(all_up).data(), flag);
       comm.check();
       rank.meet();
     }

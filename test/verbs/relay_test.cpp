@@ -64,11 +64,11 @@ TEST_CASE("a relay that closes at once still passes on what others wait for", "[
   run_on(hardware, 5, [&](Rank& rank) {
     constexpr std::size_t kCount = 1 << 19;
     rank.options.algorithm = algorithm, rank.options.log = LogLevel::error;
-    const std::span memory = rank.workbench.allocate(kCount);
+    const std::span memory = rank.engine.allocate(kCount);
     std::vector<std::byte> bytes(kCount, std::byte{1});
-    rank.workbench.copy(memory.data(), bytes);
-    Communicator{rank.options}.allreduce(memory.data(), memory.data(), kCount, DType::u8, rank.workbench.stream());
-    rank.workbench.copy(bytes.data(), memory);
+    rank.engine.copy(memory.data(), bytes);
+    Communicator{rank.options}.allreduce(memory.data(), memory.data(), kCount, DType::u8, rank.engine.stream());
+    rank.engine.copy(bytes.data(), memory);
     expect(bytes == std::vector(kCount, std::byte{5}), "the sum arrived");
   });
 }

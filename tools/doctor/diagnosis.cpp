@@ -34,7 +34,7 @@ class Diagnosis {
                            "survives a pulled cable."});
     for (const Reading& reading : network_.readings) {
       if (reading.kind == PathKind::tcp) check_tcp(reading);
-      if (reading.kind == PathKind::direct && reading.pairing) check_ends(*reading.pairing);
+      if (reading.kind == PathKind::direct && reading.pair) check_ends(*reading.pair);
       check_speed(reading);
     }
     return std::move(problems_);
@@ -44,7 +44,7 @@ class Diagnosis {
   std::string name(const End& end) const {
     return fmt::format("{} of rank {}", end.port_in(nodes_).name.view(), end.rank);
   }
-  std::string name(const Pairing& path) const { return fmt::format("{} and {}", name(path.low), name(path.high)); }
+  std::string name(const PortPair& path) const { return fmt::format("{} and {}", name(path.low), name(path.high)); }
 
   void check_links(int rank) {
     const Node& node = nodes_[rank];
@@ -79,14 +79,14 @@ class Diagnosis {
     }
   }
 
-  void check_ends(const Pairing& path) {
+  void check_ends(const PortPair& path) {
     const Port& low = path.low.port_in(nodes_);
     const Port& high = path.high.port_in(nodes_);
     if (low.mtu != high.mtu)
       problems_.push_back({true, fmt::format("{} have unequal MTUs, {} and {}", name(path), low.mtu, high.mtu),
                            "Set both interfaces to MTU 9000. Until then tutti uses the smaller."});
     int fastest = 0;
-    for (const Pairing& other : network_.cabling.paths) fastest = std::max(fastest, other.low.port_in(nodes_).gbps);
+    for (const PortPair& other : network_.cabling.paths) fastest = std::max(fastest, other.low.port_in(nodes_).gbps);
     if (const int gbps = std::min(low.gbps, high.gbps); gbps < fastest)
       problems_.push_back(
           {true,
@@ -102,7 +102,7 @@ class Diagnosis {
 
   void check_speed(const Reading& reading) {
     const std::string ends =
-        reading.pairing ? name(*reading.pairing) : fmt::format("ranks {} and {}", reading.low, reading.high);
+        reading.pair ? name(*reading.pair) : fmt::format("ranks {} and {}", reading.low, reading.high);
     const double gbs = std::min(reading.gbs_up, reading.gbs_down);
     if (gbs == 0) {
       problems_.push_back({true, fmt::format("the path between {} broke under load", ends),
@@ -111,13 +111,13 @@ class Diagnosis {
                                : "Seat the cable again or swap it."});
       return;
     }
-    if (reading.kind != PathKind::direct || !reading.pairing) return;
+    if (reading.kind != PathKind::direct || !reading.pair) return;
     std::vector<double> all;
     for (const Reading& other : network_.readings)
       if (other.kind == PathKind::direct) all.push_back(std::min(other.gbs_up, other.gbs_down));
     std::ranges::sort(all);
     const double expected =
-        std::max(all[all.size() / 2], std::min(rated(reading.pairing->low), rated(reading.pairing->high)));
+        std::max(all[all.size() / 2], std::min(rated(reading.pair->low), rated(reading.pair->high)));
     if (gbs < kSlowShare * expected)
       problems_.push_back(
           {true, fmt::format("the link between {} is slow: {:.3g} GB/s where {:.3g} was expected", ends, gbs, expected),
@@ -127,16 +127,16 @@ class Diagnosis {
 
   /// A site may forward only as many paths as it uses, and most forward none. Neither is a fault.
   void check_forwarding(int low, int high) {
-    const Trials& tried = network_.cabling.tried;
-    const auto works = [](const Trial& trial) { return trial.pairing.forwarded && trial.worked(); };
+    const ProbeResults& tried = network_.cabling.tried;
+    const auto works = [](const ProbeResult& probed) { return probed.pair.forwarded && probed.worked(); };
     if (options_.opposite_paths == 0 && std::ranges::none_of(tried, works)) return;
     std::map<int, std::vector<std::string>> dead;  // by the rank in between
     RankSet forwarding = 0;
     int alive = 0;
-    for (const Trial& trial : tried) {
-      if (trial.pairing.via < 0 || !trial.pairing.joins(low, high)) continue;
-      if (trial.worked()) ++alive, forwarding |= only(trial.pairing.via);
-      if (!trial.worked()) dead[trial.pairing.via].emplace_back(trial.pairing.low.port_in(nodes_).name.view());
+    for (const ProbeResult& probed : tried) {
+      if (probed.pair.via < 0 || !probed.pair.joins(low, high)) continue;
+      if (probed.worked()) ++alive, forwarding |= only(probed.pair.via);
+      if (!probed.worked()) dead[probed.pair.via].emplace_back(probed.pair.low.port_in(nodes_).name.view());
     }
     if (alive >= forwarded_paths_wanted(options_))
       std::erase_if(dead, [&](const auto& way) { return contains(forwarding, way.first); });
@@ -158,12 +158,13 @@ class Diagnosis {
     if (options_.transport == Transport::tcp ||
         (nodes_[reading.low].ports.empty() && nodes_[reading.high].ports.empty()))
       return;
-    const Trials& trials = network_.cabling.explored;
-    const auto failed = std::ranges::find_if(
-        trials, [&](const Trial& trial) { return !trial.worked() && trial.pairing.joins(reading.low, reading.high); });
+    const ProbeResults& results = network_.cabling.explored;
+    const auto failed = std::ranges::find_if(results, [&](const ProbeResult& probed) {
+      return !probed.worked() && probed.pair.joins(reading.low, reading.high);
+    });
     problems_.push_back({true,
                          fmt::format("ranks {} and {} use TCP, since no RDMA route joins them{}", reading.low,
-                                     reading.high, failed == trials.end() ? "" : ": " + failed->fault),
+                                     reading.high, failed == results.end() ? "" : ": " + failed->fault),
                          "Check the cables, and that the two ends of each have addresses in one subnet."});
   }
 

@@ -14,15 +14,15 @@ using namespace detail;
 /// Ports, as rank and index, that reach each other directly.
 using Segment = std::set<std::pair<int, int>>;
 
-Pairings direct_paths(const Network& network) {
-  Pairings direct = network.cabling.paths;
-  std::erase_if(direct, [](const Pairing& path) { return path.forwarded; });
+PortPairs direct_paths(const Network& network) {
+  PortPairs direct = network.cabling.paths;
+  std::erase_if(direct, [](const PortPair& path) { return path.forwarded; });
   return direct;
 }
 
-std::vector<Segment> segments_of(const Pairings& direct) {
+std::vector<Segment> segments_of(const PortPairs& direct) {
   std::vector<Segment> segments;
-  for (const Pairing& path : direct) {
+  for (const PortPair& path : direct) {
     Segment joined{{path.low.rank, path.low.port}, {path.high.rank, path.high.port}};
     for (Segment& other : segments)
       if (other.contains({path.low.rank, path.low.port}) || other.contains({path.high.rank, path.high.port}))
@@ -33,19 +33,19 @@ std::vector<Segment> segments_of(const Pairings& direct) {
   return segments;
 }
 
-bool is_switched(const Pairings& direct) {
+bool is_switched(const PortPairs& direct) {
   return std::ranges::any_of(segments_of(direct), [](const Segment& segment) { return segment.size() > 2; });
 }
 
 /// Whether the ranks lie along one line of cables, which may close.
-bool is_line(const Network& network, const Pairings& direct) {
+bool is_line(const Network& network, const PortPairs& direct) {
   const Graph graph = graph_of(direct);
   const int size = static_cast<int>(network.nodes.size());
   return !is_switched(direct) && std::popcount(reached_from(0, graph, ranks_below(size))) == size - 1 &&
          std::ranges::all_of(graph, [](RankSet peers) { return std::popcount(peers) <= 2; });
 }
 
-bool closes(const Network& network, const Pairings& direct) {
+bool closes(const Network& network, const PortPairs& direct) {
   const std::vector<int>& order = network.shape.order;
   return order.size() > 2 && contains(graph_of(direct)[order.front()], order.back());
 }
@@ -53,7 +53,7 @@ bool closes(const Network& network, const Pairings& direct) {
 }  // namespace
 
 std::string layout_of(const Network& network) {
-  const Pairings direct = direct_paths(network);
+  const PortPairs direct = direct_paths(network);
   if (direct.empty()) return "no RDMA cable in use";
   if (!is_line(network, direct)) return is_switched(direct) ? "switched" : "irregular";
   if (network.nodes.size() == 2) return "a pair";
@@ -61,7 +61,7 @@ std::string layout_of(const Network& network) {
 }
 
 std::string draw(const Network& network) {
-  const Pairings direct = direct_paths(network);
+  const PortPairs direct = direct_paths(network);
   const auto node = [&](int rank) { return fmt::format("[{}] {}", rank, network.hosts[rank]); };
   const auto port = [&](int rank, int index) { return network.nodes[rank].ports[index].name.view(); };
   std::string text;
@@ -79,7 +79,7 @@ std::string draw(const Network& network) {
     const int rank = order[place];
     const int next = order[place + 1];
     text += fmt::format("  {}\n", node(rank));
-    for (const Pairing& path : direct)
+    for (const PortPair& path : direct)
       if (path.joins(rank, next))
         text += fmt::format("   |  {} -- {}\n", port(rank, path.at(rank).port), port(next, path.at(next).port));
   }

@@ -6,8 +6,8 @@
 #include "lib/base/ranks.hpp"
 #include "lib/bootstrap/agreement.hpp"
 #include "tools/doctor/diagnosis.hpp"
-#include "tools/doctor/gauge.hpp"
 #include "tools/doctor/machine.hpp"
+#include "tools/doctor/path_benchmark.hpp"
 
 namespace tutti::doctor {
 namespace {
@@ -19,7 +19,7 @@ Problems of_all_ranks(Bootstrap& bootstrap, const Problems& own) {
     bool fault;
     FixedText<512> what, cure;
   };
-  const auto lists = bootstrap.together_lists([&] {
+  const auto lists = bootstrap.run_on_all_lists([&] {
     std::vector<Packed> packed;
     for (const auto& [fault, what, cure] : own)
       packed.push_back(
@@ -36,7 +36,7 @@ Problems of_all_ranks(Bootstrap& bootstrap, const Problems& own) {
 /// A wrong map is a problem to report, beside the cabling as it is.
 Fabric connect(Bootstrap& bootstrap, const Region& region, Options options, const Log& log, Problems& problems) {
   const std::vector given =
-      bootstrap.together([&] { return !options.peer_hca_map.empty() || !options.peer_hca_maps.empty(); });
+      bootstrap.run_on_all([&] { return !options.peer_hca_map.empty() || !options.peer_hca_maps.empty(); });
   if (std::ranges::count(given, true) != 0) {
     try {
       return connect_fabric(bootstrap, region, options, log);

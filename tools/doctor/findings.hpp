@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "lib/topology/rdma.hpp"
-#include "lib/topology/shape.hpp"
+#include "lib/topology/route_summary.hpp"
 #include "tutti/paths.hpp"
 
 namespace tutti::doctor {
@@ -33,16 +33,16 @@ struct Machine {
 struct Reading {
   int low, high;
   PathKind kind;
-  std::optional<detail::Pairing> pairing{};  // if it is RDMA
-  double microseconds = 0;                   // one way, for 8 bytes
-  double gbs_up = 0, gbs_down = 0;           // from `low` and from `high`, at the same time; 0 if it broke
+  std::optional<detail::PortPair> pair{};  // if it is RDMA
+  double microseconds = 0;                 // one way, for 8 bytes
+  double gbs_up = 0, gbs_down = 0;         // from `low` and from `high`, at the same time; 0 if it broke
 };
 
 struct Network {
   std::vector<std::string> hosts;
   std::vector<detail::Node> nodes;
   detail::Cabling cabling;
-  detail::Shape shape;
+  detail::RouteSummary shape;
   std::vector<Reading> readings;
   bool shares_machine_with_lower_rank = false;
 };

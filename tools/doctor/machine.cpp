@@ -9,8 +9,8 @@
 #include <fstream>
 
 #include "lib/runtime/runtime.hpp"
-#include "lib/topology/survey.hpp"
-#include "tools/harness/workbench.hpp"
+#include "lib/topology/nic_selection.hpp"
+#include "tools/harness/mock_engine.hpp"
 
 namespace tutti::doctor {
 namespace {
@@ -40,19 +40,19 @@ void check_port(const Port& port, int gid_index, Problems& problems) {
                         "Power the machine off and on, or move the card to a faster slot."});
 }
 
-void check_selection(const Options& options, const NicSurvey& selected, Machine& machine, Problems& problems) {
+void check_selection(const Options& options, const NicList& selected, Machine& machine, Problems& problems) {
   for (const auto& nic : selected.nics) machine.ports.push_back(nic->port());
-  for (const auto& nic : survey_nics(NameList{""}, -1).nics) {
+  for (const auto& nic : discover_nics(NameList{""}, -1).nics) {
     const Port& port = nic->port();
     if (std::ranges::count(machine.ports, port.name, &Port::name) != 0) continue;
     machine.left_out.push_back(port);
     // Another function of a like device, as on a Spark, rather than another network's card.
-    const auto twin = [&](const Port& used) {
+    const auto buffer = [&](const Port& used) {
       return !used.pcie.address.unknown && used.pcie.address.domain != port.pcie.address.domain &&
              used.pcie.address.bus == port.pcie.address.bus;
     };
     const auto same_link = [&](const Port& used) { return used.pcie.shares_link(port.pcie); };
-    if (port.usable() && std::ranges::any_of(machine.ports, twin) && std::ranges::none_of(machine.ports, same_link))
+    if (port.usable() && std::ranges::any_of(machine.ports, buffer) && std::ranges::none_of(machine.ports, same_link))
       problems.push_back(
           {false,
            fmt::format("PCIe link {} is idle, since {} is not selected", port.pcie.link_name(), port.name.view()),
@@ -107,7 +107,7 @@ void check_subnets(const Machine& machine, Problems& problems) {
 
 void check_rdma(const Options& options, int ranks, Machine& machine, Problems& problems) {
   const Region region{ranks, 0, options.window_bytes};
-  const NicSurvey selected = select_nics(options, Log{options.rank, LogLevel::off});
+  const NicList selected = select_nics(options, Log{options.rank, LogLevel::off});
   check_selection(options, selected, machine, problems);
   for (const Port& port : machine.ports) check_port(port, options.gid_index, problems);
   check_subnets(machine, problems);

@@ -8,7 +8,7 @@
 #include "lib/base/error.hpp"
 #include "lib/base/names.hpp"
 #include "lib/options/values.hpp"
-#include "tools/harness/workbench.hpp"
+#include "tools/harness/mock_engine.hpp"
 #include "tools/tutti/commands.hpp"
 #include "tools/tutti/measure.hpp"
 

@@ -35,7 +35,7 @@ Relayed add_up(const Network& network, const Routes& routes, int low, int high, 
   Relayed way{low, high, routes.relays(low, context, high)};
   for (int rank = high; rank != low; rank = routes.hop(low, context, rank).from) {
     const std::optional path = network.cabling.paths[routes.hop(low, context, rank).path];
-    const Reading& hop = *std::ranges::find(network.readings, path, &Reading::pairing);
+    const Reading& hop = *std::ranges::find(network.readings, path, &Reading::pair);
     way.microseconds += hop.microseconds, way.gbs = std::min({way.gbs, hop.gbs_up, hop.gbs_down});
   }
   return way;
@@ -82,7 +82,7 @@ void print_network(const Network& network) {
   for (const Reading& reading : network.readings) {
     fmt::print("  {:>2} - {:<2} {:9} {:8.1f} us {:7.3g} + {:<7.3g} GB/s", reading.low, reading.high,
                name_of(reading.kind), reading.microseconds, reading.gbs_up, reading.gbs_down);
-    if (const auto& path = reading.pairing)
+    if (const auto& path = reading.pair)
       fmt::print("  {} -- {}, MTU {}{}", path->low.port_in(network.nodes).name.view(),
                  path->high.port_in(network.nodes).name.view(), path->mtu,
                  path->via >= 0 ? fmt::format(", through rank {}", path->via) : "");
@@ -130,7 +130,7 @@ Json to_json(const Network& network) {
                                           {"kind", name_of(reading.kind)},
                                           {"latency_us", reading.microseconds},
                                           {"bandwidth_gbs", {reading.gbs_up, reading.gbs_down}}});
-    const auto& path = reading.pairing;
+    const auto& path = reading.pair;
     if (!path) continue;
     entry["devices"] =
         Json::array({path->low.port_in(network.nodes).name.view(), path->high.port_in(network.nodes).name.view()});

@@ -36,7 +36,7 @@ void add_preload(CLI::App& app) {
   preload->callback([] {
     const std::string library = find_drop_in();
     // The path still serves to mount or copy the file.
-    if (const auto obstacle = obstacle_to_preload(library)) fmt::print(stderr, "tutti: warning: {}\n", *obstacle);
+    if (const auto error_text = obstacle_to_preload(library)) fmt::print(stderr, "tutti: warning: {}\n", *error_text);
     fmt::print("{}\n", library);
   });
 }

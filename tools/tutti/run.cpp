@@ -35,7 +35,7 @@ void ensure_token() {
 /// Puts the drop-in ahead of NCCL, and of RCCL.
 void preload_drop_in(int ranks) {
   const std::string library = find_drop_in();
-  if (const auto obstacle = obstacle_to_preload(library)) throw Error(*obstacle);
+  if (const auto error_text = obstacle_to_preload(library)) throw Error(*error_text);
   const char* others = std::getenv("LD_PRELOAD");
   setenv("LD_PRELOAD", fmt::format("{}{}{}", library, others ? ":" : "", others ? others : "").c_str(), 1);
   // All ranks are here, so none need listen to the network. A lone program may be a launcher of its own.

@@ -13,8 +13,8 @@
 #include "lib/base/number.hpp"
 #include "lib/base/owner.hpp"
 #include "lib/base/ranks.hpp"
-#include "lib/communicator/page.hpp"
 #include "lib/communicator/signature.hpp"
+#include "lib/communicator/status_page.hpp"
 #include "tools/tutti/commands.hpp"
 
 namespace tutti::cli {

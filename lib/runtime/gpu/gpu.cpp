@@ -12,8 +12,8 @@
 #include "lib/base/readable.hpp"
 #include "lib/runtime/gpu/copy_engine.hpp"
 #include "lib/runtime/gpu/handles.hpp"
+#include "lib/runtime/gpu/ipc_buffer.hpp"
 #include "lib/runtime/gpu/order.hpp"
-#include "lib/runtime/gpu/shared_memory.hpp"
 #include "tutti/detail/platform/pack.hpp"
 
 namespace tutti::detail {
@@ -74,10 +74,10 @@ class GpuRuntime final : public Runtime {
     check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "clear memory");
   }
 
-  std::unique_ptr<SharedMemory> make_shared_memory(std::size_t bytes) override {
+  std::unique_ptr<IpcBuffer> make_ipc_buffer(std::size_t bytes) override {
     const gpu::OnDevice current{index_};
     const gpu::OutsideCaptures outside;
-    auto shared = std::make_unique<GpuSharedMemory>(index_, bytes);
+    auto shared = std::make_unique<GpuIpcBuffer>(index_, bytes);
     gpu_bytes_ += bytes;
     return shared;
   }
@@ -87,12 +87,12 @@ class GpuRuntime final : public Runtime {
     return std::make_unique<GpuCopyEngine>(index_);
   }
 
-  void post(std::size_t kernel, const View& view, const Call& call) override {
+  void post(std::size_t kernel, const GroupView& view, const Call& call) override {
     const gpu::OutsideCaptures outside;
     launch(kernel, view, call, stream_.get(), nullptr);
   }
 
-  void run(std::size_t kernel, const View& view, const Call& call, int times) override {
+  void run(std::size_t kernel, const GroupView& view, const Call& call, int times) override {
     const gpu::OnDevice current{index_};
     const gpu::OutsideCaptures outside;  // a rank that has finished may already be capturing
     post(kernel, view, call);
@@ -100,13 +100,14 @@ class GpuRuntime final : public Runtime {
     check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "run a collective");
   }
 
-  void launch(std::size_t kernel, const View& view, const Call& call, Stream where, Starter foreign) override {
+  void launch(std::size_t kernel, const GroupView& view, const Call& call, Stream where,
+              LaunchFn user_kernel) override {
     const gpu::OnDevice current{index_};
     require_reachable("in", call.in, where), require_reachable("out", call.out, where);
     auto* stream = static_cast<TUTTI_GPU(Stream_t)>(where.handle());
     const auto start = [&] {
-      if (!foreign) return enqueue(kernel, view, call, stream);
-      if (const char* fault = foreign(view, call, stream))
+      if (!user_kernel) return enqueue(kernel, view, call, stream);
+      if (const char* fault = user_kernel(view, call, stream))
         fail("{} failed to launch an epilogue: {}", gpu::kName, fault);
     };
     const std::optional capture = capture_of(where);
@@ -171,24 +172,24 @@ class GpuRuntime final : public Runtime {
     return status == TUTTI_GPU(StreamCaptureStatusNone) ? std::nullopt : std::optional{id};
   }
 
-  void enqueue(std::size_t kernel, const View& view, const Call& call, TUTTI_GPU(Stream_t) stream) const {
+  void enqueue(std::size_t kernel, const GroupView& view, const Call& call, TUTTI_GPU(Stream_t) stream) const {
     const auto warp = static_cast<unsigned>(warp_threads_);
     // A thread a pack, and a warp for headers and signals.
     const unsigned threads = has_fixed_threads(kernel_at(kernel))
                                  ? kFixedThreads
-                                 : round_up(call.cut.chunk_bytes / kGpuPackBytes, warp) + warp;
+                                 : round_up(call.chunking.chunk_bytes / kGpuPackBytes, warp) + warp;
     const void* arguments[] = {&view, &call};
-    check(gpu::launch(handle(kernel), static_cast<unsigned>(call.cut.contexts),
+    check(gpu::launch(handle(kernel), static_cast<unsigned>(call.chunking.contexts),
                       std::min(threads, most_threads_[kernel]), const_cast<void**>(arguments), stream, starts_early_),
           "launch a collective");
   }
 
   /// A kernel is loaded and an event backed only at first use, which may wait for the whole device. So each is used
-  /// once here, on an empty call of a lone rank.
+  /// once here, on an empty call of a single rank.
   void warm_up(TUTTI_GPU(Stream_t) stream) {
-    const View lone = lone_view(states());
+    const GroupView single_rank = single_rank_view(states());
     LargestCall empty{};
-    empty.cut = {1, kLineBytes};
+    empty.chunking = {1, kLineBytes};
     for (std::size_t kernel = 0; kernel < most_threads_.size(); ++kernel) {
       TUTTI_GPU(FuncAttributes) attributes{};
       if (const TUTTI_GPU(Error_t) code = TUTTI_GPU(FuncGetAttributes)(&attributes, handle(kernel))) {
@@ -199,7 +200,7 @@ class GpuRuntime final : public Runtime {
       }
       most_threads_[kernel] = static_cast<unsigned>(attributes.maxThreadsPerBlock);
       starts_early_ = gpu::can_start_early(attributes);
-      (kernel == 0 ? captured_ : eager_).append(0, 0, stream, [&] { enqueue(kernel, lone, empty, stream); });
+      (kernel == 0 ? captured_ : eager_).append(0, 0, stream, [&] { enqueue(kernel, single_rank, empty, stream); });
     }
   }
 

@@ -20,7 +20,7 @@ using softgpu::Peers;
 /// Whether an all-reduce and a device window took device memory. Either way the results must be exact.
 bool uses_device_memory(Rank& rank) {
   rank.options.device.index = rank.index();
-  const auto core = std::make_shared<detail::Core>(rank.options);
+  const auto core = std::make_shared<detail::Group>(rank.options);
   play(
       rank, {{allreduce(DType::bf16, Op::sum, 1000)}},
       [&](const Signature& call, const std::byte* in, std::byte* out, Stream stream) {
@@ -81,15 +81,15 @@ TEST_CASE("a thread may wait for the whole GPU after another has begun to close"
 TEST_CASE("replays and eager calls run in the order they were made", "[threads]") {
   run_ranks(1, [](Rank& rank) {
     Communicator comm{rank.options};
-    const auto other = harness::make_workbench(rank.options.device);
+    const auto other = harness::make_engine(rank.options.device);
     const Buffer<int> buffer{rank, {7, 0, 0, 0, 0}};
     const auto pass_on = [&](int from, Stream stream) {
       comm.allreduce(buffer.at(from), buffer.at(from + 1), 1, stream);
     };
     const auto replay = other->capture([&] { pass_on(1, other->stream()), pass_on(2, other->stream()); });
-    pass_on(0, rank.workbench.stream());
+    pass_on(0, rank.engine.stream());
     replay();
-    pass_on(3, rank.workbench.stream());
+    pass_on(3, rank.engine.stream());
     expect(buffer.read() == std::vector(5, 7), "each has seen the last one's output");
   });
 }
@@ -104,8 +104,8 @@ TEST_CASE("a launch that fails on one rank fails them all", "[threads]") {
     rank.options.log = LogLevel::off, rank.options.timeout = 5s;
     Communicator comm{rank.options};
     softgpu::launches_fail = rank.index() == 1;
-    error_of([&] { comm.barrier(rank.workbench.stream()); });
-    rank.workbench.synchronize();
+    error_of([&] { comm.barrier(rank.engine.stream()); });
+    rank.engine.synchronize();
     rank.meet();
     comm.check();
   });

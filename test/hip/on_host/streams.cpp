@@ -142,7 +142,7 @@ hipError_t hipLaunchKernel(const void* kernel, unsigned, unsigned, void** argume
   const auto& entry = *static_cast<const HostKernel*>(kernel);
   LargestCall call;
   std::memcpy(static_cast<void*>(&call), arguments[1], entry.call_bytes);
-  return append(stream, [&entry, call, view = *static_cast<const View*>(arguments[0])] {
+  return append(stream, [&entry, call, view = *static_cast<const GroupView*>(arguments[0])] {
     ++running_kernels, entry.run(view, &call), --running_kernels;
   });
 }

@@ -47,7 +47,7 @@ TUTTI_DEVICE void store_across_rows(std::byte* to, const Value& pack, std::uint3
 
 /// Every rank sends its chunk to every peer, which writes it straight into the final layout.
 template <class P, int Width>
-TUTTI_DEVICE void allgather(const View& view, const Call& call) {
+TUTTI_DEVICE void allgather(const GroupView& view, const Call& call) {
   using Value = Words<P, std::byte, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
   const auto place = [&](Exchange<P>& exchange, Range chunk) {
@@ -57,16 +57,17 @@ TUTTI_DEVICE void allgather(const View& view, const Call& call) {
     const std::uint64_t row_bytes = call.row_bytes;
     RowCursor cursor(chunk.begin + first_pack<P>() * Width, P::threads() * Width, row_bytes);
     take_broadcasts<Value>(
-        exchange, call, chunk, [=](std::uint32_t at, std::uint32_t valid, const auto& inboxes) mutable {
+        exchange, call, chunk, [=](std::uint32_t at, std::uint32_t valid, const auto& recv_slots) mutable {
           const bool in_one_row = cursor.column() + least<std::uint32_t>(valid, Width) <= row_bytes;
-          inboxes.for_each_rank(at, P::template load_buffer<Value>(in + at, valid), [&](int rank, const Value& pack) {
-            std::byte* const to = out + (cursor.row() * inboxes.size + rank) * row_bytes + cursor.column();
-            if (in_one_row) {
-              P::store_buffer(to, pack, valid);
-            } else {
-              store_across_rows(to, pack, valid, cursor.column(), row_bytes, inboxes.size);
-            }
-          });
+          recv_slots.for_each_rank(
+              at, P::template load_buffer<Value>(in + at, valid), [&](int rank, const Value& pack) {
+                std::byte* const to = out + (cursor.row() * recv_slots.size + rank) * row_bytes + cursor.column();
+                if (in_one_row) {
+                  P::store_buffer(to, pack, valid);
+                } else {
+                  store_across_rows(to, pack, valid, cursor.column(), row_bytes, recv_slots.size);
+                }
+              });
           cursor.advance();
         });
   };

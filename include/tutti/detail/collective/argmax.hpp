@@ -72,7 +72,7 @@ TUTTI_DEVICE std::uint64_t best_of_row(const std::byte* row, std::uint32_t bytes
 }
 
 template <class P, class T>
-TUTTI_DEVICE void argmax(const View& view, const Call& call) {
+TUTTI_DEVICE void argmax(const GroupView& view, const Call& call) {
   using Candidate = Pack<std::uint64_t, 2>;  // a rank's best, and its width
   static_assert(sizeof(Candidate) == kCandidateBytes);
   constexpr std::uint32_t kIndexBytes = sizeof(std::int64_t);
@@ -85,7 +85,7 @@ TUTTI_DEVICE void argmax(const View& view, const Call& call) {
       const std::uint64_t row = (chunk.begin + at) / kCandidateBytes;
       const Candidate own{{best_of_row<P, T>(call.in + row * call.row_bytes, call.row_bytes, folder), width}};
       if (P::thread() != 0) continue;
-      exchange.outboxes().stage(at, own);
+      exchange.send_slots().stage(at, own);
       P::store_buffer(call.out + row * kIndexBytes, own, kIndexBytes);
     }
     exchange.send_to_all(chunk.bytes);
@@ -97,7 +97,7 @@ TUTTI_DEVICE void argmax(const View& view, const Call& call) {
       std::uint64_t best = 0;
       std::uint64_t index = ~std::uint64_t{0};
       std::uint64_t columns = 0;
-      exchange.inboxes().for_each_rank(at, own, [&](int, const Candidate& each) {
+      exchange.recv_slots().for_each_rank(at, own, [&](int, const Candidate& each) {
         if (each.part[0] >> 32 > best) best = each.part[0] >> 32, index = columns + (~each.part[0] & 0xffffffff);
         columns += each.part[1];
       });

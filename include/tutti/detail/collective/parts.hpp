@@ -20,7 +20,7 @@ TUTTI_DEVICE void send_parts(Exchange<P>& exchange, const Call& call, Range chun
 /// Writes a chunk of each rank's part of the output: what the peers have sent, and this rank's from `own` in the input.
 template <class Value, class P>
 TUTTI_DEVICE void place_parts(const Exchange<P>& exchange, const Call& call, Range chunk, std::uint64_t own) {
-  const Inboxes<P> inboxes = exchange.inboxes();
+  const RecvSlots<P> recv_slots = exchange.recv_slots();
   for_each_pack<P, Value>(chunk.bytes, [=, &call](std::uint32_t at, std::uint32_t) {
     const auto left = [&](int rank) {
       const std::uint32_t bytes = call.parts.of(rank, chunk).bytes;
@@ -30,20 +30,20 @@ TUTTI_DEVICE void place_parts(const Exchange<P>& exchange, const Call& call, Ran
       if (left(rank) != 0) P::store_buffer(call.out + call.parts.of(rank, chunk).begin + at, pack, left(rank));
     };
     Value mine{};
-    if (left(inboxes.rank) != 0) mine = P::template load_buffer<Value>(call.in + own + at, left(inboxes.rank));
-    inboxes.for_each_rank(at, mine, place, [&](int peer) { return left(peer) != 0; });
+    if (left(recv_slots.rank) != 0) mine = P::template load_buffer<Value>(call.in + own + at, left(recv_slots.rank));
+    recv_slots.for_each_rank(at, mine, place, [&](int peer) { return left(peer) != 0; });
   });
 }
 
 /// Rank r's output is the reduction of part r of every input.
 template <class P, class T, int Width, class Operator>
-TUTTI_DEVICE void reduce_scatter(const View& view, const Call& call) {
+TUTTI_DEVICE void reduce_scatter(const GroupView& view, const Call& call) {
   using Value = Words<P, T, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) { send_parts<Value>(exchange, call, chunk); };
   const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
     const Range mine = call.parts.of(view.rank, chunk);
     if (mine.bytes == 0) return;
-    for_each_arrived_pack<Value>(exchange.inboxes(), mine.bytes,
+    for_each_arrived_pack<Value>(exchange.recv_slots(), mine.bytes,
                                  pack_reducer<P, T, Value, Operator>(call, mine.begin, chunk.begin));
   };
   pipeline<P>(view, call, send, reduce);
@@ -51,7 +51,7 @@ TUTTI_DEVICE void reduce_scatter(const View& view, const Call& call) {
 
 /// Part r of every output is rank r's input.
 template <class P, int Width>
-TUTTI_DEVICE void allgatherv(const View& view, const Call& call) {
+TUTTI_DEVICE void allgatherv(const GroupView& view, const Call& call) {
   using Value = Words<P, std::byte, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) {
     const Range mine{chunk.begin, call.parts.of(view.rank, chunk).bytes};
@@ -66,7 +66,7 @@ TUTTI_DEVICE void allgatherv(const View& view, const Call& call) {
 
 /// Part r of rank s's output is part s of rank r's input.
 template <class P, int Width>
-TUTTI_DEVICE void alltoall(const View& view, const Call& call) {
+TUTTI_DEVICE void alltoall(const GroupView& view, const Call& call) {
   using Value = Words<P, std::byte, Width>;
   const auto send = [&](Exchange<P>& exchange, Range chunk) { send_parts<Value>(exchange, call, chunk); };
   const auto place = [&](Exchange<P>& exchange, Range chunk) {

@@ -44,8 +44,8 @@ TUTTI_DEVICE bool has_chunk_at(const Call& call, std::uint64_t begin) { return b
 template <class P, class Work>
 TUTTI_DEVICE bool for_each_chunk(Exchange<P>* exchanges, int contexts, const Call& call, std::uint64_t begin,
                                  Work work) {
-  for (int i = 0; i < contexts && has_chunk_at(call, begin); ++i, begin += call.cut.chunk_bytes) {
-    const auto bytes = static_cast<std::uint32_t>(least<std::uint64_t>(call.cut.chunk_bytes, call.bytes - begin));
+  for (int i = 0; i < contexts && has_chunk_at(call, begin); ++i, begin += call.chunking.chunk_bytes) {
+    const auto bytes = static_cast<std::uint32_t>(least<std::uint64_t>(call.chunking.chunk_bytes, call.bytes - begin));
     if (!work(exchanges[i], Range{begin, bytes})) return false;
   }
   return true;
@@ -53,14 +53,14 @@ TUTTI_DEVICE bool for_each_chunk(Exchange<P>* exchanges, int contexts, const Cal
 
 /// False if the communicator has failed.
 template <class P, bool OneRound, class First, class... Rest>
-TUTTI_DEVICE bool run_rounds(const View& view, const Call& call, First first, Rest... rest) {
-  const int contexts = P::kOneGroup ? call.cut.contexts : 1;
-  const std::uint64_t chunk_bytes = call.cut.chunk_bytes;
+TUTTI_DEVICE bool run_rounds(const GroupView& view, const Call& call, First first, Rest... rest) {
+  const int contexts = P::kOneGroup ? call.chunking.contexts : 1;
+  const std::uint64_t chunk_bytes = call.chunking.chunk_bytes;
   Exchange<P> exchanges[P::kOneGroup ? kContexts : 1];
   for (int i = 0; i < contexts; ++i)
     if (!exchanges[i].open(view, P::group() + i, call)) return false;
 
-  const std::uint64_t round_bytes = call.cut.contexts * chunk_bytes;
+  const std::uint64_t round_bytes = call.chunking.contexts * chunk_bytes;
   for (std::uint64_t round = P::group() * chunk_bytes; has_chunk_at(call, round); round += round_bytes) {
     const auto each_chunk = [&](auto work) { return for_each_chunk(exchanges, contexts, call, round, work); };
     const auto run = [&](auto step) {
@@ -83,7 +83,7 @@ TUTTI_DEVICE bool run_rounds(const View& view, const Call& call, First first, Re
 /// them all, a step at a time, so that their puts are on the wire together. Knowing that a call has `OneRound`, in
 /// which no context gets a second chunk, spares the compiler a loop and its registers.
 template <class P, bool OneRound = false, class... Steps>
-TUTTI_DEVICE void pipeline(const View& view, const Call& call, Steps... steps) {
+TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, Steps... steps) {
   P::await_last_kernel();
   conclude<P>(view, call, run_rounds<P, OneRound>(view, call, steps...), [&] {
     poison<P>(call.out, call.out_bytes);
@@ -96,20 +96,21 @@ TUTTI_DEVICE void pipeline(const View& view, const Call& call, Steps... steps) {
 // by the last step of the one before, whose wait has freed its slots.
 
 TUTTI_DEVICE bool is_first_on_context(const Call& call, Range chunk) {
-  return chunk.begin < std::uint64_t{call.cut.chunk_bytes} * call.cut.contexts;
+  return chunk.begin < std::uint64_t{call.chunking.chunk_bytes} * call.chunking.contexts;
 }
 
 /// It is no longer than `chunk`, and empty if there is none.
 TUTTI_DEVICE Range next_on_context(const Call& call, Range chunk) {
-  const std::uint64_t begin = least(chunk.begin + std::uint64_t{call.cut.chunk_bytes} * call.cut.contexts, call.bytes);
-  return {begin, static_cast<std::uint32_t>(least<std::uint64_t>(call.cut.chunk_bytes, call.bytes - begin))};
+  const std::uint64_t begin =
+      least(chunk.begin + std::uint64_t{call.chunking.chunk_bytes} * call.chunking.contexts, call.bytes);
+  return {begin, static_cast<std::uint32_t>(least<std::uint64_t>(call.chunking.chunk_bytes, call.bytes - begin))};
 }
 
 /// What stages, for every peer, the pack `at` bytes into a chunk of the call's input, if it has one there.
 template <class Value, class P>
 TUTTI_DEVICE auto pack_stager(const Exchange<P>& exchange, const Call& call, Range chunk) {
-  return [outboxes = exchange.outboxes(), in = call.in + chunk.begin, bytes = chunk.bytes](std::uint32_t at) {
-    if (at < bytes) outboxes.stage(at, P::template load_buffer<Value>(in + at, bytes - at));
+  return [send_slots = exchange.send_slots(), in = call.in + chunk.begin, bytes = chunk.bytes](std::uint32_t at) {
+    if (at < bytes) send_slots.stage(at, P::template load_buffer<Value>(in + at, bytes - at));
   };
 }
 
@@ -126,14 +127,14 @@ TUTTI_DEVICE void broadcast_input(Exchange<P>& exchange, const Call& call, Range
   exchange.send_to_all(chunk.bytes);
 }
 
-/// The step that closes it: calls `work(at, valid, inboxes)` for each pack that has arrived.
+/// The step that closes it: calls `work(at, valid, receive slots)` for each pack that has arrived.
 template <class Value, class P, class Work>
 TUTTI_DEVICE void take_broadcasts(const Exchange<P>& exchange, const Call& call, Range chunk, Work work) {
   const auto stage_next = pack_stager<Value>(exchange, call, next_on_context(call, chunk));
-  for_each_arrived_pack<Value>(exchange.inboxes(), chunk.bytes,
-                               [=](std::uint32_t at, std::uint32_t valid, const auto& inboxes) mutable {
+  for_each_arrived_pack<Value>(exchange.recv_slots(), chunk.bytes,
+                               [=](std::uint32_t at, std::uint32_t valid, const auto& recv_slots) mutable {
                                  stage_next(at);
-                                 work(at, valid, inboxes);
+                                 work(at, valid, recv_slots);
                                });
 }
 

@@ -22,9 +22,9 @@ TUTTI_DEVICE void scale(const ScaleCall& call) {
   TUTTI_UNROLL
   for (auto& part : factor.theirs.part) part += word;
 
-  const std::uint64_t stride = (P::kOneGroup ? 1 : call.cut.contexts) * call.cut.chunk_bytes;
-  for (std::uint64_t begin = P::group() * call.cut.chunk_bytes; begin < call.bytes; begin += stride) {
-    const auto bytes = static_cast<std::uint32_t>(least<std::uint64_t>(call.cut.chunk_bytes, call.bytes - begin));
+  const std::uint64_t stride = (P::kOneGroup ? 1 : call.chunking.contexts) * call.chunking.chunk_bytes;
+  for (std::uint64_t begin = P::group() * call.chunking.chunk_bytes; begin < call.bytes; begin += stride) {
+    const auto bytes = static_cast<std::uint32_t>(least<std::uint64_t>(call.chunking.chunk_bytes, call.bytes - begin));
     for_each_pack<P, Value>(bytes, [&](std::uint32_t at, std::uint32_t valid) {
       const auto own = P::template load_buffer<Value>(call.in + begin + at, valid);
       P::store_buffer(call.out + begin + at, reduce_in_rank_order<P, T>(factor, at, own, AnyOp<T>{Op::prod}), valid);

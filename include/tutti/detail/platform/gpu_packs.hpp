@@ -17,7 +17,7 @@ struct GpuPacks {
     return valid >= kBytes && divides(kBytes, at, 0);
   }
 
-  // A misaligned or last pack moves in the widest pieces that fit. Out of line, to keep the usual path short.
+  // A misaligned or last pack moves in the widest slices that fit. Out of line, to keep the usual path short.
 
   static __device__ __attribute__((noinline)) Quad load_pieces(const std::byte* from, std::uint32_t valid) {
     if (divides(4, from, valid)) return load_units<std::uint32_t>(from, valid);

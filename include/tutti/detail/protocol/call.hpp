@@ -10,12 +10,12 @@
 namespace tutti::detail {
 
 /// How a call's input is cut: chunk j goes through context j mod `contexts`.
-struct Cut {
+struct Chunking {
   int contexts;
   std::uint32_t chunk_bytes;
 };
 
-/// A stretch of a call's input or output, in bytes.
+/// An extent of a call's input or output, in bytes.
 struct Range {
   std::uint64_t begin;
   std::uint32_t bytes;
@@ -39,7 +39,7 @@ struct Call {
   std::uint64_t bytes;  // of the input, or of the longest part
   std::uint64_t row_bytes;
   Header header;
-  Cut cut;
+  Chunking chunking;
   Op op;
   std::uint64_t out_bytes = 0;
   std::byte* residual = nullptr;  // a norm's second output, of the same length
@@ -56,7 +56,7 @@ struct Message {
 struct TransferCall : Call {
   static constexpr int kMostMessages = 2 * kQueues;
 
-  std::uint64_t* pieces_moved;    // [channel][queue], in the device's memory
+  std::uint64_t* slices_moved;    // [channel][queue], in the device's memory
   const std::uint64_t* refusals;  // [queue], likewise
   int first_channel, channels;
   std::uint8_t starts[kQueues + 1];  // of each queue's messages
@@ -65,10 +65,10 @@ struct TransferCall : Call {
 };
 
 /// A message is shared among the channels once that is worth further puts.
-TUTTI_HOST_DEVICE std::uint32_t piece_bytes_of(std::uint64_t bytes) {
+TUTTI_HOST_DEVICE std::uint32_t slice_bytes_of(std::uint64_t bytes) {
   const auto share =
-      static_cast<std::uint32_t>(least<std::uint64_t>((bytes + kUsersChannels - 1) / kUsersChannels, kPieceBytes));
-  return round_up(share, kPieceBytes / 4);
+      static_cast<std::uint32_t>(least<std::uint64_t>((bytes + kUsersChannels - 1) / kUsersChannels, kSliceBytes));
+  return round_up(share, kSliceBytes / 4);
 }
 
 /// `out` is the output of the all-reduce and then of the norm.

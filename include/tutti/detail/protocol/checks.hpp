@@ -12,7 +12,7 @@ TUTTI_HOST_DEVICE const Team<LocalRank>& team_of(const ContextsView& view, Local
 TUTTI_HOST_DEVICE const Team<RailRank>& team_of(const ContextsView& view, RailRank) { return view.rail; }
 
 /// The checks of a call's arguments. All threads of the group make them, and one that fails fails the communicator.
-template <class P, class Group>
+template <class P, class Coop>
 class Checks {
  public:
   using Kind = Complaint::Kind;
@@ -21,8 +21,8 @@ class Checks {
 
   TUTTI_DEVICE bool require(bool holds, Kind kind, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
     if (holds) return true;
-    if (Group::thread() == 0) Wire<P>{view_, 0}.complain(kind, a, b, c);
-    return Group::all(false);
+    if (Coop::thread() == 0) RmaOps<P>{view_, 0}.complain(kind, a, b, c);
+    return Coop::all(false);
   }
 
   TUTTI_DEVICE bool index(Kind kind, int index, int limit) const {
@@ -41,21 +41,23 @@ class Checks {
 
   TUTTI_DEVICE bool place(Place place, std::size_t bytes) const {
     const std::uint64_t start = offset_of({place.window, 0, 0});
-    const std::uint64_t end = view_.wiring.inbound_bytes;
+    const std::uint64_t end = view_.comm.inbound_bytes;
     return require(start >= part_bytes(view_.world.size) && start <= end && place.window_bytes <= end - start,
                    Kind::window, 0) &&
            require(place.offset <= place.window_bytes && bytes <= place.window_bytes - place.offset, Kind::range, bytes,
                    place.offset, place.window_bytes);
   }
 
-  TUTTI_DEVICE bool in_twin(Place place) const { return start_in(true, place) <= view_.wiring.inbound_bytes; }
-  /// In the inbound part or its twin, of any rank.
-  TUTTI_DEVICE std::uint64_t offset_of(Place place) const { return start_in(in_twin(place), place) + place.offset; }
+  TUTTI_DEVICE bool in_device_buffer(Place place) const { return start_in(true, place) <= view_.comm.inbound_bytes; }
+  /// In the inbound part or its device buffer, of any rank.
+  TUTTI_DEVICE std::uint64_t offset_of(Place place) const {
+    return start_in(in_device_buffer(place), place) + place.offset;
+  }
 
  private:
-  TUTTI_DEVICE std::uint64_t start_in(bool twin, Place place) const {
+  TUTTI_DEVICE std::uint64_t start_in(bool buffer, Place place) const {
     return reinterpret_cast<std::uintptr_t>(place.window) -
-           reinterpret_cast<std::uintptr_t>(view_.wiring.part(twin, view_.world.rank.value));
+           reinterpret_cast<std::uintptr_t>(view_.comm.part(buffer, view_.world.rank.value));
   }
 
   const ContextsView& view_;

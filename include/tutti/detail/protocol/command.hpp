@@ -6,7 +6,7 @@
 namespace tutti::detail {
 
 /// A put, a get or a signal, in the queue of a connection. A get travels on to the peer's proxy as it is.
-struct Errand {
+struct Command {
   enum class Kind : std::uint32_t { put, put_value, get, signal };
   static constexpr std::uint32_t kNoLine = ~0U;
 
@@ -16,10 +16,10 @@ struct Errand {
   Kind kind = Kind::put;
   std::uint32_t source = 0, target = 0, bytes = 0;  // in the inbound parts
   std::uint32_t signal = kNoLine, counter = kNoLine;
-  std::uint8_t source_in_twin = 0, target_in_twin = 0;
+  std::uint8_t source_on_device = 0, target_on_device = 0;
   std::uint8_t unused[14] = {};  // a cache line each
 };
-static_assert(sizeof(Errand) == 64);
+static_assert(sizeof(Command) == 64);
 
 /// What a kernel is waiting for, in one word.
 struct Awaited {

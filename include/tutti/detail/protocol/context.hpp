@@ -21,26 +21,26 @@ struct alignas(kLineBytes) ContextState {
 inline constexpr std::uint64_t kHeld = ~std::uint64_t{0};
 
 /// Lets a kernel on the host do the proxy's work itself, which spares two hand-overs between threads, and a core.
-class Driver {
+class InlineProgress {
  public:
   /// Moves what can move now. True if anything did.
-  virtual bool drive() noexcept = 0;
+  virtual bool progress() noexcept = 0;
 
  protected:
-  ~Driver() = default;
+  ~InlineProgress() = default;
 };
 
 /// A communicator as its kernels see it.
-struct View {
+struct GroupView {
   std::byte* outbound;
   std::byte* inbound[kMaxRanks];  // this rank's, and those of mapped peers
-  std::byte* twins[kMaxRanks];    // of those parts, or the parts again
+  std::byte* buffers[kMaxRanks];  // of those parts, or the parts again
   ContextState* states;
   int rank, size;
   RankSet mapped, proxied;
   int position;                  // this rank's in `ring`
   std::uint8_t ring[kMaxRanks];  // all ranks, in the order of the cabling
-  Driver* driver;
+  InlineProgress* inline_progress;
 };
 
 /// How many ranks one thread speaks to: all on the host, and one on a GPU.
@@ -59,7 +59,7 @@ template <class P>
 class Context {
  public:
   /// Takes the context. False if another kernel holds it: two calls overlap, or an earlier one failed and kept it.
-  TUTTI_DEVICE bool open(const View& view, int index, Header header) {
+  TUTTI_DEVICE bool open(const GroupView& view, int index, Header header) {
     view_ = &view, index_ = index, header_ = header;
     ContextState& state = view.states[index];
     const bool leads = P::thread() == 0;
@@ -80,7 +80,7 @@ class Context {
   }
 
   /// The same two for a kernel that makes no exchange, but must not overlap one, or follow one that has failed.
-  TUTTI_DEVICE bool hold(const View& view, int index) {
+  TUTTI_DEVICE bool hold(const GroupView& view, int index) {
     view_ = &view, index_ = index;
     sequence_ = take(view.states[index]);
     if (sequence_ == kHeld) return fail(Fault::overlap), false;
@@ -94,11 +94,11 @@ class Context {
   template <class BytesFor>
   TUTTI_DEVICE void put(bool shared, BytesFor bytes_for, std::uint64_t call_bytes) const {
     if (!view_->proxied) return;
-    Command& command = head().queues[index_][(sequence_ + 1) & 1];
+    SlotCommand& command = head().queues[index_][(sequence_ + 1) & 1];
     for_each_rank<P>(view_->size, [&](int peer) {
-      command.envelope.lines[peer] = static_cast<std::uint16_t>((bytes_for(peer) + kLineBytes - 1) / kLineBytes);
+      command.sizes.lines[peer] = static_cast<std::uint16_t>((bytes_for(peer) + kLineBytes - 1) / kLineBytes);
     });
-    if (P::thread() == 0) command.call_bytes = call_bytes, command.envelope.shared = shared;
+    if (P::thread() == 0) command.call_bytes = call_bytes, command.sizes.shared = shared;
   }
 
   /// Signals the next sequence to every peer, behind all that the group wrote before its last barrier.
@@ -111,7 +111,7 @@ class Context {
         P::store_release(direct ? &stripe(peer).from[view_->rank] : &head().queues[index_][sequence_ & 1].sequence,
                          sequence_);
     });
-    drive();
+    progress();
   }
 
   /// Waits for every peer's matching signal. False if the communicator has failed.
@@ -135,12 +135,12 @@ class Context {
   }
 
   /// Takes a turn of the proxy's, if this platform does. True if anything moved.
-  TUTTI_DEVICE bool drive() const {
-    if constexpr (P::kOneGroup) return view_->driver && view_->driver->drive();
+  TUTTI_DEVICE bool progress() const {
+    if constexpr (P::kOneGroup) return view_->inline_progress && view_->inline_progress->progress();
     return false;
   }
 
-  TUTTI_DEVICE const View& view() const { return *view_; }
+  TUTTI_DEVICE const GroupView& view() const { return *view_; }
   TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_->outbound); }
   TUTTI_DEVICE int index() const { return index_; }
   /// For the threads that speak to a rank.
@@ -160,7 +160,7 @@ class Context {
   TUTTI_DEVICE bool wait_for(const std::uint64_t* cell) const {
     // The peer may already have signalled its next exchange, but no further.
     for (std::uint64_t polls = 1; P::load_acquire(cell) - sequence_ > 1; ++polls) {
-      if (!drive()) P::relax(polls);
+      if (!progress()) P::relax(polls);
       if (polls % kPollsBetweenChecks != 0) continue;
       if (polls == kPollsBetweenChecks) describe_exchange();
       // The proxy looks only for signals that are behind, and would take this wait for one that has ended.
@@ -180,7 +180,7 @@ class Context {
 
   TUTTI_DEVICE void describe_exchange() const { P::store_release(&head().reports[index_].sequence, sequence_); }
 
-  const View* view_ = nullptr;
+  const GroupView* view_ = nullptr;
   int index_ = 0;
   std::uint32_t refusals_ = 0;
   Header header_{};

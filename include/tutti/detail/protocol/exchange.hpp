@@ -18,7 +18,7 @@ namespace tutti::detail {
 template <class P>
 class Exchange {
  public:
-  TUTTI_DEVICE bool open(const View& view, int context, const Call& call) {
+  TUTTI_DEVICE bool open(const GroupView& view, int context, const Call& call) {
     call_bytes_ = call.bytes;
     if (!context_.open(view, context, call.header)) return false;
     for_each_rank<P>(view.size, [&](int peer) { headers_[peer % kRanksAThread<P>].set(expected_of(peer)); });
@@ -31,14 +31,15 @@ class Exchange {
   TUTTI_DEVICE int size() const { return view().size; }
 
   /// Where to stage the payload for one peer.
-  TUTTI_DEVICE std::byte* outbox(int peer) const { return send_slot(view().twins, peer) + kLineBytes; }
+  TUTTI_DEVICE std::byte* send_slot(int peer) const { return send_slot(view().buffers, peer) + kLineBytes; }
   /// Where to stage one payload for all.
-  TUTTI_DEVICE Outboxes<P> outboxes() const {
-    return {view().proxied ? outbox(rank()) : nullptr, view().twins, view().mapped, next_slot(rank()) + kLineBytes};
+  TUTTI_DEVICE SendSlots<P> send_slots() const {
+    return {view().proxied ? send_slot(rank()) : nullptr, view().buffers, view().mapped,
+            next_slot(rank()) + kLineBytes};
   }
   /// The payloads that the last `wait` waited for: one peer's, and all.
-  TUTTI_DEVICE const std::byte* inbox(int peer) const { return receive_slot(view().twins, peer) + kLineBytes; }
-  TUTTI_DEVICE Inboxes<P> inboxes() const { return {inbox(0), rank(), size()}; }
+  TUTTI_DEVICE const std::byte* recv_slot(int peer) const { return receive_slot(view().buffers, peer) + kLineBytes; }
+  TUTTI_DEVICE RecvSlots<P> recv_slots() const { return {recv_slot(0), rank(), size()}; }
 
   /// Sends each peer the first `bytes_for(peer)` that were staged for it. Those that a peer relays must fit in one
   /// payload together with its own.
@@ -87,7 +88,7 @@ class Exchange {
     return words_of(peer == rank() ? Header{} : context_.header());
   }
 
-  TUTTI_DEVICE const View& view() const { return context_.view(); }
+  TUTTI_DEVICE const GroupView& view() const { return context_.view(); }
   TUTTI_DEVICE std::uint32_t next_slot(int rank) const {
     return slot_offset(context_.index(), context_.sequence() + 1, rank, size());
   }

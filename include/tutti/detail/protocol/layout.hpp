@@ -6,13 +6,13 @@
 //   head                        abort word, commands, reports      collectives' signals, peers' notes
 //   [context][parity][rank]     send slots                         receive slots
 //   [peer][path]                letters to its proxy               letters from it
-//   [channel][parity][peer]     pieces of messages to it           pieces from it
-//   [peer][path]                errands for users' kernels         its gets
+//   [channel][parity][peer]     slices of messages to it           slices from it
+//   [peer][path]                commands for users' kernels         its gets
 //   [line]                      users' signals: the totals sent    users' signals, counters and barriers
 //                                                                  windows
 //
-// If all ranks are on GPUs of one machine, the inbound part has a twin in device memory, with the same offsets.
-// Payloads and device windows lie there. Signals and headers never do, so that the proxy can read them.
+// If all ranks are on GPUs of one machine, the inbound part has a device buffer in device memory, with the same
+// offsets. Payloads and device windows lie there. Signals and headers never do, so that the proxy can read them.
 #pragma once
 
 #include <cstddef>
@@ -33,17 +33,17 @@ inline constexpr int kChannels = kUsersChannels + 1;
 
 /// A GPU's cache line. Shares are cut at multiples of it.
 inline constexpr std::uint32_t kLineBytes = 128;
-/// A slot is a line for the header and the envelope, then the payload.
+/// A slot is a line for the header and the payload sizes, then the payload.
 inline constexpr std::uint32_t kPayloadBytes = 128 << 10;
 inline constexpr std::uint32_t kSlotBytes = kLineBytes + kPayloadBytes;
-/// The same for a channel, whose line has the piece's length after the header.
-inline constexpr std::uint32_t kPieceBytes = 64 << 10;
-inline constexpr std::uint32_t kPieceSlotBytes = kLineBytes + kPieceBytes;
+/// The same for a channel, whose line has the slice's length after the header.
+inline constexpr std::uint32_t kSliceBytes = 64 << 10;
+inline constexpr std::uint32_t kSliceSlotBytes = kLineBytes + kSliceBytes;
 inline constexpr std::uint32_t kHeadBytes = 96 << 10;
 inline constexpr std::uint32_t kCauseBytes = 960;
 inline constexpr std::uint32_t kMailboxBytes = 128 << 10;
-/// For users' kernels: the errands that a connection's queue holds, and the lines of all contexts' stripes.
-inline constexpr std::uint32_t kErrands = 256;
+/// For users' kernels: the commands that a connection's queue holds, and the lines of all contexts' stripes.
+inline constexpr std::uint32_t kQueueCommands = 256;
 inline constexpr std::uint32_t kStripeLines = 4096;
 
 /// All blocks share the abort word, and many readers make a host line slow.
@@ -68,17 +68,17 @@ struct alignas(kLineBytes) SignalStripe {
 };
 
 /// Who gets what in an exchange. It travels with the data, for relays to read.
-struct Envelope {
+struct PayloadSizes {
   std::uint16_t lines[kMaxRanks];  // of each peer's payload
   std::uint32_t shared;            // whether all get the sender's own send slot, rather than one each
 };
 
 /// A kernel's request to the proxy: put a header line and a payload to every peer that is not mapped, then signal
 /// `sequence` on this context.
-struct alignas(64) Command {
+struct alignas(64) SlotCommand {
   std::uint64_t sequence;  // stored last: it also says that the rest is ready
   std::uint64_t call_bytes;
-  Envelope envelope;
+  PayloadSizes sizes;
 };
 
 /// What ranks must agree on about a call. It travels at the head of every slot.
@@ -130,31 +130,31 @@ struct OutboundHead {
   std::uint64_t awaited;             // what such a wait keeps writing
   Complaint complaint;
   /// Two entries are enough: a kernel reaches k + 2 only when every peer has answered k, so the proxy has taken k.
-  alignas(kLineBytes) Command queues[kContexts][2];
+  alignas(kLineBytes) SlotCommand queues[kContexts][2];
   Report reports[kContexts];
   Note note;
 
-  /// For the proxy to pass on, by peer: the last piece that has been staged for it, and the last of its own read.
-  SignalStripe pieces[kChannels], credits[kChannels];
+  /// For the proxy to pass on, by peer: the last slice that has been staged for it, and the last of its own read.
+  SignalStripe slices[kChannels], credits[kChannels];
   Report queue_reports[kChannels][kQueues];
 
-  alignas(kLineBytes) std::uint64_t errands_done[kMaxRanks][kMaxPaths];
+  alignas(kLineBytes) std::uint64_t commands_done[kMaxRanks][kMaxPaths];
   /// What the ranks gather when they make a resource.
-  alignas(kLineBytes) std::byte proposals[kMaxRanks * kLineBytes];
+  alignas(kLineBytes) std::byte gathered[kMaxRanks * kLineBytes];
 };
 
 struct InboundHead {
   SignalStripe stripes[kContexts];
-  SignalStripe pieces[kChannels], credits[kChannels];
+  SignalStripe slices[kChannels], credits[kChannels];
   SignalStripe farewells;
   SignalStripe heartbeats;
-  /// By path: the last of users' puts that has landed, gets asked and answered, and roll calls.
-  SignalStripe marks[kMaxPaths], gets[kMaxPaths], answers[kMaxPaths], roll_calls[kMaxPaths];
+  /// By path: the last of users' puts that has landed, gets asked and answered, and flushes.
+  SignalStripe marks[kMaxPaths], gets[kMaxPaths], answers[kMaxPaths], flushes[kMaxPaths];
   MailCells mail[kMaxRanks][kMaxPaths];
   Note notes[kMaxRanks];
 };
 
-static_assert(sizeof(SignalStripe) == kLineBytes && sizeof(Command) == 64 && sizeof(Header) == 16);
+static_assert(sizeof(SignalStripe) == kLineBytes && sizeof(SlotCommand) == 64 && sizeof(Header) == 16);
 static_assert(sizeof(OutboundHead) <= kHeadBytes && sizeof(InboundHead) <= kHeadBytes);
 
 /// Where a slot starts in its part. Boundaries depend on the communicator's size, never on the call.
@@ -167,18 +167,19 @@ TUTTI_HOST_DEVICE std::uint32_t mailbox_offset(int peer, int path, int size) {
   return slot_offset(kContexts, 0, 0, size) + static_cast<std::uint32_t>(peer * kMaxPaths + path) * kMailboxBytes;
 }
 
-TUTTI_HOST_DEVICE std::uint32_t piece_offset(int channel, std::uint64_t number, int peer, int size) {
+TUTTI_HOST_DEVICE std::uint32_t slice_offset(int channel, std::uint64_t number, int peer, int size) {
   return mailbox_offset(size, 0, size) +
-         static_cast<std::uint32_t>((channel * 2 + static_cast<int>(number & 1)) * size + peer) * kPieceSlotBytes;
+         static_cast<std::uint32_t>((channel * 2 + static_cast<int>(number & 1)) * size + peer) * kSliceSlotBytes;
 }
 
-TUTTI_HOST_DEVICE std::uint32_t errand_offset(int peer, int path, std::uint64_t number, int size) {
-  const std::uint64_t index = static_cast<std::uint32_t>(peer * kMaxPaths + path) * kErrands + number % kErrands;
-  return piece_offset(kChannels, 0, 0, size) + static_cast<std::uint32_t>(index * sizeof(Errand));
+TUTTI_HOST_DEVICE std::uint32_t command_offset(int peer, int path, std::uint64_t number, int size) {
+  const std::uint64_t index =
+      static_cast<std::uint32_t>(peer * kMaxPaths + path) * kQueueCommands + number % kQueueCommands;
+  return slice_offset(kChannels, 0, 0, size) + static_cast<std::uint32_t>(index * sizeof(Command));
 }
 
 TUTTI_HOST_DEVICE std::uint32_t line_offset(std::uint32_t line, int size) {
-  return errand_offset(size, 0, 0, size) + line * kLineBytes;
+  return command_offset(size, 0, 0, size) + line * kLineBytes;
 }
 
 /// The size of the outbound part, and where the inbound one's windows start.

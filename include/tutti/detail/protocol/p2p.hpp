@@ -1,6 +1,6 @@
-// Send and recv. A message is cut into pieces, and piece j goes through channel j mod the number of channels.
+// Send and recv. A message is cut into slices, and slice j goes through channel j mod the number of channels.
 //
-// Each queue of a channel numbers its pieces, and has two slots. The receiver answers each piece with a credit, which
+// Each queue of a channel numbers its slices, and has two slots. The receiver answers each slice with a credit, which
 // lets the sender fill that slot again. A group never waits for one queue while another can move, so its messages
 // progress together.
 #pragma once
@@ -23,13 +23,13 @@ template <class P>
 class Channel {
  public:
   /// For the call's `index`th channel.
-  TUTTI_DEVICE bool open(const View& view, const TransferCall& call, int index) {
+  TUTTI_DEVICE bool open(const GroupView& view, const TransferCall& call, int index) {
     call_ = &call, index_ = index, channel_ = call.first_channel + index;
     if (!context_.hold(view, index)) return false;
     for_each_queue([&](int queue, Cursor& cursor) {
       cursor.message = call.starts[queue], cursor.ready = false;
       if (has_work(queue)) {
-        cursor.moved = P::load_relaxed(pieces_moved(queue));
+        cursor.moved = P::load_relaxed(slices_moved(queue));
         cursor.refusals = static_cast<std::uint32_t>(P::load_relaxed(&call.refusals[queue])) +
                           call.refused_before[queue] * kRefusedBefore;
       }
@@ -38,9 +38,9 @@ class Channel {
     return true;
   }
   TUTTI_DEVICE void close() const { context_.release(); }
-  TUTTI_DEVICE bool drive() const { return context_.drive(); }
+  TUTTI_DEVICE bool progress() const { return context_.progress(); }
 
-  /// Moves a piece of each queue that is ready for it. `polls` counts the turns since any was.
+  /// Moves a slice of each queue that is ready for it. `polls` counts the turns since any was.
   TUTTI_DEVICE Turn turn(std::uint64_t polls) {
     bool done = true;
     bool stalled = true;
@@ -56,20 +56,20 @@ class Channel {
     bool sound = is_well();
     for_each_queue([&](int queue, const Cursor& cursor) { sound &= !cursor.ready || inspect(queue); });
     for (int queue = 0; queue < 2 * view().size; ++queue)
-      if (cursors_.get().part[queue].ready) copy_piece(queue);
+      if (cursors_.get().part[queue].ready) copy_slice(queue);
     if (!P::all(sound)) {
       if (P::thread() == 0) context_.await_abort();
       return Turn::failed;
     }
     for_each_queue([&](int queue, const Cursor& cursor) {
-      if (cursor.ready) finish_piece(queue);
+      if (cursor.ready) finish_slice(queue);
     });
     return Turn::moved;
   }
 
  private:
   struct Cursor {
-    std::uint64_t moved;   // pieces, since set-up
+    std::uint64_t moved;   // slices, since set-up
     std::uint64_t offset;  // of the next one, in its message
     std::uint32_t refusals;
     int message;
@@ -85,43 +85,43 @@ class Channel {
     });
   }
 
-  TUTTI_DEVICE const View& view() const { return context_.view(); }
+  TUTTI_DEVICE const GroupView& view() const { return context_.view(); }
   TUTTI_DEVICE Cursor& cursor(int queue) { return cursors_.get().part[queue]; }
   TUTTI_DEVICE bool has_work(int queue) { return cursor(queue).message != call_->starts[queue + 1]; }
   TUTTI_DEVICE const Message& message(int queue) { return call_->messages[cursor(queue).message]; }
   TUTTI_DEVICE Header header(int queue) { return with_refusals(message(queue).header, cursor(queue).refusals); }
-  TUTTI_DEVICE std::uint64_t* pieces_moved(int queue) const { return call_->pieces_moved + index_ * kQueues + queue; }
+  TUTTI_DEVICE std::uint64_t* slices_moved(int queue) const { return call_->slices_moved + index_ * kQueues + queue; }
   TUTTI_DEVICE bool is_well() const { return P::thread() != 0 || !P::load_acquire(&context_.head().abort); }
 
-  /// To the next message that has a piece for this channel. An empty one has one for the first.
+  /// To the next message that has a slice for this channel. An empty one has one for the first.
   TUTTI_DEVICE void seek(int queue) {
     for (; has_work(queue); ++cursor(queue).message) {
       const std::uint64_t bytes = message(queue).header.count;
-      cursor(queue).offset = index_ * piece_bytes_of(bytes);
+      cursor(queue).offset = index_ * slice_bytes_of(bytes);
       if (index_ == 0 || cursor(queue).offset < bytes) return;
     }
   }
 
   TUTTI_DEVICE std::uint32_t next_bytes(int queue) {
     const std::uint64_t bytes = message(queue).header.count;
-    return static_cast<std::uint32_t>(least<std::uint64_t>(piece_bytes_of(bytes), bytes - cursor(queue).offset));
+    return static_cast<std::uint32_t>(least<std::uint64_t>(slice_bytes_of(bytes), bytes - cursor(queue).offset));
   }
 
-  /// Where the next piece lies, in `parts` unless the proxy is to put it there.
+  /// Where the next slice lies, in `parts` unless the proxy is to put it there.
   TUTTI_DEVICE std::byte* slot(std::byte* const* parts, int queue) {
     const int peer = peer_of(queue);
-    const auto offset = [&](int rank) { return piece_offset(channel_, cursor(queue).moved + 1, rank, view().size); };
+    const auto offset = [&](int rank) { return slice_offset(channel_, cursor(queue).moved + 1, rank, view().size); };
     if (is_incoming(queue)) return parts[view().rank] + offset(peer);
     return contains(view().proxied, peer) ? view().outbound + offset(peer) : parts[peer] + offset(view().rank);
   }
 
   template <class Head>
-  TUTTI_DEVICE std::uint64_t& cell_in(Head& head, bool of_pieces, int rank) const {
-    return (of_pieces ? head.pieces : head.credits)[channel_].from[rank];
+  TUTTI_DEVICE std::uint64_t& cell_in(Head& head, bool of_slices, int rank) const {
+    return (of_slices ? head.slices : head.credits)[channel_].from[rank];
   }
   TUTTI_DEVICE InboundHead& head_of(int rank) const { return *reinterpret_cast<InboundHead*>(view().inbound[rank]); }
 
-  /// What a queue waits on, and for: its next piece, or the credit for the last one in the same slot.
+  /// What a queue waits on, and for: its next slice, or the credit for the last one in the same slot.
   TUTTI_DEVICE std::uint64_t& cell_for(int queue) const {
     return cell_in(head_of(view().rank), is_incoming(queue), peer_of(queue));
   }
@@ -143,28 +143,28 @@ class Channel {
     return false;
   }
 
-  TUTTI_DEVICE void copy_piece(int queue) {
+  TUTTI_DEVICE void copy_slice(int queue) {
     using Value = Words<P, std::byte, P::kPackBytes>;
     const std::uint32_t bytes = next_bytes(queue);
     if (bytes == 0) return;
     std::byte* const data = message(queue).data + cursor(queue).offset;
-    std::byte* const payload = slot(view().twins, queue) + kLineBytes;
+    std::byte* const payload = slot(view().buffers, queue) + kLineBytes;
     if (!is_incoming(queue)) {
       return for_each_pack<P, Value>(bytes, [=](std::uint32_t at, std::uint32_t valid) {
         P::store_slot(payload + at, P::template load_buffer<Value>(data + at, valid));
       });
     }
     // As if from rank 0 of two.
-    for_each_arrived_pack<Value>(Inboxes<P>{payload, 1, 2}, bytes,
-                                 [=](std::uint32_t at, std::uint32_t valid, const auto& inboxes) {
-                                   inboxes.for_each_rank(at, Value{}, [&](int rank, const Value& pack) {
+    for_each_arrived_pack<Value>(RecvSlots<P>{payload, 1, 2}, bytes,
+                                 [=](std::uint32_t at, std::uint32_t valid, const auto& recv_slots) {
+                                   recv_slots.for_each_rank(at, Value{}, [&](int rank, const Value& pack) {
                                      if (rank == 0) P::store_buffer(data + at, pack, valid);
                                    });
                                  });
   }
 
-  /// Signals the piece or its credit, behind all that the group did before its last barrier.
-  TUTTI_DEVICE void finish_piece(int queue) {
+  /// Signals the slice or its credit, behind all that the group did before its last barrier.
+  TUTTI_DEVICE void finish_slice(int queue) {
     const int peer = peer_of(queue);
     const bool sends = !is_incoming(queue);
     const std::uint64_t bytes = message(queue).header.count;
@@ -174,11 +174,11 @@ class Channel {
       P::store_slot(line + sizeof(Header), HeaderWords{{next_bytes(queue), 0}});
     }
     Cursor& at = cursor(queue);
-    P::store_relaxed(pieces_moved(queue), ++at.moved);
+    P::store_relaxed(slices_moved(queue), ++at.moved);
     P::store_release(contains(view().proxied, peer) ? &cell_in(context_.head(), sends, peer)
                                                     : &cell_in(head_of(peer), sends, view().rank),
                      at.moved);
-    at.offset += call_->channels * piece_bytes_of(bytes);
+    at.offset += call_->channels * slice_bytes_of(bytes);
     if (at.offset >= bytes) ++at.message, seek(queue);
   }
 
@@ -198,8 +198,8 @@ class Channel {
 /// A GPU's block serves one channel, and the host's one thread all of them in turn. False if the communicator has
 /// failed.
 template <class P>
-TUTTI_DEVICE bool move_messages(const View& view, const TransferCall& call) {
-  const int count = P::kOneGroup ? call.cut.contexts : 1;
+TUTTI_DEVICE bool move_messages(const GroupView& view, const TransferCall& call) {
+  const int count = P::kOneGroup ? call.chunking.contexts : 1;
   Channel<P> channels[P::kOneGroup ? kUsersChannels : 1];
   for (int i = 0; i < count; ++i)
     if (!channels[i].open(view, call, P::group() + i)) return false;
@@ -210,14 +210,14 @@ TUTTI_DEVICE bool move_messages(const View& view, const TransferCall& call) {
     if (all == Turn::failed) return false;
     if (all == Turn::done) break;
     if (all == Turn::moved) polls = 0;
-    if (!channels[0].drive() && all == Turn::waiting) P::relax(polls);
+    if (!channels[0].progress() && all == Turn::waiting) P::relax(polls);
   }
   for (int i = 0; i < count; ++i) channels[i].close();
   return true;
 }
 
 template <class P>
-TUTTI_DEVICE void transfer(const View& view, const TransferCall& call) {
+TUTTI_DEVICE void transfer(const GroupView& view, const TransferCall& call) {
   P::await_last_kernel();
   conclude<P>(view, call, move_messages<P>(view, call), [&] {
     for (int peer = 0; peer < view.size; ++peer)

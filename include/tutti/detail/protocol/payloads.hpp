@@ -13,7 +13,7 @@ namespace tutti::detail {
 
 /// One payload for every peer. Mapped peers get it directly; those behind the proxy share one copy.
 template <class P>
-struct Outboxes {
+struct SendSlots {
   template <class Value>
   TUTTI_DEVICE void stage(std::uint32_t at, const Value& value) const {
     if (shared_copy) P::store_slot(shared_copy + at, value);
@@ -45,7 +45,7 @@ TUTTI_DEVICE void for_each_pack(std::uint32_t bytes, Work work) {
 /// One payload from every peer. A GPU waits over a microsecond for host memory, so a thread asks for several peers'
 /// packs at once.
 template <class P>
-struct Inboxes {
+struct RecvSlots {
   /// Calls `visit(rank, pack)` in rank order, on `own` and on what each peer sent `at` bytes into its payload.
   template <class Value, class Visit>
   TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
@@ -81,7 +81,7 @@ struct Inboxes {
   int rank, size;
 };
 
-/// Stands in for the inboxes of two ranks, at a pack that has been loaded.
+/// Stands in for the receive slots of two ranks, at a pack that has been loaded.
 template <class Value>
 struct LoadedPack {
   template <class Visit>
@@ -92,26 +92,26 @@ struct LoadedPack {
     visit(0, first), visit(1, second);
   }
 
-  static constexpr int size = 2;  // NOLINT(readability-identifier-naming): as in Inboxes
+  static constexpr int size = 2;  // NOLINT(readability-identifier-naming): as in RecvSlots
   Value theirs;
   int rank;
 };
 
-/// `for_each_pack` over arrived payloads, as `work(at, valid, inboxes)`. With only one peer to ask, a thread keeps its
-/// loads in flight by asking for several of that one's packs.
+/// `for_each_pack` over arrived payloads, as `work(at, valid, receive slots)`. With only one peer to ask, a thread
+/// keeps its loads in flight by asking for several of that one's packs.
 template <class Value, class P, class Work>
-TUTTI_DEVICE void for_each_arrived_pack(const Inboxes<P> inboxes, std::uint32_t bytes, Work work) {
+TUTTI_DEVICE void for_each_arrived_pack(const RecvSlots<P> recv_slots, std::uint32_t bytes, Work work) {
   if constexpr (P::kLoadsInFlight > 1) {
-    if (inboxes.size == 2) {
+    if (recv_slots.size == 2) {
       const std::uint32_t stride = P::threads() * sizeof(Value);
       for (std::uint32_t at = first_pack<P>() * sizeof(Value); at < bytes;) {
         Value ahead[P::kLoadsInFlight]{};
         TUTTI_UNROLL
         for (int i = 0; i < P::kLoadsInFlight; ++i)
-          if (at + i * stride < bytes) ahead[i] = inboxes.template load<Value>(1 - inboxes.rank, at + i * stride);
+          if (at + i * stride < bytes) ahead[i] = recv_slots.template load<Value>(1 - recv_slots.rank, at + i * stride);
         TUTTI_ROLLED
         for (int turn = 0; turn < P::kLoadsInFlight && at < bytes; ++turn, at += stride) {
-          work(at, bytes - at, LoadedPack<Value>{ahead[0], inboxes.rank});
+          work(at, bytes - at, LoadedPack<Value>{ahead[0], recv_slots.rank});
           TUTTI_UNROLL
           for (int i = 1; i < P::kLoadsInFlight; ++i) ahead[i - 1] = ahead[i];  // registers cannot be indexed
         }
@@ -119,7 +119,7 @@ TUTTI_DEVICE void for_each_arrived_pack(const Inboxes<P> inboxes, std::uint32_t 
       return;
     }
   }
-  for_each_pack<P, Value>(bytes, [=](std::uint32_t at, std::uint32_t valid) mutable { work(at, valid, inboxes); });
+  for_each_pack<P, Value>(bytes, [=](std::uint32_t at, std::uint32_t valid) mutable { work(at, valid, recv_slots); });
 }
 
 }  // namespace tutti::detail

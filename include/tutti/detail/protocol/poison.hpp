@@ -26,10 +26,10 @@ TUTTI_DEVICE void poison(std::byte* buffer, std::uint64_t bytes) {
 /// A call's groups add `kContexts` to one word between them. Those that succeed neither wait nor fence: the worst that
 /// could land late is a right result.
 template <class P, class PoisonOutputs>
-TUTTI_DEVICE void conclude(const View& view, const Call& call, bool succeeded, PoisonOutputs poison_outputs) {
-  if (!P::kOneGroup && call.cut.contexts > 1) {
+TUTTI_DEVICE void conclude(const GroupView& view, const Call& call, bool succeeded, PoisonOutputs poison_outputs) {
+  if (!P::kOneGroup && call.chunking.contexts > 1) {
     std::uint64_t* const stopped = &view.states[0].stopped;
-    const int share = P::group() == 0 ? kContexts + 1 - call.cut.contexts : 1;
+    const int share = P::group() == 0 ? kContexts + 1 - call.chunking.contexts : 1;
     if (succeeded) {
       if (P::thread() == 0) P::fetch_add(stopped, share);
       return;

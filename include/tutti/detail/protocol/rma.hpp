@@ -10,9 +10,9 @@
 namespace tutti::detail {
 
 template <class P>
-class Wire {
+class RmaOps {
  public:
-  TUTTI_DEVICE Wire(const ContextsView& view, int context) : view_(view), context_(context) {}
+  TUTTI_DEVICE RmaOps(const ContextsView& view, int context) : view_(view), context_(context) {}
 
   // The context's stripe is a line for each signal, then for each counter, then for each barrier.
 
@@ -21,62 +21,62 @@ class Wire {
   }
   TUTTI_DEVICE std::uint32_t counter_line(int index) const { return signal_line(view_.signals + index); }
   TUTTI_DEVICE std::uint32_t barrier_line(int index) const { return counter_line(view_.counters + index); }
-  TUTTI_DEVICE std::uint64_t* ledger(std::uint32_t line) const { return view_.wiring.ledger->lines[line]; }
+  TUTTI_DEVICE std::uint64_t* state(std::uint32_t line) const { return view_.comm.state->lines[line]; }
 
   /// The sum of a line's cells. `P::acquire_peeked` makes what they stand for visible.
   TUTTI_DEVICE std::uint64_t peek_sum(std::uint32_t line) const {
     std::uint64_t sum = 0;
     // A GPU's loads of one line of host memory take turns. The last may reach past the ranks, to a cell that stays 0.
-    for (int other = 0; other < (view_.wiring.copied ? 2 * size() : size()); other += 2)
+    for (int other = 0; other < (view_.comm.copied ? 2 * size() : size()); other += 2)
       sum += P::peek_two(cell(rank(), line, other));
     return sum;
   }
 
-  /// Whether the calling group moves an errand's data itself.
-  TUTTI_DEVICE bool is_direct(int peer, const Errand& errand) const {
-    if (has_copy_queue(peer)) return errand.kind != Errand::Kind::put || errand.bytes < view_.wiring.copy_threshold;
-    return !contains(view_.wiring.proxied, peer);
+  /// Whether the calling group moves a command's data itself.
+  TUTTI_DEVICE bool is_direct(int peer, const Command& command) const {
+    if (has_copy_queue(peer)) return command.kind != Command::Kind::put || command.bytes < view_.comm.copy_threshold;
+    return !contains(view_.comm.proxied, peer);
   }
 
-  /// Moves a direct errand's data. All of a group's threads call this one.
-  template <class Group>
-  TUTTI_DEVICE void copy(int peer, const Errand& errand) const {
-    const bool gets = errand.kind == Errand::Kind::get;
-    const std::byte* const from = view_.wiring.part(errand.source_in_twin, gets ? peer : rank()) + errand.source;
-    std::byte* const to = view_.wiring.part(errand.target_in_twin, gets ? rank() : peer) + errand.target;
-    if (errand.kind == Errand::Kind::put_value) {
-      for (std::uint32_t at = Group::thread(); at < errand.bytes; at += Group::threads())
-        to[at] = static_cast<std::byte>(errand.value >> 8 * at);
+  /// Moves a direct command's data. All of a group's threads call this one.
+  template <class Coop>
+  TUTTI_DEVICE void copy(int peer, const Command& command) const {
+    const bool gets = command.kind == Command::Kind::get;
+    const std::byte* const from = view_.comm.part(command.source_on_device, gets ? peer : rank()) + command.source;
+    std::byte* const to = view_.comm.part(command.target_on_device, gets ? rank() : peer) + command.target;
+    if (command.kind == Command::Kind::put_value) {
+      for (std::uint32_t at = Coop::thread(); at < command.bytes; at += Coop::threads())
+        to[at] = static_cast<std::byte>(command.value >> 8 * at);
       return;
     }
     using Value = Words<P, std::uint8_t, P::kPackBytes>;
-    for (std::uint32_t at = Group::thread() * P::kPackBytes; at < errand.bytes; at += Group::threads() * P::kPackBytes)
-      P::store_buffer(to + at, P::template load_buffer<Value>(from + at, errand.bytes - at), errand.bytes - at);
+    for (std::uint32_t at = Coop::thread() * P::kPackBytes; at < command.bytes; at += Coop::threads() * P::kPackBytes)
+      P::store_buffer(to + at, P::template load_buffer<Value>(from + at, command.bytes - at), command.bytes - at);
   }
 
-  /// Sends an errand on its way, or ends a direct one, whose data has been moved.
-  TUTTI_DEVICE void dispatch(int peer, Errand errand) const {
-    if (is_direct(peer, errand)) {
-      if (errand.signal == Errand::kNoLine && errand.counter == Errand::kNoLine) return;
-      if (!has_copy_queue(peer) || is_done(peer, P::load_relaxed(&queue(peer).taken))) return raise(peer, errand);
-      errand.kind = Errand::Kind::signal;  // it must not overtake the copies
+  /// Sends a command on its way, or ends a direct one, whose data has been moved.
+  TUTTI_DEVICE void dispatch(int peer, Command command) const {
+    if (is_direct(peer, command)) {
+      if (command.signal == Command::kNoLine && command.counter == Command::kNoLine) return;
+      if (!has_copy_queue(peer) || is_done(peer, P::load_relaxed(&queue(peer).taken))) return raise(peer, command);
+      command.kind = Command::Kind::signal;  // it must not overtake the copies
     }
-    enqueue(peer, errand);
+    enqueue(peer, command);
   }
 
-  /// Waits for every errand that is in the queue of this context's connection to a peer.
+  /// Waits for every command that is in the queue of this context's connection to a peer.
   TUTTI_DEVICE bool drain(int peer) const {
-    if (!contains(view_.wiring.proxied | view_.wiring.copied, peer)) return true;
+    if (!contains(view_.comm.proxied | view_.comm.copied, peer)) return true;
     const std::uint64_t last = P::load_relaxed(&queue(peer).taken);
     return await(Awaited::Kind::queue, 0, peer, [&] { return is_done(peer, last); });
   }
 
   TUTTI_DEVICE void arrive(int peer, int barrier) const {
-    dispatch(peer, {.amount = 1, .kind = Errand::Kind::signal, .signal = barrier_line(barrier)});
+    dispatch(peer, {.amount = 1, .kind = Command::Kind::signal, .signal = barrier_line(barrier)});
   }
   TUTTI_DEVICE bool await_arrival(int peer, int barrier) const {
     const std::uint32_t line = barrier_line(barrier);
-    const std::uint64_t due = P::fetch_add(&ledger(line)[peer], 1) + 1;
+    const std::uint64_t due = P::fetch_add(&state(line)[peer], 1) + 1;
     return await(Awaited::Kind::barrier, barrier, peer, [&] {
       const std::uint64_t queued = has_copy_queue(peer) ? P::load_acquire(cell(rank(), line, size() + peer)) : 0;
       return queued + P::load_acquire(cell(rank(), line, peer)) >= due;
@@ -107,7 +107,7 @@ class Wire {
 
   /// Fails the communicator, and stays until the proxy has acted, so that `check()` knows when the kernel ends.
   TUTTI_DEVICE void complain(Complaint::Kind kind, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
-    if (P::exchange(&view_.wiring.ledger->complained, 1) == 0) {
+    if (P::exchange(&view_.comm.state->complained, 1) == 0) {
       Complaint& complaint = head().complaint;
       complaint.values[0] = a, complaint.values[1] = b, complaint.values[2] = c;
       P::store_release(&complaint.kind, static_cast<std::uint64_t>(kind));
@@ -118,42 +118,42 @@ class Wire {
  private:
   TUTTI_DEVICE int rank() const { return view_.world.rank.value; }
   TUTTI_DEVICE int size() const { return view_.world.size; }
-  TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_.wiring.outbound); }
+  TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_.comm.outbound); }
   TUTTI_DEVICE std::uint64_t* cell(int holder, std::uint32_t line, int other) const {
-    return reinterpret_cast<SignalStripe*>(view_.wiring.inbound[holder] + line_offset(line, size()))->from + other;
+    return reinterpret_cast<SignalStripe*>(view_.comm.inbound[holder] + line_offset(line, size()))->from + other;
   }
-  TUTTI_DEVICE int connection(int peer) const { return context_ % view_.wiring.connections[peer]; }
-  TUTTI_DEVICE Ledger::Queue& queue(int peer) const { return view_.wiring.ledger->queues[peer][connection(peer)]; }
+  TUTTI_DEVICE int connection(int peer) const { return context_ % view_.comm.connections[peer]; }
+  TUTTI_DEVICE DeviceState::Queue& queue(int peer) const { return view_.comm.state->queues[peer][connection(peer)]; }
 
   /// Then each line has a second cell for the peer, `size()` further on, which the host writes: its adds and a GPU's
   /// are not atomic to each other.
-  TUTTI_DEVICE bool has_copy_queue(int peer) const { return contains(view_.wiring.copied, peer); }
+  TUTTI_DEVICE bool has_copy_queue(int peer) const { return contains(view_.comm.copied, peer); }
 
-  TUTTI_DEVICE void raise(int peer, const Errand& errand) const {
+  TUTTI_DEVICE void raise(int peer, const Command& command) const {
     // After a failure an earlier put may have been dropped, or its data be wrong.
     if (P::load_relaxed(&head().abort)) return;
-    if (errand.signal != Errand::kNoLine) P::add_release(cell(peer, errand.signal, rank()), errand.amount);
-    if (errand.counter != Errand::kNoLine) P::add_release(cell(rank(), errand.counter, peer), 1);
+    if (command.signal != Command::kNoLine) P::add_release(cell(peer, command.signal, rank()), command.amount);
+    if (command.counter != Command::kNoLine) P::add_release(cell(rank(), command.counter, peer), 1);
   }
 
   TUTTI_DEVICE bool is_done(int peer, std::uint64_t number) const {
     // A GPU reads its own memory much sooner than the host's.
     if (P::load_acquire(&queue(peer).done) >= number) return true;
-    const std::uint64_t done = P::load_acquire(&head().errands_done[peer][connection(peer)]);
+    const std::uint64_t done = P::load_acquire(&head().commands_done[peer][connection(peer)]);
     if (done >= number) P::store_release(&queue(peer).done, done);  // if that lowers it, somebody only looks again
     return done >= number;
   }
 
-  TUTTI_DEVICE void enqueue(int peer, const Errand& errand) const {
+  TUTTI_DEVICE void enqueue(int peer, const Command& command) const {
     const std::uint64_t number = P::fetch_add(&queue(peer).taken, 1) + 1;
     auto& entry =
-        *reinterpret_cast<Errand*>(view_.wiring.outbound + errand_offset(peer, connection(peer), number, size()));
+        *reinterpret_cast<Command*>(view_.comm.outbound + command_offset(peer, connection(peer), number, size()));
     await(Awaited::Kind::queue, 0, peer, [&] {
-      if (number > kErrands && !is_done(peer, number - kErrands)) return false;
-      entry.value = errand.value, entry.amount = errand.amount, entry.kind = errand.kind;
-      entry.source = errand.source, entry.target = errand.target, entry.bytes = errand.bytes;
-      entry.signal = errand.signal, entry.counter = errand.counter;
-      entry.source_in_twin = errand.source_in_twin, entry.target_in_twin = errand.target_in_twin;
+      if (number > kQueueCommands && !is_done(peer, number - kQueueCommands)) return false;
+      entry.value = command.value, entry.amount = command.amount, entry.kind = command.kind;
+      entry.source = command.source, entry.target = command.target, entry.bytes = command.bytes;
+      entry.signal = command.signal, entry.counter = command.counter;
+      entry.source_on_device = command.source_on_device, entry.target_on_device = command.target_on_device;
       return P::store_release(&entry.number, number), true;
     });
   }

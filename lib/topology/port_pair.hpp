@@ -33,39 +33,39 @@ struct End {
 };
 
 /// Two ends that may be joined. One that is proved and chosen is a path.
-struct Pairing {
+struct PortPair {
   bool touches(int rank) const { return low.rank == rank || high.rank == rank; }
   bool joins(int a, int b) const { return touches(a) && touches(b); }
-  bool same_ports(const Pairing& other) const { return low.same_port(other.low) && high.same_port(other.high); }
+  bool same_ports(const PortPair& other) const { return low.same_port(other.low) && high.same_port(other.high); }
   const End& at(int rank) const { return low.rank == rank ? low : high; }
   const End& across(int rank) const { return low.rank == rank ? high : low; }
-  bool operator==(const Pairing&) const = default;
+  bool operator==(const PortPair&) const = default;
 
   End low, high;  // by rank
   int mtu;
   bool forwarded = false;
   int via = -1;  // the rank whose NIC forwards it, if that is known
 };
-using Pairings = std::vector<Pairing>;
+using PortPairs = std::vector<PortPair>;
 
 /// For each rank, a set of others.
 using Graph = std::array<RankSet, kMaxRanks>;
 
-Graph graph_of(std::span<const Pairing> pairings);
+Graph graph_of(std::span<const PortPair> pairs);
 
 /// The ranks that `source` reaches by way of those `allowed`.
 RankSet reached_from(int source, const Graph& graph, RankSet allowed);
 
 /// The ways to join two ports, one for each pair of GIDs that could work, the likeliest first.
-Pairings ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, int high_port);
+PortPairs ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, int high_port);
 
 /// Whether the addresses suggest a shared cable or switch. Only a probe is proof.
-bool looks_adjacent(Nodes nodes, const Pairing& pairing);
+bool looks_adjacent(Nodes nodes, const PortPair& pair);
 
-/// Whether a port is an end of any of `pairings`.
-bool is_used(const End& end, std::span<const Pairing> pairings);
+/// Whether a port is an end of any of `port pairs`.
+bool is_used(const End& end, std::span<const PortPair> pairs);
 
 /// The maps that name exactly these paths.
-std::vector<PeerMap> maps_of(std::span<const Pairing> paths, int size);
+std::vector<PeerMap> maps_of(std::span<const PortPair> paths, int size);
 
 }  // namespace tutti::detail

@@ -1,4 +1,4 @@
-#include "lib/communicator/beacon.hpp"
+#include "lib/communicator/status_writer.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -13,8 +13,8 @@ std::int64_t nanoseconds(Time time) { return std::chrono::nanoseconds{time.time_
 
 }  // namespace
 
-Beacon::Beacon(const Region& region, const Options& options, std::span<const PathInfo> paths,
-               std::function<std::vector<PathStats>()> read_stats)
+StatusWriter::StatusWriter(const Region& region, const Options& options, std::span<const PathInfo> paths,
+                           std::function<std::vector<PathStats>()> read_stats)
     : region_(region),
       read_stats_(std::move(read_stats)),
       file_(make_memory_file(sizeof(StatusPage), kStatusFileName)),
@@ -28,7 +28,7 @@ Beacon::Beacon(const Region& region, const Options& options, std::span<const Pat
   page_.layout = StatusPage::kLayout;
 }
 
-void Beacon::show_calls(Time now, RankSet awaited, Time since) {
+void StatusWriter::show_calls(Time now, RankSet awaited, Time since) {
   Report& report = region_.outbound_head().reports[0];
   page_.seen_ns = nanoseconds(now);
   page_.call = acquire(report.call);
@@ -44,14 +44,14 @@ void Beacon::show_calls(Time now, RankSet awaited, Time since) {
   if (std::has_single_bit(behind)) ++page_.times_last[*Ranks{behind}];
 }
 
-void Beacon::show_kernel(std::string_view awaited, Time since) {
+void StatusWriter::show_kernel(std::string_view awaited, Time since) {
   page_.kernel_awaits = decltype(page_.kernel_awaits){awaited}, page_.kernel_since_ns = nanoseconds(since);
 }
 
-void Beacon::show_paths() {
+void StatusWriter::show_paths() {
   for (int index = 0; const PathStats& stats : read_stats_()) page_.paths[index++].stats = stats;
 }
 
-void Beacon::show_failure(std::string_view cause) { page_.failure = decltype(page_.failure){cause}; }
+void StatusWriter::show_failure(std::string_view cause) { page_.failure = decltype(page_.failure){cause}; }
 
 }  // namespace tutti::detail

@@ -1,6 +1,6 @@
 // How two ranks prove to each other that they belong to one job.
 //
-//   caller                                            door
+//   caller                                            acceptor
 //   Hello                                      ──►
 //                                              ◄──    a fresh nonce
 //   a fresh nonce, its job, a proof of it all  ──►
@@ -25,41 +25,41 @@ struct Identity {
   std::string job{};
 };
 
-/// The listening side. Nothing that a stranger sends or withholds makes it throw or wait.
-class Door {
+/// The listening side. Nothing that an unauthenticated client sends or withholds makes it throw or wait.
+class Acceptor {
  public:
-  struct Guest {
+  struct AcceptedPeer {
     Fd socket;
     Hello hello;
   };
   using Report = std::function<void(const std::string&)>;
 
   /// `report` hears of the first few callers that are turned away.
-  Door(const Endpoint& address, Identity own, Report report = {});
+  Acceptor(const Endpoint& address, Identity own, Report report = {});
 
-  Endpoint address() const { return lobby_.address(); }
+  Endpoint address() const { return pending_.address(); }
   /// The next caller of this job, whose Hello may still be at fault. It has no socket if the deadline comes first.
-  Guest admit(Time deadline);
+  AcceptedPeer admit(Time deadline);
   /// What to add to the message of a timeout. Empty if nobody was turned away.
   std::string turned_away() const;
 
  private:
-  Guest greet(Lobby::Client client);
-  Guest examine(Lobby::Client client);
-  void turn_away(const Lobby::Client& client, const Hello& hello, const std::string& reason);
+  AcceptedPeer greet(PendingClients::Client client);
+  AcceptedPeer examine(PendingClients::Client client);
+  void turn_away(const PendingClients::Client& client, const Hello& hello, const std::string& reason);
 
-  Lobby lobby_;
+  PendingClients pending_;
   Identity own_;
   Report report_;
   std::size_t refusals_ = 0;
   std::string last_refusal_;
 };
 
-/// The caller's first step, which does not wait for the door.
-void knock(const Fd& socket, const Hello& hello);
+/// The caller's first step, which does not wait for the acceptor.
+void send_hello(const Fd& socket, const Hello& hello);
 
-/// Its other steps. Throws Verdict if it is turned away, and Hangup if a crowded door has dropped it, after which it
-/// may call again.
-void introduce(const Fd& socket, const Identity& own, Time deadline);
+/// Its other steps. Throws RemoteError if it is turned away, and ConnectionClosed if a crowded acceptor has dropped it,
+/// after which it may call again.
+void authenticate(const Fd& socket, const Identity& own, Time deadline);
 
 }  // namespace tutti::detail

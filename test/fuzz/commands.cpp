@@ -1,4 +1,4 @@
-// Any errand in a kernel's queue, and any get from a peer.
+// Any command in a kernel's queue, and any get from a peer.
 
 #include "lib/network/rma_protocol.hpp"
 #include "test/fuzz/fuzz.hpp"
@@ -41,14 +41,14 @@ void fuzz(Input& input) {
   peers[1].paths.emplace_back(std::make_unique<Sink>(region));
   region.inbound_head().gets[0].from[1] = input.below(3) * input.below(200);
   for (const std::span part : {region.outbound(), region.inbound()}) {
-    auto errand = input.take<Errand>();
-    errand.number = input.below(2);
+    auto command = input.take<Command>();
+    command.number = input.below(2);
     // Near the windows, which chance alone would seldom find.
-    errand.source += part_bytes(kSize), errand.target += part_bytes(kSize);
-    std::memcpy(&part[errand_offset(1, 0, 1, kSize)], &errand, sizeof errand);
+    command.source += part_bytes(kSize), command.target += part_bytes(kSize);
+    std::memcpy(&part[command_offset(1, 0, 1, kSize)], &command, sizeof command);
   }
-  Porter porter{region, peers, 0};
-  porter.call_roll();
+  RmaProtocol porter{region, peers, 0};
+  porter.flush_all();
   porter.turn();
 }
 

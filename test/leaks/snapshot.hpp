@@ -4,9 +4,9 @@
 
 namespace tutti::test {
 
-/// What this process holds. A census holds nothing itself.
-struct Census {
-  static Census take();
+/// What this process holds. A snapshot holds nothing itself.
+struct ResourceSnapshot {
+  static ResourceSnapshot take();
 
   /// What the process now holds more or less of, such as "+1 descriptors". Empty if nothing.
   std::string changes() const;

@@ -1,4 +1,4 @@
-#include "tools/doctor/gauge.hpp"
+#include "tools/doctor/path_benchmark.hpp"
 
 #include <algorithm>
 #include <thread>
@@ -20,9 +20,9 @@ struct Half {
 };
 
 /// One end of a connection under measurement. The two ends keep step through their heartbeat cells.
-class Gauge {
+class PathBenchmark {
  public:
-  Gauge(Connection& connection, const Region& region, int rank, int peer, int size, std::size_t path_number)
+  PathBenchmark(Connection& connection, const Region& region, int rank, int peer, int size, std::size_t path_number)
       : connection_(connection),
         region_(region),
         rank_(rank),
@@ -91,7 +91,7 @@ class Gauge {
 
 /// Every connection between two ranks, in the order that both ends hold them.
 std::vector<Reading> list_connections(Bootstrap& bootstrap, const Fabric& fabric) {
-  const std::vector joined = bootstrap.together([&] {
+  const std::vector joined = bootstrap.run_on_all([&] {
     RankSet peers = 0;
     for (int peer = 0; peer < bootstrap.size(); ++peer) peers |= fabric.peers[peer].paths.empty() ? 0 : only(peer);
     return peers;
@@ -100,7 +100,7 @@ std::vector<Reading> list_connections(Bootstrap& bootstrap, const Fabric& fabric
   for (int low = 0; low < bootstrap.size(); ++low) {
     for (const int high : Ranks{joined[low] & ~ranks_below(low)}) {
       const std::size_t before = readings.size();
-      for (const Pairing& path : fabric.cabling.paths)
+      for (const PortPair& path : fabric.cabling.paths)
         if (path.joins(low, high))
           readings.push_back({low, high, path.forwarded ? PathKind::forwarded : PathKind::direct, path});
       if (readings.size() == before)
@@ -121,11 +121,11 @@ std::vector<Reading> measure_paths(Bootstrap& bootstrap, const Region& region, c
     Reading& reading = readings[number];
     progress(fmt::format("measuring path {} of {}, between ranks {} and {}", number + 1, readings.size(), reading.low,
                          reading.high));
-    const std::vector halves = bootstrap.together([&] {
+    const std::vector halves = bootstrap.run_on_all([&] {
       if (rank != reading.low && rank != reading.high) return Half{};
       const int peer = reading.low + reading.high - rank;
       Connection& connection = *fabric.peers[peer].paths[next_path[peer]++].connection;
-      return Gauge{connection, region, rank, peer, bootstrap.size(), number}.measure();
+      return PathBenchmark{connection, region, rank, peer, bootstrap.size(), number}.measure();
     });
     reading.microseconds = halves[reading.low].microseconds;
     reading.gbs_up = halves[reading.low].gbs, reading.gbs_down = halves[reading.high].gbs;

@@ -16,11 +16,11 @@ namespace tutti::harness {
 ///
 /// When ranks are threads that share a GPU, anything that waits for the whole device deadlocks behind another rank's
 /// spinning kernel. So allocate, copy and capture only while no rank has a collective in flight.
-class Workbench {
+class MockEngine {
  public:
   using Work = std::function<void()>;
 
-  virtual ~Workbench() = default;
+  virtual ~MockEngine() = default;
 
   /// Memory that lives until the next call of this function.
   virtual std::span<std::byte> allocate(std::size_t bytes) = 0;
@@ -39,8 +39,8 @@ class Workbench {
 };
 
 /// `marks` is how many marks the timer has.
-std::unique_ptr<Workbench> make_workbench(Device device, std::size_t marks = 0);
-std::unique_ptr<Workbench> make_gpu_workbench(int index, std::size_t marks);
+std::unique_ptr<MockEngine> make_engine(Device device, std::size_t marks = 0);
+std::unique_ptr<MockEngine> make_gpu_engine(int index, std::size_t marks);
 
 /// 0 on a machine or in a build with no GPU. Call it before any other use of one, and before starting threads.
 int count_gpus();

@@ -1,4 +1,4 @@
-#include "leaks/census.hpp"
+#include "leaks/snapshot.hpp"
 
 #include <dirent.h>
 #include <fmt/core.h>
@@ -7,7 +7,7 @@
 #include <string_view>
 #include <thread>
 
-#include "leaks/shortage.hpp"
+#include "leaks/fault_injection.hpp"
 #include "lib/base/clock.hpp"
 #include "lib/base/owner.hpp"
 #include "softnic/softnic.hpp"
@@ -27,7 +27,7 @@ long count_entries(const char* path, std::string_view part = "") {
 
 }  // namespace
 
-Census Census::take() {
+ResourceSnapshot ResourceSnapshot::take() {
   const long objects = std::ssize(softnic::live_objects());
   return {.threads = count_entries("/proc/self/task"),
           .descriptors = count_entries("/proc/self/fd"),
@@ -37,9 +37,9 @@ Census Census::take() {
           .allocations = live_allocations()};
 }
 
-std::string Census::changes() const {
-  // The kernel lists a thread for a moment after it has been joined, which this census may have seen too.
-  Census now = take();
+std::string ResourceSnapshot::changes() const {
+  // The kernel lists a thread for a moment after it has been joined, which this snapshot may have seen too.
+  ResourceSnapshot now = take();
   for (const auto deadline = detail::deadline_after(5s); now.threads > threads && detail::Clock::now() < deadline;) {
     std::this_thread::sleep_for(1ms);
     now = take();

@@ -15,16 +15,16 @@ class Communicator;
 namespace detail {
 
 /// Launches a kernel. Returns what went wrong, or null.
-using Starter = const char* (*)(const View& view, const Call& call, void* stream);
+using LaunchFn = const char* (*)(const GroupView& view, const Call& call, void* stream);
 
-struct ForeignKernels {
+struct UserKernels {
   Device::Platform platform;
-  Starter one_shot, two_shot;
+  LaunchFn one_shot, two_shot;
 };
 
 /// Checks and plans the call, fills in `call`, and hands that to a starter.
-TUTTI_API void run_foreign(Communicator& comm, const ForeignKernels& kernels, Call& call, const void* in, void* out,
-                           std::size_t rows, std::size_t width, DType dtype, Stream stream);
+TUTTI_API void run_user_kernel(Communicator& comm, const UserKernels& kernels, Call& call, const void* in, void* out,
+                               std::size_t rows, std::size_t width, DType dtype, Stream stream);
 
 }  // namespace detail
 }  // namespace tutti

@@ -1,4 +1,4 @@
-#include "lib/topology/pairing.hpp"
+#include "lib/topology/port_pair.hpp"
 
 #include <algorithm>
 #include <tuple>
@@ -14,11 +14,11 @@ int Node::link_of(int port) const {
   return first;
 }
 
-Graph graph_of(std::span<const Pairing> pairings) {
+Graph graph_of(std::span<const PortPair> pairs) {
   Graph graph{};
-  for (const Pairing& pairing : pairings) {
-    graph[pairing.low.rank] |= only(pairing.high.rank);
-    graph[pairing.high.rank] |= only(pairing.low.rank);
+  for (const PortPair& pair : pairs) {
+    graph[pair.low.rank] |= only(pair.high.rank);
+    graph[pair.high.rank] |= only(pair.low.rank);
   }
   return graph;
 }
@@ -30,10 +30,10 @@ RankSet reached_from(int source, const Graph& graph, RankSet allowed) {
   return reached & ~only(source);
 }
 
-Pairings ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, int high_port) {
+PortPairs ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, int high_port) {
   const Port& low = nodes[low_rank].ports[low_port];
   const Port& high = nodes[high_rank].ports[high_port];
-  Pairings ways;
+  PortPairs ways;
   if (!low.usable() || !high.usable() || low.ethernet != high.ethernet) return ways;
   for (int i = 0; i < low.gids.size(); ++i)
     for (int j = 0; j < high.gids.size(); ++j)
@@ -41,7 +41,7 @@ Pairings ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, in
           low.gids[i].is_link_local() == high.gids[j].is_link_local())
         ways.push_back({{low_rank, low_port, i}, {high_rank, high_port, j}, std::min(low.mtu, high.mtu)});
   // All link-local addresses share a subnet, which therefore says nothing about them.
-  std::ranges::stable_sort(ways, {}, [&](const Pairing& way) {
+  std::ranges::stable_sort(ways, {}, [&](const PortPair& way) {
     const Gid& a = way.low.gid_in(nodes);
     const Gid& b = way.high.gid_in(nodes);
     return std::tuple{!(a.pinned && b.pinned), a.is_link_local(), !looks_adjacent(nodes, way), a.preference()};
@@ -49,17 +49,17 @@ Pairings ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, in
   return ways;
 }
 
-bool looks_adjacent(Nodes nodes, const Pairing& pairing) {
-  return !pairing.low.port_in(nodes).ethernet || pairing.low.gid_in(nodes).shares_subnet(pairing.high.gid_in(nodes));
+bool looks_adjacent(Nodes nodes, const PortPair& pair) {
+  return !pair.low.port_in(nodes).ethernet || pair.low.gid_in(nodes).shares_subnet(pair.high.gid_in(nodes));
 }
 
-bool is_used(const End& end, std::span<const Pairing> pairings) {
-  return std::ranges::any_of(pairings, [&](const Pairing& pairing) { return pairing.at(end.rank).same_port(end); });
+bool is_used(const End& end, std::span<const PortPair> pairs) {
+  return std::ranges::any_of(pairs, [&](const PortPair& pair) { return pair.at(end.rank).same_port(end); });
 }
 
-std::vector<PeerMap> maps_of(std::span<const Pairing> paths, int size) {
+std::vector<PeerMap> maps_of(std::span<const PortPair> paths, int size) {
   std::vector<PeerMap> maps(static_cast<std::size_t>(size));
-  for (const Pairing& path : paths)
+  for (const PortPair& path : paths)
     for (const End& end : {path.low, path.high}) maps[end.rank].peers[path.across(end.rank).rank].push_back(end.port);
   return maps;
 }

@@ -1,4 +1,4 @@
-#include "lib/topology/survey.hpp"
+#include "lib/topology/nic_selection.hpp"
 
 #include <fmt/ranges.h>
 
@@ -11,15 +11,15 @@
 namespace tutti::detail {
 namespace {
 
-void require_known(const NameList& list, const NicSurvey& survey, const Options& options, const Log& log) {
+void require_known(const NameList& list, const NicList& found, const Options& options, const Log& log) {
   const std::string setting = setting_of(options, "hca", options.hca);
-  const auto stray = list.stray(survey.names);
+  const auto stray = list.stray(found.names);
   if (!stray) return;
-  std::string present = survey.names.empty() ? "this machine has none"
-                                             : fmt::format("this machine has {}", fmt::join(survey.names, ", "));
-  if (!survey.unavailable.empty()) present = survey.unavailable;
+  std::string present =
+      found.names.empty() ? "this machine has none" : fmt::format("this machine has {}", fmt::join(found.names, ", "));
+  if (!found.unavailable.empty()) present = found.unavailable;
   // NCCL passes over such names, and people share one list between unlike machines.
-  if (!has_nccls_devices(options) || (survey.nics.empty() && !survey.names.empty()))
+  if (!has_nccls_devices(options) || (found.nics.empty() && !found.names.empty()))
     fail("RDMA device {:?} is unknown; {}{}", *stray, present,
          setting == "hca" ? "" : fmt::format(". Correct {}, or unset it", setting));
   log.info("NCCL_IB_HCA names {:?}, but {}", *stray, present);
@@ -27,22 +27,22 @@ void require_known(const NameList& list, const NicSurvey& survey, const Options&
 
 }  // namespace
 
-NicSurvey select_nics(const Options& options, const Log& log) {
+NicList select_nics(const Options& options, const Log& log) {
   const NameList list{options.hca};
   const std::string setting = setting_of(options, "hca", options.hca);
-  NicSurvey survey = survey_nics(list, options.gid_index);
-  require_known(list, survey, options, log);
+  NicList found = discover_nics(list, options.gid_index);
+  require_known(list, found, options, log);
 
-  auto& nics = survey.nics;
+  auto& nics = found.nics;
   for (const auto& nic : nics) {
     const Port& port = nic->port();
-    if (!port.usable()) survey.problems.push_back(port.problem());
+    if (!port.usable()) found.problems.push_back(port.problem());
     if (port.ethernet && options.gid_index >= port.gid_table_length)
       fail("the GID index is {}, but the table of {} ends at {}; leave it unset to choose by address",
            options.gid_index, port.name.view(), port.gid_table_length - 1);
   }
   // Most machines have ports with no cable, so only one that was asked for is worth a warning.
-  for (const std::string& problem : survey.problems)
+  for (const std::string& problem : found.problems)
     list.is_explicit() ? log.warn("{}, and is unused", problem) : log.info("{}, and is unused", problem);
 
   // Unusable ports keep their places where there is room, so that a pulled cable does not shift a map's indices.
@@ -53,14 +53,14 @@ NicSurvey select_nics(const Options& options, const Log& log) {
     log.info("using the first {} of {} RDMA ports; TUTTI_HCA selects others", kMaxPorts, nics.size());
     nics.resize(kMaxPorts);
   }
-  return survey;
+  return found;
 }
 
-std::string explain_absence(const NicSurvey& survey, const Options& options) {
-  if (!survey.unavailable.empty()) return survey.unavailable;
-  if (survey.names.empty()) return "the system lists none (a container needs --device /dev/infiniband)";
+std::string explain_absence(const NicList& found, const Options& options) {
+  if (!found.unavailable.empty()) return found.unavailable;
+  if (found.names.empty()) return "the system lists none (a container needs --device /dev/infiniband)";
   return fmt::format("{} {:?} selects none of {}", setting_of(options, "hca", options.hca), options.hca,
-                     fmt::join(survey.names, ", "));
+                     fmt::join(found.names, ", "));
 }
 
 }  // namespace tutti::detail

@@ -1,4 +1,4 @@
-#include "lib/bootstrap/door.hpp"
+#include "lib/bootstrap/acceptor.hpp"
 
 #include <cstring>
 #include <type_traits>
@@ -10,7 +10,7 @@ namespace tutti::detail {
 namespace {
 
 constexpr std::string_view kByCaller = "tutti caller";
-constexpr std::string_view kByDoor = "tutti door";
+constexpr std::string_view kByAcceptor = "tutti door";
 constexpr std::size_t kMostReports = 8;
 
 using JobName = FixedText<256>;
@@ -35,7 +35,7 @@ struct Transcript {
 static_assert(std::has_unique_object_representations_v<Transcript> && sizeof(Transcript) == 400);
 
 template <class T>
-T read_transcript(const Lobby::Client& client) {
+T read_transcript(const PendingClients::Client& client) {
   T value;
   std::memcpy(&value, client.transcript.data(), sizeof value);
   return value;
@@ -62,18 +62,19 @@ void hear_data(const Fd& socket, std::span<std::byte> out, Time deadline) {
 
 }  // namespace
 
-Door::Door(const Endpoint& address, Identity own, Report report)
-    : lobby_(address, sizeof(Hello)), own_(std::move(own)), report_(std::move(report)) {}
+Acceptor::Acceptor(const Endpoint& address, Identity own, Report report)
+    : pending_(address, sizeof(Hello)), own_(std::move(own)), report_(std::move(report)) {}
 
-Door::Guest Door::admit(Time deadline) {
-  while (auto client = lobby_.next(deadline)) {
-    Guest guest = client->transcript.size() == sizeof(Hello) ? greet(std::move(*client)) : examine(std::move(*client));
+Acceptor::AcceptedPeer Acceptor::admit(Time deadline) {
+  while (auto client = pending_.next(deadline)) {
+    AcceptedPeer guest =
+        client->transcript.size() == sizeof(Hello) ? greet(std::move(*client)) : examine(std::move(*client));
     if (guest.socket || Clock::now() >= deadline) return guest;
   }
   return {};
 }
 
-Door::Guest Door::greet(Lobby::Client client) {
+Acceptor::AcceptedPeer Acceptor::greet(PendingClients::Client client) {
   const auto hello = read_transcript<Hello>(client);
   if (hello.magic != Hello::kMagic) return {};
   if (const std::string clash = version_clash(own_.hello, hello); !clash.empty()) {
@@ -85,45 +86,45 @@ Door::Guest Door::greet(Lobby::Client client) {
   const Nonce challenge = fresh_nonce();
   tell(client.socket, Frame::Kind::data, challenge);
   client.transcript.insert(client.transcript.end(), challenge.begin(), challenge.end());
-  lobby_.keep(std::move(client), sizeof(Claim) + sizeof(Proof));
+  pending_.keep(std::move(client), sizeof(Claim) + sizeof(Proof));
   return {};
 }
 
-Door::Guest Door::examine(Lobby::Client client) {
+Acceptor::AcceptedPeer Acceptor::examine(PendingClients::Client client) {
   const auto transcript = read_transcript<Transcript>(client);
   if (const std::string reason = objection(transcript, own_); !reason.empty()) {
     turn_away(client, transcript.facts.hello, reason);
     return {};
   }
-  tell(client.socket, Frame::Kind::data, own_.secret.prove(kByDoor, bytes_of(transcript.facts)));
+  tell(client.socket, Frame::Kind::data, own_.secret.prove(kByAcceptor, bytes_of(transcript.facts)));
   return {std::move(client.socket), transcript.facts.hello};
 }
 
-void Door::turn_away(const Lobby::Client& client, const Hello& hello, const std::string& reason) {
+void Acceptor::turn_away(const PendingClients::Client& client, const Hello& hello, const std::string& reason) {
   last_refusal_ =
       fmt::format("rank {} turned away rank {} from {}: {}", own_.hello.rank, hello.rank, client.from.host(), reason);
   if (++refusals_ <= kMostReports && report_) report_(last_refusal_);
   tell(client.socket, Frame::Kind::failure, text_bytes(last_refusal_));
 }
 
-std::string Door::turned_away() const {
+std::string Acceptor::turned_away() const {
   if (refusals_ == 0) return {};
   return fmt::format(". Meanwhile {}{}", last_refusal_,
                      refusals_ > 1 ? fmt::format(" (the last of {} turned away)", refusals_) : "");
 }
 
-void knock(const Fd& socket, const Hello& hello) {
+void send_hello(const Fd& socket, const Hello& hello) {
   send(socket.get(), &hello, sizeof hello, MSG_NOSIGNAL);  // a failure shows when the answer is read
 }
 
-void introduce(const Fd& socket, const Identity& own, Time deadline) {
+void authenticate(const Fd& socket, const Identity& own, Time deadline) {
   Facts facts{own.hello, {}, {fresh_nonce(), JobName{own.job}, !own.secret.empty()}};
   hear_data(socket, facts.challenge, deadline);
   const Transcript transcript{facts, own.secret.prove(kByCaller, bytes_of(facts))};
   write_all(socket, bytes_of(transcript).subspan(offsetof(Facts, claim)), deadline);
   Proof proof{};
   hear_data(socket, proof, deadline);
-  if (!own.secret.accepts(proof, kByDoor, bytes_of(facts)))
+  if (!own.secret.accepts(proof, kByAcceptor, bytes_of(facts)))
     fail("what answers there does not know this job's token. Choose another port with TUTTI_PORT");
 }
 

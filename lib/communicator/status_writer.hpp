@@ -7,17 +7,17 @@
 
 #include "lib/base/clock.hpp"
 #include "lib/base/fork.hpp"
-#include "lib/communicator/page.hpp"
+#include "lib/communicator/status_page.hpp"
 #include "lib/transport/region.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {
 
 /// Owns a communicator's status page. The proxy updates it from what it reads anyway, between calls' work.
-class Beacon {
+class StatusWriter {
  public:
-  Beacon(const Region& region, const Options& options, std::span<const PathInfo> paths,
-         std::function<std::vector<PathStats>()> read_stats);
+  StatusWriter(const Region& region, const Options& options, std::span<const PathInfo> paths,
+               std::function<std::vector<PathStats>()> read_stats);
 
   void show_calls(Time now, RankSet awaited, Time since);
   /// What a user's kernel waits for, if anything.
@@ -29,7 +29,7 @@ class Beacon {
   const Region& region_;
   std::function<std::vector<PathStats>()> read_stats_;
   Fd file_;
-  KeptFromChildren kept_{file_.get()};
+  CloseOnFork kept_{file_.get()};
   Mapping mapping_;
   StatusPage& page_;
 };

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "support/catch.hpp"
+#include "tools/harness/mock_engine.hpp"
 #include "tools/harness/threads.hpp"
-#include "tools/harness/workbench.hpp"
 #include "tutti/tutti.hpp"
 
 namespace tutti::test {
@@ -21,7 +21,7 @@ struct Rank {
   int index() const { return options.rank; }
 
   Options options;
-  harness::Workbench& workbench;
+  harness::MockEngine& engine;
   const harness::Meet& meet;
 };
 

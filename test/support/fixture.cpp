@@ -1,4 +1,4 @@
-#include "support/bed.hpp"
+#include "support/fixture.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -40,8 +40,8 @@ std::vector<std::string> try_ranks(int size, const std::function<void(Rank&)>& b
     Options options = environment();
     if (!launched) options.rank = thread, options.size = size, options.address = port.address();
     if (std::getenv("SOFTNIC_NODES")) options.hca = fmt::format("node{}_", options.rank);
-    const auto workbench = harness::make_workbench(options.device);
-    Rank rank{options, *workbench, meet};
+    const auto engine = harness::make_engine(options.device);
+    Rank rank{options, *engine, meet};
     body(rank);
   });
 }

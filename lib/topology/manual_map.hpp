@@ -10,9 +10,9 @@ namespace tutti::detail {
 
 /// The paths that `maps` name, as trials: one that cannot even be tried has its fault already. Those between ranks that
 /// nothing `found` joins directly are forwarded.
-Trials paths_named(std::span<const PeerMap> maps, Nodes nodes, const Pairings& found, int opposite_paths);
+ProbeResults paths_named(std::span<const PeerMap> maps, Nodes nodes, const PortPairs& found, int opposite_paths);
 
 /// Quotes the entries that named a path which failed, and says what is wrong.
-std::string explain(const Trial& failed, std::span<const PeerMap> maps);
+std::string explain(const ProbeResult& failed, std::span<const PeerMap> maps);
 
 }  // namespace tutti::detail

@@ -10,12 +10,12 @@
 namespace tutti::detail {
 
 /// While it lives, a request to stop ends this thread's set-up of a communicator, which may have no time limit.
-class Interruption {
+class CancelScope {
  public:
-  explicit Interruption(std::stop_token stop) : outer_(std::exchange(current(), std::move(stop))) {}
-  ~Interruption() { current() = std::move(outer_); }
-  Interruption(const Interruption&) = delete;
-  Interruption& operator=(const Interruption&) = delete;
+  explicit CancelScope(std::stop_token stop) : outer_(std::exchange(current(), std::move(stop))) {}
+  ~CancelScope() { current() = std::move(outer_); }
+  CancelScope(const CancelScope&) = delete;
+  CancelScope& operator=(const CancelScope&) = delete;
 
   static const std::stop_token& token() { return current(); }
   /// How long this thread may sleep between checks.

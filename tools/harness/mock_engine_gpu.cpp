@@ -3,7 +3,7 @@
 
 #include "lib/base/names.hpp"
 #include "lib/runtime/gpu/handles.hpp"
-#include "tools/harness/workbench.hpp"
+#include "tools/harness/mock_engine.hpp"
 
 namespace tutti::harness {
 namespace {
@@ -11,9 +11,9 @@ namespace {
 namespace gpu = detail::gpu;
 using gpu::check;
 
-class GpuWorkbench final : public Workbench {
+class GpuEngine final : public MockEngine {
  public:
-  explicit GpuWorkbench(std::size_t marks) {
+  explicit GpuEngine(std::size_t marks) {
     while (marks_.size() < marks) marks_.push_back(gpu::make_event(TUTTI_GPU(EventDefault)));
     // Fresh streams whose first kernels are launched at the same moment can get one hardware queue, where one rank's
     // would wait for another's. So the stream does some work now. The first use of an event may allocate, too.
@@ -89,9 +89,9 @@ std::string gpu_name(int index) {
   return fmt::format("{} ({})", device.name, gpu::architecture(device));
 }
 
-std::unique_ptr<Workbench> make_gpu_workbench(int index, std::size_t marks) {
+std::unique_ptr<MockEngine> make_gpu_engine(int index, std::size_t marks) {
   check(TUTTI_GPU(SetDevice)(index), fmt::format("use device {}:{}", detail::name_of(gpu::kPlatform), index));
-  return std::make_unique<GpuWorkbench>(marks);
+  return std::make_unique<GpuEngine>(marks);
 }
 
 }  // namespace tutti::harness

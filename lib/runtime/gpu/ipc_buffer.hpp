@@ -14,10 +14,10 @@ namespace tutti::detail {
 
 /// Ranks in other processes map it by IPC. That is closed to ranks in this one, which take peer access and a share in
 /// the allocation instead.
-class GpuSharedMemory final : public SharedMemory {
+class GpuIpcBuffer final : public IpcBuffer {
  public:
   /// On the current device, which has this index.
-  GpuSharedMemory(int index, std::size_t bytes) : index_(index) {
+  GpuIpcBuffer(int index, std::size_t bytes) : index_(index) {
     void* memory = nullptr;
     gpu::check(gpu::allocate_coherent(&memory, round_up(bytes, kPageBytes)), "allocate memory for peers");
     shares_.push_back(std::make_shared<Allocation>(gpu::Memory{memory}, index));
@@ -26,29 +26,30 @@ class GpuSharedMemory final : public SharedMemory {
     Handle handle{};
     if (TUTTI_GPU(IpcGetMemHandle)(&handle, memory) != TUTTI_GPU(Success)) std::ignore = TUTTI_GPU(GetLastError)();
     std::random_device random;
-    ticket_ = {std::uniform_int_distribution<std::uint64_t>{}(random), std::bit_cast<decltype(Ticket::handle)>(handle)};
+    ipc_handle_ = {std::uniform_int_distribution<std::uint64_t>{}(random),
+                   std::bit_cast<decltype(IpcHandle::handle)>(handle)};
 
     const std::scoped_lock lock{process().mutex};
     std::erase_if(process().allocations, [](const auto& each) { return each.second.expired(); });
-    process().allocations[ticket_.id] = shares_.front();
+    process().allocations[ipc_handle_.id] = shares_.front();
   }
 
-  ~GpuSharedMemory() override {
+  ~GpuIpcBuffer() override {
     const gpu::OnDevice current{index_};
     opened_.clear();
     shares_.clear();
   }
 
-  Ticket ticket() const override { return ticket_; }
+  IpcHandle ipc_handle() const override { return ipc_handle_; }
 
-  std::byte* map(const Ticket& ticket) override {
+  std::byte* map(const IpcHandle& ipc_handle) override {
     const gpu::OnDevice current{index_};
     void* memory = nullptr;
-    if (const auto allocation = find(ticket.id)) {
+    if (const auto allocation = find(ipc_handle.id)) {
       if (allocation->device != index_) enable_access_to(allocation->device);
       memory = shares_.emplace_back(allocation)->memory.get();
     } else {
-      gpu::check(TUTTI_GPU(IpcOpenMemHandle)(&memory, std::bit_cast<Handle>(ticket.handle),
+      gpu::check(TUTTI_GPU(IpcOpenMemHandle)(&memory, std::bit_cast<Handle>(ipc_handle.handle),
                                              TUTTI_GPU(IpcMemLazyEnablePeerAccess)),
                  "map another process's device memory");
       opened_.push_back(Opened{memory});
@@ -93,7 +94,7 @@ class GpuSharedMemory final : public SharedMemory {
   }
 
   int index_;
-  Ticket ticket_{};
+  IpcHandle ipc_handle_{};
   std::vector<std::shared_ptr<Allocation>> shares_;
   std::vector<Opened> opened_;
 };

@@ -1,4 +1,4 @@
-#include "leaks/shortage.hpp"
+#include "leaks/fault_injection.hpp"
 
 #include <sys/mman.h>
 #include <sys/socket.h>

@@ -5,7 +5,7 @@
 namespace tutti::detail {
 
 /// What algorithms need to know of the routes. It is the same on all ranks.
-struct Shape {
+struct RouteSummary {
   /// All ranks, neighbours side by side.
   std::vector<int> order;
   /// Whether they form a ring of four or more, with no other cable.

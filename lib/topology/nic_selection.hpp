@@ -8,9 +8,9 @@ namespace tutti::detail {
 
 /// Opens the RDMA ports of this machine that `options` selects, at most kMaxPorts, in the order in which a map counts
 /// them. `problems` also says what is wrong with each that is not usable. Throws Error if a setting cannot be met.
-NicSurvey select_nics(const Options& options, const Log& log);
+NicList select_nics(const Options& options, const Log& log);
 
 /// Why a survey has no port at all.
-std::string explain_absence(const NicSurvey& survey, const Options& options);
+std::string explain_absence(const NicList& found, const Options& options);
 
 }  // namespace tutti::detail

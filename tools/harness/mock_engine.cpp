@@ -1,4 +1,4 @@
-#include "tools/harness/workbench.hpp"
+#include "tools/harness/mock_engine.hpp"
 
 #include <algorithm>
 #include <optional>
@@ -11,9 +11,9 @@
 namespace tutti::harness {
 namespace {
 
-class HostWorkbench final : public Workbench {
+class HostEngine final : public MockEngine {
  public:
-  explicit HostWorkbench(std::size_t marks) : marks_(marks) {}
+  explicit HostEngine(std::size_t marks) : marks_(marks) {}
 
   std::span<std::byte> allocate(std::size_t bytes) override {
     return memory_.emplace(std::max<std::size_t>(bytes, 1)).bytes().first(bytes);
@@ -34,11 +34,11 @@ class HostWorkbench final : public Workbench {
 
 }  // namespace
 
-std::unique_ptr<Workbench> make_workbench(Device device, std::size_t marks) {
-  if (device.platform == Device::Platform::host) return std::make_unique<HostWorkbench>(marks);
+std::unique_ptr<MockEngine> make_engine(Device device, std::size_t marks) {
+  if (device.platform == Device::Platform::host) return std::make_unique<HostEngine>(marks);
   if (device != gpu_device(device.index))
     detail::fail("this build of tutti has no {} platform", detail::name_of(device.platform));
-  return make_gpu_workbench(device.index, marks);
+  return make_gpu_engine(device.index, marks);
 }
 
 }  // namespace tutti::harness

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "lib/bootstrap/door.hpp"
+#include "lib/bootstrap/acceptor.hpp"
 #include "lib/bootstrap/frame.hpp"
 #include "lib/options/values.hpp"
 #include "support/script.hpp"
@@ -34,10 +34,10 @@ Endpoint endpoint_of(const std::string& address) {
   return Endpoint::resolve(host, port)[0];
 }
 
-Fd call(const Endpoint& door) {
+Fd call(const Endpoint& acceptor) {
   Fd socket;
-  for (const auto deadline = soon(); !error_of([&] { socket = connect_to(door, deadline); }).empty();) {
-    expect(detail::Clock::now() < deadline, "somebody listens at " + door.text());
+  for (const auto deadline = soon(); !error_of([&] { socket = connect_to(acceptor, deadline); }).empty();) {
+    expect(detail::Clock::now() < deadline, "somebody listens at " + acceptor.text());
     std::this_thread::sleep_for(2ms);
   }
   return socket;
@@ -82,11 +82,11 @@ void pump(const std::array<Fd, 2>& ends, std::array<std::string, 2>& said) {
 /// Passes on one connection, and records it.
 class Tap {
  public:
-  Endpoint lead_to(const Endpoint& door) {
-    thread_ = std::jthread{[this, door] { error_of([&] { pump({listener_.accept(), call(door)}, said_); }); }};
+  Endpoint lead_to(const Endpoint& acceptor) {
+    thread_ = std::jthread{[this, acceptor] { error_of([&] { pump({listener_.accept(), call(acceptor)}, said_); }); }};
     return listener_.address();
   }
-  /// What the caller and the door said, once both have closed.
+  /// What the caller and the acceptor said, once both have closed.
   std::array<std::string, 2> record() {
     if (thread_.joinable()) thread_.join();
     return said_;
@@ -122,34 +122,36 @@ class Engine {
   std::string board_, record_;
 };
 
-struct Invitation {
+struct ListenInfo {
   Endpoint address;
   detail::Nonce nonce{};
 };
 
 /// Gives `action` rank 0's invitation to the TCP mesh as it passes, known by its loopback address.
-Engine::Watcher on_invitation(const std::function<void(Invitation&)>& action) {
+Engine::Watcher on_listen_info(const std::function<void(ListenInfo&)>& action) {
   return [action](std::span<char> gathered) {
     const Endpoint loopback = Endpoint::loopback();
-    for (; gathered.size() >= sizeof(Invitation); gathered = gathered.subspan(1)) {
-      Invitation invitation;
-      std::memcpy(&invitation, gathered.data(), sizeof invitation);
-      if (std::memcmp(invitation.address.with_port(0).address(), loopback.address(), loopback.length()) != 0) continue;
-      action(invitation);
-      std::memcpy(gathered.data(), &invitation, sizeof invitation);
+    for (; gathered.size() >= sizeof(ListenInfo); gathered = gathered.subspan(1)) {
+      ListenInfo listener;
+      std::memcpy(&listener, gathered.data(), sizeof listener);
+      if (std::memcmp(listener.address.with_port(0).address(), loopback.address(), loopback.length()) != 0) continue;
+      action(listener);
+      std::memcpy(gathered.data(), &listener, sizeof listener);
       return;
     }
   };
 }
 
-/// Calls `door` in every wrong way, and more often than it has room for. Returns the sockets that stay open.
-std::vector<Fd> pester(const Endpoint& door) {
+/// Calls `acceptor` in every wrong way, and more often than it has room for. Returns the sockets that stay open.
+std::vector<Fd> pester(const Endpoint& acceptor) {
   std::vector<Fd> crowd;
-  const auto say = [&](std::span<const std::byte> bytes) { write_all(crowd.emplace_back(call(door)), bytes, soon()); };
+  const auto say = [&](std::span<const std::byte> bytes) {
+    write_all(crowd.emplace_back(call(acceptor)), bytes, soon());
+  };
   const Hello hello{.rank = 1, .size = 2};
-  call(door);
+  call(acceptor);
   const linger reset{1, 0};
-  setsockopt(call(door).get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+  setsockopt(call(acceptor).get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
   for (int i = 0; i < 80; ++i) say({}), say(bytes_of(hello));
   say(text_bytes("GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n"));
   say(bytes_of(hello).first(sizeof hello - 1));
@@ -171,16 +173,17 @@ TEST_CASE("scans, silence, junk and crowds do not hold up the rendezvous", "[str
 TEST_CASE("nor do they hold up the mesh, whether ahead of the real peer or behind it", "[strangers]") {
   const std::string token = GENERATE("", kToken);
   Engine engine;
-  std::optional<Endpoint> door;
+  std::optional<Endpoint> acceptor;
   std::vector<std::vector<Fd>> crowds;
-  const Engine::Watcher find_door = on_invitation([&](const Invitation& invitation) { door = invitation.address; });
+  const Engine::Watcher find_acceptor =
+      on_listen_info([&](const ListenInfo& listener) { acceptor = listener.address; });
   run_ranks(2, [&](Rank& rank) {
     rank.options.token = token;
-    // The round after the invitations ends when the real peer has called, and before the door is opened.
+    // The round after the invitations ends when the real peer has called, and before the acceptor is opened.
     engine.serve(rank, [&](std::span<char> gathered) {
       if (rank.index() != 0) return;
-      find_door(gathered);
-      if (door && crowds.size() < 2) crowds.push_back(pester(*door));
+      find_acceptor(gathered);
+      if (acceptor && crowds.size() < 2) crowds.push_back(pester(*acceptor));
     });
     play_some(rank);
   });
@@ -236,7 +239,7 @@ TEST_CASE("a timeout says who was turned away", "[strangers]") {
     rank.options.token = kToken, rank.options.timeout = 2s;
     if (rank.index() == 0) Communicator{rank.options}.check();
     const Fd old = call(endpoint_of(rank.options.address));
-    knock(old, Hello{.wire_version = 1, .rank = 1, .size = 2});
+    send_hello(old, Hello{.wire_version = 1, .rank = 1, .size = 2});
     refusal = error_of([&] { hear(old, {}, soon()); });
   });
   CHECK_THAT(refusal, says("(wire version 1) and rank 0 runs"));
@@ -278,8 +281,7 @@ TEST_CASE("the token never crosses the wire, and what does cannot be used again"
   });
   Tap mesh;
   Engine engine;
-  const auto divert =
-      on_invitation([&](Invitation& invitation) { invitation.address = mesh.lead_to(invitation.address); });
+  const auto divert = on_listen_info([&](ListenInfo& listener) { listener.address = mesh.lead_to(listener.address); });
   run_ranks(2, [&](Rank& rank) {
     rank.options.token = kToken;
     engine.serve(rank, rank.index() == 1 ? divert : nullptr);
@@ -322,15 +324,15 @@ TEST_CASE("seeing the mesh's invitation is not enough to join it", "[strangers]"
   Engine engine;
   std::string refusal;
   std::jthread stranger;
-  const auto overhear = on_invitation([&](Invitation& invitation) {
+  const auto overhear = on_listen_info([&](ListenInfo& listener) {
     // The real peer gets through only after the stranger has had its answer.
     Listener detour;
-    const Invitation seen = std::exchange(invitation, {detour.address(), invitation.nonce});
+    const ListenInfo seen = std::exchange(listener, {detour.address(), listener.nonce});
     stranger = std::jthread{[&refusal, seen, detour = std::move(detour)] {
       const detail::Identity identity{{.rank = 1, .size = 2}, Secret{""}.with(seen.nonce)};
       const Fd socket = call(seen.address);
-      knock(socket, identity.hello);
-      refusal = error_of([&] { introduce(socket, identity, soon()); });
+      send_hello(socket, identity.hello);
+      refusal = error_of([&] { authenticate(socket, identity, soon()); });
       std::array<std::string, 2> said;
       error_of([&] { pump({detour.accept(), call(seen.address)}, said); });
     }};
