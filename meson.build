@@ -8,8 +8,8 @@ project('tutti', 'cpp',
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', '-DTUTTI_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
 if cpp.get_id() == 'clang'
-  # libstdc++ 12's stable_sort calls a deprecated function.
-  add_project_arguments('-Wno-deprecated-declarations', language: 'cpp')
+  # libstdc++ 12's stable_sort calls a deprecated function, and Catch2 2 uses __COUNTER__.
+  add_project_arguments(cpp.get_supported_arguments('-Wno-deprecated-declarations', '-Wno-c2y-extensions'), language: 'cpp')
 endif
 
 public_includes = include_directories('include')

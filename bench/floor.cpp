@@ -5,9 +5,9 @@
 
 #include "bench/instruments.hpp"
 #include "bench/wiring.hpp"
+#include "lib/base/shared_word.hpp"
 #include "lib/base/socket.hpp"
 #include "lib/runtime/gpu/handles.hpp"
-#include "lib/transport/region.hpp"
 
 namespace tutti::bench {
 namespace {

@@ -89,7 +89,7 @@ void measure(const Options& options, const harness::Meet& meet) {
   const double busy = (proxy_seconds() - before) / 5 / kRanks;
   if (prints) fmt::print("idle: {:.2f}% of a core a proxy, and {:.2f}% for naps alone\n", 100 * busy, 100 * bare);
   {
-    // Splits share their parent's naps, as all of the drop-in's communicators do.
+    // Splits share their parent's proxy, as all of the drop-in's communicators do.
     std::array<std::optional<Communicator>, 7> splits;
     for (auto& split : splits) split = comm.split(0);
     std::this_thread::sleep_for(200ms);

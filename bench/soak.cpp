@@ -185,15 +185,15 @@ bool run(const Flags& flags) {
   }));
 
   bool good = true;
-  const auto complain = [&](const std::string& text) { fmt::print("FAILED: {}\n", text), good = false; };
+  const auto report = [&](const std::string& text) { fmt::print("FAILED: {}\n", text), good = false; };
   for (int rank = 0; rank < flags.ranks; ++rank) {
     const Tally& tally = tallies[rank];
-    if (tally.wrong) complain(fmt::format("rank {} first saw a wrong word in call {}", rank, tally.first_wrong_call));
+    if (tally.wrong) report(fmt::format("rank {} first saw a wrong word in call {}", rank, tally.first_wrong_call));
     if (tally.calls != rounds * kRound)
-      complain(fmt::format("rank {} checked {} calls of {}", rank, tally.calls, rounds * kRound));
+      report(fmt::format("rank {} checked {} calls of {}", rank, tally.calls, rounds * kRound));
   }
   if (const long growth = resident[2] - resident[1]; growth > flags.slack_kib)
-    complain(fmt::format("resident memory grew by {} KiB after warm-up", growth));
+    report(fmt::format("resident memory grew by {} KiB after warm-up", growth));
   return good;
 }
 

@@ -37,7 +37,7 @@ struct SumInOrder {
   int count;
 };
 
-/// Decodes with `count` of a model's `size` shards: a rank has one, and the reference has all, on a lone communicator.
+/// Decodes with `count` of a model's `size` shards: a rank has one, and the reference has all, on a single rank.
 class Decoder {
  public:
   Decoder(tutti::Communicator& comm, int first, int count, int size) : comm_(comm) {

@@ -16,7 +16,7 @@ struct Token {
 struct Buffers {
   Token tokens[kTokens];
   int counts[16];
-  Token recv_slots[16][kTokens];
+  Token inboxes[16][kTokens];
 };
 
 /// Block b serves rank b, on a context of its own.
@@ -29,7 +29,7 @@ struct Dispatch {
     int count = 0;
     for (std::size_t token = 0; token < kTokens; ++token) {
       if (own.tokens[token].expert % contexts.world.size != peer) continue;
-      const std::size_t inbox = offsetof(Buffers, recv_slots) + (me * kTokens + count++) * sizeof(Token);
+      const std::size_t inbox = offsetof(Buffers, inboxes) + (me * kTokens + count++) * sizeof(Token);
       context.put(tutti::Block{}, to, window.at(inbox), window.at(token * sizeof(Token)), sizeof(Token));
     }
     // The signal follows all of the context's puts, so one is enough.
@@ -65,7 +65,7 @@ int main() try {
     int count = 0;
     for (int token = 0; token < kTokens; ++token)
       if (expert_of(sender, token) % comm.size() == comm.rank() &&
-          buffers.recv_slots[sender][count++].hidden[0] != static_cast<float>(token))
+          buffers.inboxes[sender][count++].hidden[0] != static_cast<float>(token))
         throw tutti::Error("a token is wrong");
     if (count != buffers.counts[sender]) throw tutti::Error("a count is wrong");
     received += count;

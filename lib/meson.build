@@ -25,11 +25,12 @@ internals_lib = static_library('tutti-internals', sources,
 internals_dep = declare_dependency(link_with: internals_lib, dependencies: library_deps,
                                    include_directories: private_includes)
 
+stays_loaded = '-Wl,-z,nodelete'  # for its exit hook, and the networks that relay in the background
 soversion = '0'  # for good: exports.map has the versions
 tutti_lib = shared_library('tutti',
   link_whole: internals_lib,
   dependencies: library_deps,
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_args: [stays_loaded, '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
   version: meson.project_version(),
   soversion: soversion,

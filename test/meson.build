@@ -17,15 +17,18 @@ rig_lib = static_library('rig', 'device/on_host.cpp', 'device/rig.cpp',
 rig_dep = declare_dependency(link_with: rig_lib, dependencies: fixture_dep)
 
 unit_test = executable('unit-test',
+  'unit/abi_test.cpp',
   'unit/arithmetic_test.cpp',
+  'unit/clients_test.cpp',
   'unit/copy_queue_test.cpp',
   'unit/fabric_options_test.cpp',
   'unit/failover_test.cpp',
+  'unit/log_test.cpp',
   'unit/options_test.cpp',
+  'unit/path_test.cpp',
   'unit/plan_test.cpp',
   'unit/routes_test.cpp',
   'unit/startup_test.cpp',
-  'unit/clients_test.cpp',
   'unit/tcp_test.cpp',
   'unit/width_test.cpp',
   dependencies: fixture_dep,
@@ -50,6 +53,7 @@ if verbs_dep.found()
     'verbs/failover_test.cpp',
     'verbs/forwarding_test.cpp',
     'verbs/map_test.cpp',
+    'verbs/network_test.cpp',
     'verbs/relay_test.cpp',
     'verbs/simulation_test.cpp',
     'verbs/split_test.cpp',
@@ -78,6 +82,7 @@ portable_tests = static_library('portable-tests',
 )
 collective_test = executable('collective-test',
   'collective/c_interface_test.cpp',
+  'collective/closing_test.cpp',
   'collective/fused_test.cpp',
   'collective/process_test.cpp',
   'collective/refusal_test.cpp',
@@ -97,7 +102,7 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
     env = variables + {'TUTTI_DEVICE': device}
     common = {'suite': suite, 'depends': stand_in, 'timeout': 150} + turns[suite]
     test(transport + ' results', collective_test, args: suite == 'gpu' ? '[results]~[host]' : '[results]', env: env,
-         kwargs: common + {'suite': transport in ['tcp', 'relays'] and suite == 'host' ? [suite, 'slow'] : suite, 'timeout': 300})
+         kwargs: common + {'timeout': 300})
     test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure]~[host],[gpu],[replay]' : '[failure]', env: env, kwargs: common)
     # A slot or a command is free again once the peer has answered. TSan cannot follow that order through another
     # process's writes, so it judges the stand-in only with ranks as threads.
@@ -139,6 +144,7 @@ if native and with_command
   test('install', find_program('command/install'), args: meson.project_build_root(),
        depends: [tutti_command, tutti_lib], suite: 'install', timeout: 120)
 endif
+test('layers', find_program('command/layers'), suite: 'command')
 test('snippets', find_program('command/snippets'), suite: 'command')
 subdir('device')
 subdir('linking')

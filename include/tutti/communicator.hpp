@@ -41,9 +41,8 @@ class TUTTI_API Communicator {
  public:
   /// Collective: all ranks succeed, or all throw the same cause.
   explicit Communicator(const Options& options);
-  /// Waits for its kernels and delivers what peers are still owed. Graphs that hold its calls must not run afterwards.
-  /// If it has made contexts or windows, it closes when they are gone too, and waits for all ranks to close. Where
-  /// ranks share no cable, it may also wait for those that it relays for.
+  /// Closes, and only logs a failure. If it has made contexts or windows, that happens when they are gone too. In a
+  /// forked child it does nothing.
   ~Communicator();
   Communicator(Communicator&& other) noexcept;
   Communicator& operator=(Communicator&& other) noexcept;
@@ -199,6 +198,12 @@ class TUTTI_API Communicator {
   /// Fails the communicator on every rank and frees waiting kernels. Any thread may call it. Memory stays valid, so
   /// live graphs can still be replayed and destroyed.
   void abort() noexcept;
+
+  /// Waits for this rank's kernels, delivers what peers are still owed, and frees the memory. It never waits for what
+  /// another rank's program does, so ranks may close their communicators in any order. Later calls throw, and graphs
+  /// that hold its calls must not run again. Throws Error if the communicator had failed, or fails now; it is closed
+  /// either way, and closing again does nothing.
+  void close();
 
  private:
   friend detail::Access;

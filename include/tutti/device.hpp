@@ -115,7 +115,7 @@ class BasicContext {
   /// Waits until the value has reached `least`. They are compared in their low `bits`, which may have wrapped.
   template <class Coop, SignalOrCounter Word>
   [[nodiscard]] TUTTI_DEVICE bool wait(Coop, Word word, std::uint64_t least, int bits = 64) const {
-    return Checks<Coop>{view_}.require(bits >= 1 && bits <= 64, Complaint::bits, bits) &&
+    return Checks<Coop>{view_}.require(bits >= 1 && bits <= 64, Fault::bits, bits) &&
            lead<Coop>(word, [&](std::uint32_t line) { return await(word, line, least, bits); });
   }
 
@@ -162,7 +162,7 @@ class BasicContext {
  private:
   using Command = detail::Command;
   using RmaOps = detail::RmaOps<P>;
-  using Complaint = detail::Complaint::Kind;
+  using Fault = detail::Fault;
   template <class Coop>
   using Checks = detail::Checks<P, Coop>;
 
@@ -170,15 +170,15 @@ class BasicContext {
 
   template <class Coop>
   TUTTI_DEVICE bool exists() const {
-    return Checks<Coop>{view_}.index(Complaint::context, index_, view_.contexts);
+    return Checks<Coop>{view_}.index(Fault::context, index_, view_.contexts);
   }
   template <class Coop>
   TUTTI_DEVICE bool exists(Signal word) const {
-    return Checks<Coop>{view_}.index(Complaint::signal, word.index, view_.signals);
+    return Checks<Coop>{view_}.index(Fault::signal, word.index, view_.signals);
   }
   template <class Coop>
   TUTTI_DEVICE bool exists(Counter word) const {
-    return Checks<Coop>{view_}.index(Complaint::counter, word.index, view_.counters);
+    return Checks<Coop>{view_}.index(Fault::counter, word.index, view_.counters);
   }
   template <class Coop>
   TUTTI_DEVICE bool fits(Place to, Place from, std::size_t bytes) const {
@@ -229,7 +229,7 @@ class BasicContext {
 
   template <class Word>
   TUTTI_DEVICE bool await(Word word, std::uint32_t line, std::uint64_t least, int bits) const {
-    using Kind = detail::Awaited::Kind;
+    using Kind = detail::Wait::Kind;
     const bool reached = rma().await(std::same_as<Word, Signal> ? Kind::signal : Kind::counter, word.index, 0, [&] {
       return static_cast<std::int64_t>((peek(line) - least) << (64 - bits)) >= 0;
     });
@@ -250,7 +250,7 @@ class BasicContext {
   template <class Coop, class Rank>
   TUTTI_DEVICE bool meet(int contexts, const Team<Rank>& team, Barrier which, Fence fence) const {
     const Checks<Coop> check{view_};
-    if (!exists<Coop>() || !check.index(Complaint::barrier, which.index, view_.barriers)) return false;
+    if (!exists<Coop>() || !check.index(Fault::barrier, which.index, view_.barriers)) return false;
     for (int member = 0; member < team.size; ++member)
       if (!check.peer(team.to_world({member}))) return false;
     // The put fence costs nothing: an arrival is a signal, and so follows its context's puts.

@@ -58,9 +58,10 @@ void allreduce_then(Communicator& comm, const T* in, T* out, std::size_t rows, s
                     const Epilogue& epilogue, Stream stream = {}) {
   using Kernel = detail::EpilogueKernel<Platform, T, Epilogue>;
   typename Kernel::Arguments call{{}, epilogue};
-  detail::run_user_kernel(comm,
-                          {detail::kNativePlatform, Kernel::template launch<false>, Kernel::template launch<true>},
-                          call, in, out, rows, width, dtype_of<T>, stream);
+  detail::run_user_kernel(
+      comm,
+      {detail::kDeviceAbi, detail::kNativePlatform, Kernel::template launch<false>, Kernel::template launch<true>},
+      call, in, out, rows, width, dtype_of<T>, stream);
 }
 
 }  // namespace tutti

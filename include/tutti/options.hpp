@@ -43,6 +43,7 @@ struct Environment {
   std::set<std::string, std::less<>> decided;    // the settings that have been given, by name or by a variable
   std::string fault;
   std::vector<std::string> warnings;
+  bool drop_in = false;
   std::string job;  // the launcher's name for it, if it has one
 
   // What NCCL's settings ask for, where Options has no member. Each string quotes the setting, or is empty.
@@ -50,7 +51,8 @@ struct Environment {
   bool network_is_rdma = false;
   std::string rdma_disabled;
   bool shm_disabled = false;
-  int socket_family = 0;  // AF_INET or AF_INET6, or 0 for either
+  int ib_timeout = 20, ib_retries = 7;  // NCCL's defaults
+  int socket_family = 0;                // AF_INET or AF_INET6, or 0 for either
 };
 }  // namespace detail
 
@@ -111,12 +113,12 @@ struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): programs 
 
   /// A secret that all ranks share. With one, nobody else can join. It never crosses the wire.
   std::string token{};
-  /// Takes each line of the log instead of standard error. It runs on any thread, the proxy's too, so it must be quick.
+  /// Takes each line of the log instead of standard error. It runs on any thread.
   std::function<void(LogLevel level, std::string_view line)> logger{};
   /// The cores that the proxy may run on, such as "5" or "5-9,15". Empty means the fastest that the process may use.
   std::string proxy_cores{};
 
-  /// Room for the device API's windows, at most 2 GiB. It is pinned whether or not they are made.
+  /// Room for the device API's windows, at most 2 GiB. It is pinned at the first use of that API.
   std::size_t window_bytes = 4 << 20;
   /// Where payloads and device windows lie if all ranks are on GPUs of one machine that can map each other's memory.
   Memory memory = Memory::device;
@@ -125,6 +127,9 @@ struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): programs 
 
   /// Orders each launch of a graph among the communicator's other calls, as NCCL does. Without it the engine must.
   bool graph_mixing = true;
+
+  /// How long the paths to a peer that is out of reach are tried again before it counts as lost. Zero means for ever.
+  std::chrono::duration<double> reconnect_timeout{30};
 
   detail::Environment environment{};
 };

@@ -5,7 +5,8 @@
 #include <cstdint>
 
 #include "tutti/detail/platform/qualifiers.hpp"
-#include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/abi.hpp"
+#include "tutti/detail/protocol/device_comm.hpp"
 
 namespace tutti {
 
@@ -45,41 +46,8 @@ struct WindowView {
   std::size_t size;
 };
 
-namespace detail {
-
-/// What users' kernels keep among themselves, in the device's memory.
-struct DeviceState {
-  struct Queue {
-    std::uint64_t taken;  // the last command's number
-    std::uint64_t done;   // what a kernel last heard of the proxy. While it differs, the queue is dirty.
-  };
-  /// A signal or a counter uses the first two words. A barrier counts each peer's arrivals.
-  enum Word { kBase, kShadow };
-
-  std::uint64_t lines[kStripeLines][kMaxRanks];
-  Queue queues[kMaxRanks][kMaxPaths];
-  std::uint64_t complained;
-};
-
-/// What all contexts of a communicator share.
-struct DeviceComm {
-  TUTTI_HOST_DEVICE std::byte* part(bool buffer, int rank) const { return buffer ? buffers[rank] : inbound[rank]; }
-
-  std::byte* outbound;
-  std::byte* inbound[kMaxRanks];  // this rank's, and those of mapped peers
-  std::byte* buffers[kMaxRanks];  // of those parts, or the parts again
-  DeviceState* state;
-  std::uint32_t inbound_bytes;
-  RankSet proxied;
-  /// The mapped peers that have a copy queue, and the smallest put that takes it.
-  RankSet copied;
-  std::uint32_t copy_threshold;
-  std::uint8_t connections[kMaxRanks];
-};
-
-}  // namespace detail
-
 struct ContextsView {
+  detail::AbiStamp abi;
   int contexts, signals, counters, barriers;  // the last three of each context
   Team<WorldRank> world;
   /// The ranks whose memory is mapped here.

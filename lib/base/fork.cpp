@@ -17,6 +17,7 @@ namespace {
 struct Kept {
   std::mutex mutex;
   std::set<int> descriptors;
+  unsigned generation = 0;  // written only by a child, while it has one thread
 };
 
 Kept& kept() {
@@ -27,6 +28,7 @@ Kept& kept() {
       const int null = open("/dev/null", O_RDWR | O_CLOEXEC);
       for (const int fd : kept().descriptors) dup3(null, fd, O_CLOEXEC);
       if (null >= 0) close(null);
+      ++kept().generation;
       kept().mutex.unlock();
     };
     pthread_atfork([] { kept().mutex.lock(); }, [] { kept().mutex.unlock(); }, in_child);
@@ -46,6 +48,8 @@ CloseOnFork::~CloseOnFork() {
   const std::scoped_lock lock{kept().mutex};
   kept().descriptors.erase(fd_);
 }
+
+unsigned fork_generation() { return kept().generation; }
 
 void keep_mappings_from_children(std::string_view prefix) {
   std::ifstream maps{"/proc/self/maps"};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <string_view>
 
 namespace tutti::detail {
@@ -16,6 +18,23 @@ class CloseOnFork {
  private:
   int fd_;
 };
+
+/// Differs between a process and the children that it forks, which inherit its objects but not its threads.
+unsigned fork_generation();
+
+/// This process's one T, which is never destroyed. A forked child gets a new one.
+template <class T>
+T& of_this_process() {
+  struct Instance {
+    unsigned generation = fork_generation();
+    T value;
+  };
+  static std::atomic<Instance*> current = nullptr;
+  Instance* seen = current;
+  if (seen && seen->generation == fork_generation()) return seen->value;
+  auto fresh = std::make_unique<Instance>();
+  return (current.compare_exchange_strong(seen, fresh.get()) ? fresh.release() : seen)->value;
+}
 
 /// A mapping holds its file open too. This keeps from children the present mappings of files under `prefix`.
 void keep_mappings_from_children(std::string_view prefix);

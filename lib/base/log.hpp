@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <cstdio>
+#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -13,8 +13,16 @@ namespace tutti::detail {
 /// One rank's lines, on standard error or to the engine's logger.
 class Log {
  public:
-  Log(int rank, LogLevel level, decltype(Options::logger) logger = {})
-      : rank_(rank), level_(level), logger_(std::move(logger)) {}
+  using Logger = decltype(Options::logger);
+
+  Log(int rank, LogLevel level, Logger logger = {}) : rank_(rank), level_(level), logger_(std::move(logger)) {}
+
+  /// A log that never blocks. Its lines wait in a bounded queue, for a thread that lives only while there are any.
+  Log queued() const;
+  /// Waits a moment for the queued lines to be written.
+  void flush() const noexcept;
+  /// The same, after which the engine's logger is never called again: later lines go to standard error.
+  void release_logger() const noexcept;
 
   void error(std::string_view text) const { write(LogLevel::error, "error: ", text); }
 
@@ -28,19 +36,14 @@ class Log {
   }
 
  private:
-  void write(LogLevel level, std::string_view label, std::string_view text) const {
-    if (level > level_) return;
-    const std::string line = fmt::format("tutti[{}]: {}{}", rank_, label, text);
-    try {
-      // fmt::print would throw if standard error were closed.
-      logger_ ? logger_(level, line) : void(std::fputs((line + '\n').c_str(), stderr));
-    } catch (...) {  // NOLINT(bugprone-empty-catch): a logger's trouble is not the communicator's
-    }
-  }
+  class Queue;
+
+  void write(LogLevel level, std::string_view label, std::string_view text) const;
 
   int rank_;
   LogLevel level_;
-  decltype(Options::logger) logger_;
+  Logger logger_;
+  std::shared_ptr<Queue> queue_;  // which then has the logger
 };
 
 }  // namespace tutti::detail

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::detail {
 

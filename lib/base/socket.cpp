@@ -66,14 +66,14 @@ std::size_t transfer(const Fd& socket, short event, Time deadline, Call call) {
   }
 }
 
-/// One byte with room for one descriptor.
-struct DescriptorMessage {
-  DescriptorMessage() {
+/// A tag, with room for one descriptor.
+struct FileMessage {
+  FileMessage() {
     header.msg_iov = &data, header.msg_iovlen = 1;
     header.msg_control = control.data(), header.msg_controllen = control.size();
   }
-  char byte = 0;
-  iovec data{&byte, 1};
+  std::uint64_t tag = 0;
+  iovec data{&tag, sizeof tag};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr header{};
 };
@@ -123,25 +123,34 @@ void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline) {
 
 bool wait_readable(const Fd& socket, Time deadline) { return wait_for(socket, POLLIN, deadline); }
 
-void send_descriptor(const Fd& socket, const Fd& descriptor) {
-  DescriptorMessage message;
-  const int number = descriptor.get();
+void send_file(const Fd& socket, std::uint64_t tag, const Fd& file) {
+  FileMessage message;
+  message.tag = tag;
+  const int number = file.get();
   cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   rights->cmsg_level = SOL_SOCKET, rights->cmsg_type = SCM_RIGHTS, rights->cmsg_len = CMSG_LEN(sizeof number);
   std::memcpy(CMSG_DATA(rights), &number, sizeof number);
   or_fail(sendmsg(socket.get(), &message.header, MSG_NOSIGNAL), "pass a descriptor");
 }
 
-Fd receive_descriptor(const Fd& socket, Time deadline) {
-  DescriptorMessage message;
+std::optional<TaggedFile> receive_file(const Fd& socket) {
+  if (pollfd one{socket.get(), POLLIN, 0}; poll(&one, 1, 0) <= 0) return std::nullopt;
+  FileMessage message;
   reserve_standard_streams();
-  transfer(socket, POLLIN, deadline, [&] { return recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC); });
-  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
-  if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len < CMSG_LEN(sizeof(int)))
-    fail("no descriptor arrived; the limit on open files may be too low");
+  if (recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC) <= 0) throw ConnectionClosed("its process has ended");
   int number = -1;
-  std::memcpy(&number, CMSG_DATA(rights), sizeof number);
-  return Fd{number};
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+      rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len >= CMSG_LEN(sizeof number))
+    std::memcpy(&number, CMSG_DATA(rights), sizeof number);
+  return TaggedFile{message.tag, Fd{number}};
+}
+
+void extend_keep_alive(const Fd& socket, Seconds limit) {
+  constexpr int kMostProbes = 127;
+  constexpr Seconds kLongest = 24h;
+  const Seconds span = limit == 0s ? kLongest : std::min(limit + 10s, kLongest);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1 + static_cast<int>(span.count()) / kMostProbes);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, kMostProbes);
 }
 
 std::optional<PendingClients::Client> PendingClients::next(Time deadline) {

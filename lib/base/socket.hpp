@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/bytes.hpp"
 #include "lib/base/clock.hpp"
 #include "lib/base/owner.hpp"
 #include "tutti/error.hpp"
@@ -65,20 +66,21 @@ Fd listen_on(const Endpoint& address);
 Fd connect_to(const Endpoint& address, Time deadline, const std::optional<Endpoint>& from = {});
 void write_all(const Fd& socket, std::span<const std::byte> bytes, Time deadline);
 void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline);
-void send_descriptor(const Fd& socket, const Fd& descriptor);
-Fd receive_descriptor(const Fd& socket, Time deadline);
+
+/// A file that is passed over a Unix socket, and what the sender calls it.
+struct TaggedFile {
+  std::uint64_t tag;
+  Fd file;  // none if this process may open no more
+};
+void send_file(const Fd& socket, std::uint64_t tag, const Fd& file);
+/// It does not wait. Throws ConnectionClosed once the far end has closed.
+std::optional<TaggedFile> receive_file(const Fd& socket);
+
+/// Makes an idle TCP connection outlive a silence of `limit`, or of any length for 0.
+void extend_keep_alive(const Fd& socket, Seconds limit);
 
 /// False if the deadline came before data or the end of the stream.
 bool wait_readable(const Fd& socket, Time deadline);
-
-template <class T>
-std::span<const std::byte> bytes_of(const T& value) {
-  return std::as_bytes(std::span{&value, 1});
-}
-template <class T>
-std::span<std::byte> writable_bytes_of(T& value) {
-  return std::as_writable_bytes(std::span{&value, 1});
-}
 
 /// A listening socket that hands over a client only once it has sent as many bytes as were asked of it, so that a
 /// silent or slow one holds up nobody. It keeps a bounded number, and drops old ones to make room.

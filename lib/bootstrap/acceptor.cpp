@@ -10,7 +10,7 @@ namespace tutti::detail {
 namespace {
 
 constexpr std::string_view kByCaller = "tutti caller";
-constexpr std::string_view kByAcceptor = "tutti door";
+constexpr std::string_view kByAcceptor = "tutti acceptor";
 constexpr std::size_t kMostReports = 8;
 
 using JobName = FixedText<256>;
@@ -67,9 +67,9 @@ Acceptor::Acceptor(const Endpoint& address, Identity own, Report report)
 
 Acceptor::AcceptedPeer Acceptor::admit(Time deadline) {
   while (auto client = pending_.next(deadline)) {
-    AcceptedPeer guest =
+    AcceptedPeer peer =
         client->transcript.size() == sizeof(Hello) ? greet(std::move(*client)) : examine(std::move(*client));
-    if (guest.socket || Clock::now() >= deadline) return guest;
+    if (peer.socket || Clock::now() >= deadline) return peer;
   }
   return {};
 }

@@ -20,6 +20,10 @@ class Bootstrap {
   /// Returns when all ranks are present, each once, with one size, one wire version and one token.
   Bootstrap(const Options& options, const Log& log);
 
+  /// For ranks that know each other already.
+  Bootstrap(const Options& options, decltype(Options::allgather) allgather)
+      : rank_(options.rank), size_(options.size), secret_(options.token), callers_allgather_(std::move(allgather)) {}
+
   int rank() const { return rank_; }
   int size() const { return size_; }
   const Secret& secret() const { return secret_; }

@@ -1,5 +1,6 @@
 #include "lib/bootstrap/mesh.hpp"
 
+#include <memory>
 #include <optional>
 
 #include "lib/base/ranks.hpp"
@@ -9,16 +10,20 @@ namespace tutti::detail {
 namespace {
 
 /// An acceptor's secret is made of the token and this nonce. So it opens to this communicator alone, and with no token,
-/// only to those who have seen the invitation.
+/// only to those who have been told where it listens.
 struct ListenInfo {
   Endpoint address;
   Nonce nonce{};
 };
 
+/// Far longer than a LAN takes, yet little to lose for each peer behind a firewall.
+constexpr Seconds kOptionalCallLimit = 500ms;
+
 class Mesh {
  public:
-  Mesh(const Bootstrap& bootstrap, RankSet peers)
-      : hello_{.rank = bootstrap.rank(), .size = bootstrap.size()},
+  Mesh(const Bootstrap& bootstrap, RankSet peers, bool is_optional)
+      : is_optional_(is_optional),
+        hello_{.rank = bootstrap.rank(), .size = bootstrap.size()},
         secret_(bootstrap.secret()),
         lower_(peers & ranks_below(bootstrap.rank())),
         higher_(peers & ~lower_),
@@ -26,35 +31,36 @@ class Mesh {
 
   ListenInfo listen(const Endpoint& address) {
     const Nonce nonce = fresh_nonce();
-    const Endpoint bound = acceptor_.emplace(address, identity_for(nonce)).address();
+    acceptor_ = std::make_unique<Acceptor>(address, identity_for(nonce));
+    const Endpoint bound = acceptor_->address();
     if (bound.family() != AF_UNIX) own_end_ = bound.with_port(0);
     return {bound, nonce};
   }
 
   /// The listeners' backlogs complete these, so no rank waits here for another.
   void call_lower(std::span<const ListenInfo> listeners) {
-    const Time deadline = deadline_after(kMeshLimit);
-    for (const int peer : Ranks{lower_}) towards(peer, [&] { call(peer, listeners[peer], deadline); });
+    const Seconds limit = is_optional_ ? kOptionalCallLimit : kMeshLimit;
+    for (const int peer : Ranks{lower_}) towards(peer, [&] { call(peer, listeners[peer], deadline_after(limit)); });
   }
 
-  /// A rank waits here only for lower ones, which leaves no cycle.
-  void meet_lower(std::span<const ListenInfo> listeners) {
+  /// The lower ranks come first, which leaves no cycle of waits.
+  void meet_all(std::span<const ListenInfo> listeners) {
+    const std::unique_ptr acceptor = std::move(acceptor_);  // so that no caller waits for a rank that has failed
     const Time deadline = deadline_after(kMeshLimit);
     for (const int peer : Ranks{lower_}) towards(peer, [&] { meet(peer, listeners[peer], deadline); });
+    if (acceptor) admit_higher(*acceptor);
   }
 
-  void admit_higher() {
-    if (!acceptor_) return;
-    const Time deadline = deadline_after(kMeshLimit);
-    for (RankSet missing = higher_; missing;) {
-      auto [socket, hello] = acceptor_->admit(deadline);
-      if (!socket)
-        fail("no connection arrived from {} at {}{}", name_ranks(missing), acceptor_->address().text(),
-             acceptor_->turned_away());
-      if (hello.rank < 0 || hello.rank >= hello_.size || !contains(missing, hello.rank)) continue;
-      missing &= ~only(hello.rank);
-      sockets_[hello.rank] = std::move(socket);
-    }
+  RankSet connected() const {
+    RankSet peers = 0;
+    for (const int peer : Ranks{lower_ | higher_}) peers |= sockets_[peer] ? only(peer) : 0;
+    return peers;
+  }
+
+  /// Forgets the peers whose own sets, which are by rank, lack this rank. Those below `first` are not judged.
+  void keep_mutual(std::span<const RankSet> sets, int first = 0) {
+    for (const int peer : Ranks{(lower_ | higher_) & ~ranks_below(first)})
+      if (!contains(sets[peer], hello_.rank)) forget(peer);
   }
 
   std::vector<Fd> sockets() && { return std::move(sockets_); }
@@ -62,17 +68,35 @@ class Mesh {
  private:
   Identity identity_for(const Nonce& nonce) const { return {hello_, secret_.with(nonce)}; }
 
-  static void towards(int peer, const std::function<void()>& step) {
+  void admit_higher(Acceptor& acceptor) {
+    const Time deadline = deadline_after(kMeshLimit);
+    for (RankSet missing = higher_; missing;) {
+      auto [socket, hello] = acceptor.admit(deadline);
+      if (!socket && is_optional_) return;
+      if (!socket)
+        fail("no connection arrived from {} at {}{}", name_ranks(missing), acceptor.address().text(),
+             acceptor.turned_away());
+      if (hello.rank < 0 || hello.rank >= hello_.size || !contains(missing, hello.rank)) continue;
+      missing &= ~only(hello.rank);
+      sockets_[hello.rank] = std::move(socket);
+    }
+  }
+
+  void forget(int peer) { sockets_[peer] = {}, lower_ &= ~only(peer), higher_ &= ~only(peer); }
+
+  void towards(int peer, const std::function<void()>& step) {
     try {
       step();
     } catch (const Error& error) {
+      if (is_optional_) return forget(peer);
       fail("no way to rank {}: {}. Check the firewall, or name an interface in TUTTI_SOCKET_IFNAME", peer,
            error.what());
     }
   }
 
   void call(int peer, const ListenInfo& listener, Time deadline) {
-    if (listener.address.length() > sizeof(sockaddr_storage)) fail("it gave a malformed address");
+    if (listener.address.length() == 0 || listener.address.length() > sizeof(sockaddr_storage))
+      fail("it gave a malformed address");
     sockets_[peer] = connect_to(listener.address, deadline, own_end_);
     send_hello(sockets_[peer], hello_);
   }
@@ -88,24 +112,41 @@ class Mesh {
     }
   }
 
+  bool is_optional_;
   Hello hello_;
   const Secret& secret_;
   RankSet lower_, higher_;
   std::vector<Fd> sockets_;
-  std::optional<Acceptor> acceptor_;
+  std::unique_ptr<Acceptor> acceptor_;
   std::optional<Endpoint> own_end_;
 };
 
 }  // namespace
 
 std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local) {
-  Mesh mesh{bootstrap, peers};
+  Mesh mesh{bootstrap, peers, false};
   const auto listeners = bootstrap.run_on_all([&] { return peers ? mesh.listen(local()) : ListenInfo{}; });
   bootstrap.run_on_all([&] { mesh.call_lower(listeners); });
-  bootstrap.run_on_all([&] {
-    mesh.meet_lower(listeners);
-    mesh.admit_higher();
+  bootstrap.run_on_all([&] { mesh.meet_all(listeners); });
+  return std::move(mesh).sockets();
+}
+
+std::vector<Fd> try_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local) {
+  Mesh mesh{bootstrap, peers, true};
+  const auto listeners = bootstrap.run_on_all([&] {
+    try {
+      return peers ? mesh.listen(local()) : ListenInfo{};
+    } catch (const Error&) {
+      return ListenInfo{};
+    }
   });
+  const auto called = bootstrap.run_on_all([&] { return mesh.call_lower(listeners), mesh.connected(); });
+  const auto met = bootstrap.run_on_all([&] {
+    mesh.keep_mutual(called, bootstrap.rank());
+    mesh.meet_all(listeners);
+    return mesh.connected();
+  });
+  mesh.keep_mutual(met);
   return std::move(mesh).sockets();
 }
 

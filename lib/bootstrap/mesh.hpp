@@ -5,7 +5,7 @@
 
 #include "lib/base/socket.hpp"
 #include "lib/bootstrap/bootstrap.hpp"
-#include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::detail {
 
@@ -15,5 +15,8 @@ inline constexpr Seconds kMeshLimit = 10s;
 /// Collective. Joins this rank to each of `peers` by a socket, and returns the sockets by rank. `local` gives the
 /// address to listen on, and is called only if there are peers. Both ends of each socket have proved the token.
 std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local);
+
+/// The same for sockets that the ranks can do without. A peer that is not soon reached gets none, at both ends.
+std::vector<Fd> try_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local);
 
 }  // namespace tutti::detail

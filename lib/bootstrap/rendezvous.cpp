@@ -121,8 +121,8 @@ std::string Rendezvous::enter(Time deadline) {
     authenticate(root, own_, after_head_start(deadline));
   } catch (const RemoteError&) {
     throw;
-  } catch (const ConnectionClosed& hangup) {
-    return hangup.what();
+  } catch (const ConnectionClosed& closed) {
+    return closed.what();
   } catch (const Error& error) {
     if (root) lose_root(error);
     return error.what();

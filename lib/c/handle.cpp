@@ -27,23 +27,31 @@ tutti_comm::tutti_comm(Communicator made, tutti::detail::InterruptCallback callb
       interrupt(callback),
       comm_(std::make_shared<Communicator>(std::move(made))) {}
 
+/// Before the lock is taken, which a thread that the child lacks may hold.
+void tutti_comm::require_own() const {
+  if (generation_ != tutti::detail::fork_generation()) throw tutti::Error(tutti::detail::kInherited);
+}
+
 std::shared_ptr<Communicator> tutti_comm::find() const {
+  if (generation_ != tutti::detail::fork_generation()) return nullptr;
   const std::scoped_lock lock{mutex_};
   return comm_;
 }
 
 std::shared_ptr<Communicator> tutti_comm::get() const {
+  require_own();
   const std::scoped_lock lock{mutex_};
   if (closing_) throw tutti::Error(kClosedHandle);
   return comm_;
 }
 
 tutti_comm::Busy::Busy(tutti_comm& handle) : calls(handle.calls_) {
+  handle.require_own();
   const std::scoped_lock lock{handle.mutex_};
   if (handle.closing_) throw tutti::Error(kClosedHandle);
   comm = handle.comm_;
   if (tutti::detail::interrupted_owner == &handle)
-    Access::group_of(*comm).fail_with(
+    Access::group_of(*comm).health().fail(
         fmt::format("rank {} made a call from a signal's handler while another was waiting", handle.rank));
   ++calls;
 }
@@ -52,11 +60,12 @@ void tutti_comm::synchronize() {
   const std::shared_ptr comm = get();
   Group& group = Access::group_of(*comm);
   if (group.options().device != tutti::Device::host())
-    InterruptPoll{interrupt, this, [&] { group.abort(); }}.await([&] { group.runtime().quiesce(); });
+    InterruptPoll{interrupt, this, [&] { group.abort(); }}.await([&] { group.synchronize(); });
   group.check();
 }
 
 void tutti_comm::close() {
+  require_own();
   std::unique_lock lock{mutex_};
   const std::shared_ptr comm = comm_;
   if (!comm) return;
@@ -70,14 +79,11 @@ void tutti_comm::close() {
     group.abort();  // the call that is under way reports it, and frees the communicator as it leaves
   } else {
     InterruptPoll{interrupt, this, [&] { group.abort(); }}.await([&] {
-      std::call_once(finished_, [&] {
-        group.runtime().quiesce();
-        const bool had_failed = group.health().failed() && !group.health().defers_exit();
-        // A split that it relays for keeps it running.
-        if (group.weak_from_this().use_count() == 1) group.proxy().stop();
-        if (had_failed || (group.health().must_log() && !group.health().defers_exit()))
-          failure = group.health().cause();
-      });
+      try {
+        group.close();
+      } catch (const tutti::Error& error) {
+        failure = error.what();
+      }
     });
   }
   lock.lock();

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "lib/base/fork.hpp"
 #include "lib/c/interrupt.hpp"
 #include "tutti/communicator.hpp"
 
@@ -45,9 +46,11 @@ struct tutti_comm {  // NOLINT(readability-identifier-naming): a C name
     std::shared_ptr<tutti::Communicator> comm;
   };
 
+  void require_own() const;
+
+  const unsigned generation_ = tutti::detail::fork_generation();
   mutable std::mutex mutex_;
   std::shared_ptr<tutti::Communicator> comm_;
   bool closing_ = false;
   std::atomic<int> calls_ = 0;
-  std::once_flag finished_;
 };

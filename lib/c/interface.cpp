@@ -154,8 +154,7 @@ tutti_status tutti_check(const tutti_comm* comm) {
 
 int tutti_has_closed(const tutti_comm* comm, int peer) {
   const std::shared_ptr open = comm ? comm->find() : nullptr;
-  return open && peer >= 0 && peer < comm->size &&
-         farewell_of(Access::group_of(*open).region(), peer) == Farewell::closed;
+  return open && peer >= 0 && peer < comm->size && contains(Access::group_of(*open).health().closed_peers, peer);
 }
 
 tutti_status tutti_synchronize(tutti_comm* comm) {

@@ -46,7 +46,6 @@ class InterruptPoll final : public WaitObserver {
     done.get();
   }
 
- private:
   void on_wait() noexcept override {
     if (!callback_.function || interrupted_owner) return;
     const Time now = Clock::now();
@@ -60,6 +59,7 @@ class InterruptPoll final : public WaitObserver {
     if (interrupted) due_ = Time::max(), stop_();
   }
 
+ private:
   const InterruptCallback& callback_;
   const void* owner_;
   Stop stop_;

@@ -29,6 +29,11 @@ class Arena {
     }
   }
 
+  bool is_empty() const {
+    const std::scoped_lock lock{mutex_};
+    return taken_.empty();
+  }
+
   /// For an extent that is free and not empty.
   void take(Extent extent) {
     const std::scoped_lock lock{mutex_};

@@ -11,7 +11,7 @@ using Picoseconds = std::chrono::duration<std::int64_t, std::pico>;
 constexpr std::size_t kCases = 4;
 using Times = std::array<Picoseconds, kCases>;
 
-/// A trial is timed over a batch of calls, which hides the cost of starting and awaiting it.
+/// Each chunking is timed over a batch of calls, which hides the cost of starting and awaiting it.
 constexpr Picoseconds kBatch = 1ms;
 constexpr std::int64_t kMostCalls = 32;
 /// Threads that have just started may share a core for a while, so passes go on until the times have settled.

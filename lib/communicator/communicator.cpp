@@ -1,20 +1,21 @@
 #include "tutti/communicator.hpp"
 
 #include "lib/communicator/arguments.hpp"
+#include "lib/communicator/device_api.hpp"
 #include "lib/communicator/group.hpp"
-#include "lib/communicator/resources.hpp"
-#include "lib/communicator/split.hpp"
 #include "lib/communicator/transfers.hpp"
+#include "lib/communicator/user_reports.hpp"
 
 namespace tutti {
 
-Communicator::Communicator(const Options& options) : group_(std::make_shared<detail::Group>(options)) {}
+Communicator::Communicator(const Options& options) : group_(detail::Group::create(options)) {}
 Communicator::~Communicator() = default;
 Communicator::Communicator(Communicator&& other) noexcept = default;
 Communicator& Communicator::operator=(Communicator&& other) noexcept = default;
 
 detail::Group& Communicator::group() const {
   if (!group_) throw Error("this communicator has been moved from");
+  if (group_->is_inherited()) throw Error(detail::kInherited);
   return *group_;
 }
 
@@ -27,8 +28,10 @@ std::vector<PathInfo> Communicator::describe() const { return group().paths().de
 std::vector<PathStats> Communicator::stats() const { return group().paths().stats(); }
 
 void Communicator::abort() noexcept {
-  if (group_) group_->abort();
+  if (group_ && !group_->is_inherited()) group_->abort();
 }
+
+void Communicator::close() { group().close(); }
 
 void Communicator::allreduce(const void* in, void* out, std::size_t count, DType dtype, Op op, Stream stream) {
   group().run({detail::Collective::allreduce, dtype, op, 1, count}, in, out, stream);
@@ -77,6 +80,7 @@ void detail::run_user_kernel(Communicator& comm, const UserKernels& kernels, Cal
                              std::size_t rows, std::size_t width, DType dtype, Stream stream) {
   Group& group = Access::group_of(comm);
   group.collective([&] {
+    if (kernels.abi != kDeviceAbi) fail("allreduce_then {}", describe_other_abi(kernels.abi));
     if (const auto platform = group.options().device.platform; platform != kernels.platform)
       fail("allreduce_then was compiled for {}, but the communicator is on {}; expected the same",
            name_of(kernels.platform), name_of(platform));
@@ -97,16 +101,16 @@ void Communicator::send_recv(std::span<const Transfer> transfers, Stream stream)
 }
 
 std::optional<Communicator> Communicator::split(int color, int key) {
-  std::shared_ptr group = detail::split(this->group(), color, key);
+  std::shared_ptr group = this->group().split(color, key);
   return group ? std::optional{Communicator{std::move(group)}} : std::nullopt;
 }
 
 Contexts Communicator::make_contexts(const Requirements& requirements) {
-  return detail::make_contexts(group(), requirements);
+  return group().device_api().make_contexts(requirements);
 }
 
 Window Communicator::make_window(std::size_t bytes, Memory memory) {
-  auto [resource, host] = detail::make_window(group(), bytes, memory);
+  auto [resource, host] = group().device_api().make_window(bytes, memory);
   return {std::move(resource), host};
 }
 

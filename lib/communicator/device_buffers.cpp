@@ -9,7 +9,7 @@ namespace {
 /// a word to every device buffer, and then reads all words of every device buffer.
 class PeerAccessCheck {
  public:
-  PeerAccessCheck(Runtime& runtime, const Region& region, const GroupView& view)
+  PeerAccessCheck(Runtime& runtime, const GroupRegion& region, const GroupView& view)
       : runtime_(runtime),
         view_(view),
         single_rank_(single_rank_view(reinterpret_cast<ContextState*>(runtime.allocate(sizeof(ContextState))))),
@@ -62,8 +62,10 @@ std::string first_error_of(Bootstrap& bootstrap, Step step) {
 
 }  // namespace
 
-std::unique_ptr<IpcBuffer> make_device_buffers(Bootstrap& bootstrap, Runtime& runtime, const Region& region,
-                                               GroupView& view, const Options& options, const Log& log) {
+std::unique_ptr<IpcBuffer> make_device_buffers(Bootstrap& bootstrap, Group& group, std::size_t bytes,
+                                               std::span<std::byte*, kMaxRanks> addresses, const Log& log) {
+  const Options& options = group.options();
+  const GroupView& view = group.view();
   const std::vector platforms = bootstrap.run_on_all(
       [&] { return options.memory == Memory::device ? options.device.platform : Device::Platform::host; });
   if (platforms[0] == Device::Platform::host || std::ranges::count(platforms, platforms[0]) != view.size) return {};
@@ -73,8 +75,8 @@ std::unique_ptr<IpcBuffer> make_device_buffers(Bootstrap& bootstrap, Runtime& ru
   std::vector<IpcBuffer::IpcHandle> handles;
   std::array<std::byte*, kMaxRanks> buffers{};
   std::string error_text = first_error_of(bootstrap, [&] {
-    memory = runtime.make_ipc_buffer(region.inbound().size());
-    check.emplace(runtime, region, view);
+    memory = group.runtime().make_ipc_buffer(bytes);
+    check.emplace(group.runtime(), group.region(), view);
   });
   if (error_text.empty()) {
     handles = bootstrap.run_on_all([&] { return memory->ipc_handle(); });
@@ -89,10 +91,11 @@ std::unique_ptr<IpcBuffer> make_device_buffers(Bootstrap& bootstrap, Runtime& ru
     });
   if (!error_text.empty()) {
     log.warn("using host memory between this machine's GPUs, which TUTTI_MEMORY=host does silently: {}", error_text);
+    bootstrap.run_on_all([&] { memory ? memory->unmap_peers() : void(); });  // before any is freed
     return {};
   }
   log.info("payloads and device windows lie in device memory");
-  std::ranges::copy(buffers, view.buffers);
+  std::ranges::copy(buffers, addresses.begin());
   return memory;
 }
 

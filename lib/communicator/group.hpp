@@ -1,48 +1,65 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 
-#include "lib/communicator/arena.hpp"
+#include "lib/base/fork.hpp"
+#include "lib/communicator/host_progress.hpp"
 #include "lib/communicator/plan.hpp"
-#include "lib/network/connect.hpp"
-#include "lib/network/proxy.hpp"
+#include "lib/network/join.hpp"
+#include "lib/network/path_table.hpp"
+#include "lib/network/regions.hpp"
 #include "lib/runtime/runtime.hpp"
-#include "lib/transport/copy_queue.hpp"
 #include "tutti/communicator.hpp"
-#include "tutti/views.hpp"
 
 namespace tutti::detail {
 
-class Group;
+class DeviceApi;
 
-/// What a communicator takes over from whatever makes it.
-struct Origin {
-  std::shared_ptr<Rota> rota = std::make_shared<Rota>();
-  /// Of a split: the communicator whose proxy relays for it, if any must.
-  std::shared_ptr<Group> root{};
-  std::optional<Inheritance> inheritance{};
-};
+inline constexpr const char* kInherited = "this communicator belongs to the process that this one was forked from";
 
-/// What a Communicator owns. Members are in the order that lets each outlive those that use it.
+/// What a Communicator owns: its ranks' place on a network, its region, and the runtime that launches its kernels.
+/// group.cpp has its calls, set_up.cpp its beginning and close.cpp its end.
 class Group : public std::enable_shared_from_this<Group> {
  public:
+  using Shared = std::shared_ptr<Group>;
+  /// Changes the options that a subgroup takes from its parent.
+  using Adjust = std::function<void(Options&)>;
+
   /// Collective. Sequences count on from `first_sequence`, which all ranks must share.
-  explicit Group(const Options& options, std::uint64_t first_sequence = 0, Origin origin = {});
-  ~Group();
+  static Shared create(const Options& options, std::uint64_t first_sequence = 0);
+  /// Communicator::split. Null for a negative color.
+  Shared split(int color, int key, const Adjust& adjust = {});
+  /// Collective over `members` alone, which are ranks of this group in their new order. This group may have failed.
+  Shared make_subgroup(std::span<const int> members, const Adjust& adjust = {}, std::function<void()> check = {});
+
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
+
+  /// Waits for its kernels. Another thread may close it meanwhile.
+  void synchronize();
+  /// Throws Error if it had failed, or fails now. It is closed either way, and closing again does nothing.
+  void close();
+  /// Aborts it and tells the peers that it has closed, but keeps the memory that graphs may still need.
+  void abandon() noexcept;
+  /// Whether this process is a forked child of the one that made it, and so has none of its threads or regions.
+  bool is_inherited() const { return generation_ != fork_generation(); }
+  /// This process's groups that are set up and not closed.
+  static std::vector<Shared> all_open();
 
   int rank() const { return view_.rank; }
   int size() const { return view_.size; }
   void run(const Signature& signature, const void* in, void* out, Stream stream);
   void check() const { health_->check(); }
-  bool has_stopped() const { return acquire(region_->outbound_head().abort) != 0; }
+  bool has_stopped() const { return health_->has_stopped(); }
   void abort() noexcept { health_->abort(abort_cause_); }
   void set_timeout(Seconds timeout);
-  const PathTable& paths() const { return fabric_.table; }
+  const PathTable& paths() const { return paths_; }
 
   // A refused call is counted, in its place among the others, so that ranks go on only if all have refused it. `run`
   // and the Communicator count their own refusals. A layer above that refuses a call itself must call one of these.
@@ -75,71 +92,80 @@ class Group : public std::enable_shared_from_this<Group> {
   void finish() const {
     if (calls_block_) check();
   }
-  const Health& health() const { return *health_; }
+  Health& health() const { return *health_; }
   const Options& options() const { return options_; }
-  const Origin& origin() const { return origin_; }
   const GroupView& view() const { return view_; }
-  Proxy& proxy() { return *proxy_; }
-  /// How many slices each queue of the last channel has moved.
-  std::uint64_t* set_up_pieces() { return set_up_pieces_.data(); }
-  /// A call of no messages yet, on the users' channels.
+  const GroupRegion& region() const { return *region_; }
+  /// Throws Error once it is closed.
+  Runtime& runtime() const;
+  /// A call of no messages yet.
   TransferCall empty_transfer() const;
-
-  // For the device API's resources.
-
   /// Collective, and waits: up to a line from every rank, valid until the next.
   std::span<const std::byte> gather(Collective purpose, std::span<const std::byte> own);
-  /// Collective: returns when every rank's commands so far are done, and it has signalled on each connection to this
-  /// one.
-  void flush_all();
-  void fail_with(std::string_view cause) noexcept { health_->fail(cause); }
-  const DeviceComm& comm() const { return device_comm_; }
-  bool has_device_buffer() const { return device_buffer_ != nullptr; }
-  const Fabric& fabric() const { return fabric_; }
-  const Region& region() const { return *region_; }
-  Runtime& runtime() { return *runtime_; }
-  /// Both count lines.
-  Arena& stripes() { return stripes_; }
-  Arena& windows() { return windows_; }
+  DeviceApi& device_api() { return *device_api_; }
 
  private:
-  void count_refusals(std::uint64_t* counter, std::size_t times) noexcept;
-  void fill_view();
-  void fill_wiring();
-  void make_copy_queues(std::size_t threshold);
-  Costs measure(Bootstrap& bootstrap, std::byte* scratch);
-  void forget_calibration();
-  void close_together() noexcept;
+  friend DeviceApi;
+  friend struct ExitHooks;
 
-  Origin origin_;
-  Options options_;
+  explicit Group(const Options& options);
+  ~Group();
+  static Shared allocate(const Options& options);
+
+  /// For set-up and for closing.
+  Seconds time_limit() const;
+  /// Has `steps` run over the network, among these ranks of this group.
+  void meet(std::span<const int> members, const Options& options, std::function<void()> check,
+            const std::function<void(Bootstrap&)>& steps);
+  void set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Options options, std::uint64_t first_sequence);
+  void start_protocols(const RegisteredMemory& memory, const Topology& topology, const Routes& routes,
+                       std::uint64_t first_sequence);
+  void fill_view(const Topology& topology, const RouteSummary& summary);
+  Costs calibrate(Bootstrap& bootstrap, std::byte* scratch, const Log& log);
+  void forget_calibration();
+  void count_refusals(std::uint64_t* counter, std::size_t times) noexcept;
+
+  void keep(std::unique_ptr<IpcBuffer> buffer);
+
+  void enlist();
+  void await_kernels();
+  void drain();
+  void detach();
+  void await_release();
+  void free_memory();
+
+  const unsigned generation_ = fork_generation();
+  const Options options_;
+  const bool calls_block_;
+  const std::string abort_cause_;
+  const Log log_;
+  const std::shared_ptr<Health> health_;
   Planner planner_;
-  bool calls_block_;
-  bool has_gpu_threads_ = false;  // whether any two ranks on GPUs share a process
-  std::string abort_cause_;
-  Log log_;
   GroupView view_{};
-  DeviceComm device_comm_{};
   std::uint64_t* slices_moved_ = nullptr;
   std::uint64_t* transfer_refusals_ = nullptr;  // by queue, in the device's memory
   std::array<std::uint32_t, kQueues> refused_transfers_{};
   std::uint32_t refused_collectives_ = 0;
-  std::array<std::uint64_t, kQueues> set_up_pieces_{};
-  Arena stripes_{kStripeLines}, windows_;
-  std::unique_ptr<Region> region_;
-  std::unique_ptr<Health> health_;
-  Fabric fabric_;
+  std::map<std::vector<int>, std::uint64_t> meetings_;  // how often each list of ranks has met
+
+  std::mutex closing_;
+  bool is_closed_ = false;
+  Network::Use network_;
+  std::shared_ptr<Attachment> attachment_;
+  PathTable paths_;
+  std::optional<HostProgress> host_progress_;
+  // Each of these outlives those after it.
+  std::shared_ptr<GroupRegion> region_;
+  std::shared_ptr<RmaRegion> rma_region_;
   std::unique_ptr<Runtime> runtime_;
-  std::unique_ptr<IpcBuffer> device_buffer_;
-  std::deque<CopyQueue> copy_queues_;
-  std::unique_ptr<StatusWriter> beacon_;
-  std::unique_ptr<Proxy> proxy_;
+  std::vector<std::unique_ptr<IpcBuffer>> device_buffers_;
+  std::unique_ptr<DeviceApi> device_api_;
 };
 
 /// The library's own way into a Communicator.
 struct Access {
   static Group& group_of(const Communicator& comm) { return comm.group(); }
-  static Communicator wrap(std::shared_ptr<Group> group) { return Communicator{std::move(group)}; }
+  static Communicator wrap(Group::Shared group) { return Communicator{std::move(group)}; }
 };
 
 }  // namespace tutti::detail

@@ -45,7 +45,7 @@ Planner::Planner(const Options& options, RouteSummary shape, const Costs& costs,
       blocks_(options.blocks),
       order_(options.order),
       has_gpus_(has_gpus),
-      shape_(std::move(shape)),
+      summary_(std::move(shape)),
       costs_(costs) {
   std::vector<Kernel> kernels;
   if (algorithm_ == Algorithm::one_shot || algorithm_ == Algorithm::automatic) kernels.push_back(Kernel::one_shot);
@@ -82,10 +82,10 @@ Chunking Planner::cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t
     return std::cmp_less_equal(norm_steps(each.chunk_bytes / row_bytes, row_bytes), norm_steps_in_flight(terms));
   };
   while (blocks < most_blocks(bytes) && !waits_once(chunks)) blocks *= 2, chunks = among(blocks);
-  if (blocks == 1 || chunks.contexts % shape_.most_paths == 0) return chunks;
+  if (blocks == 1 || chunks.contexts % summary_.most_paths == 0) return chunks;
 
   const Chunking halved = among(blocks / 2);
-  const bool is_even = halved.contexts % shape_.most_paths == 0 && bytes % halved.chunk_bytes == 0;
+  const bool is_even = halved.contexts % summary_.most_paths == 0 && bytes % halved.chunk_bytes == 0;
   return is_even && waits_once(halved) ? halved : chunks;
 }
 
@@ -120,8 +120,8 @@ int Planner::most_blocks(std::uint64_t bytes) const {
 
 Planner::Choice Planner::cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const {
   const int most = most_blocks(bytes);
-  // Trials on a busy machine must not leave a wire idle for good.
-  const int fewest = blocks_ != 0 || (bytes > kLongestSmallCall && shape_.is_striped()) ? most : 1;
+  // A calibration on a busy machine must not leave a wire idle for good.
+  const int fewest = blocks_ != 0 || (bytes > kLongestSmallCall && summary_.is_striped()) ? most : 1;
   Choice best{};
   std::uint64_t least_cost = UINT64_MAX;
   for (const Kernel kernel : kernels) {
@@ -139,8 +139,8 @@ std::uint64_t Planner::cost(Kernel kernel, int blocks, std::uint64_t bytes) cons
   const std::uint64_t hops = kernel == Kernel::two_shot ? 2 : 1;
   std::uint64_t sent = kernel == Kernel::two_shot ? ceil_div(chunk, size_) : chunk;  // to each peer, in each exchange
   if (!sends_one_payload(kernel))
-    sent +=
-        static_cast<std::uint64_t>(shape_.relayed_payloads * static_cast<double>(sent)) / std::max(size_ - 1, 1) / hops;
+    sent += static_cast<std::uint64_t>(summary_.relayed_payloads * static_cast<double>(sent)) / std::max(size_ - 1, 1) /
+            hops;
   const std::uint64_t chunks = ceil_div(bytes, chunk);
   const std::uint64_t alone = costs_.latency + sent * costs_.single_context_byte;
   const std::uint64_t behind_another = costs_.put + sent * costs_.byte;
@@ -149,16 +149,16 @@ std::uint64_t Planner::cost(Kernel kernel, int blocks, std::uint64_t bytes) cons
 }
 
 bool Planner::ring_pays(DType dtype, std::uint64_t bytes) const {
-  if (order_ != Order::any || !shape_.is_ring) return false;
+  if (order_ != Order::any || !summary_.is_ring) return false;
   // What each puts on a rank's wires, in slices. Both end with n - 1, and the ring's chains each start with plain
   // input.
   const int peers = size_ - 1;
-  const double two_shot = 2 * peers + shape_.relayed_payloads;
+  const double two_shot = 2 * peers + summary_.relayed_payloads;
   const double ring = peers + 2 + (peers - 2) * widening(dtype);
   if (ring > kRingWireUse * two_shot) return false;
   // It takes its further steps in every round, and each waits for a signal from half-way round.
-  const std::uint64_t piece = std::min(bytes, kContexts * longest_chunk(Kernel::ring, dtype)) / size_;
-  const auto saved = static_cast<std::uint64_t>((two_shot - ring) * static_cast<double>(piece));
+  const std::uint64_t slice = std::min(bytes, kContexts * longest_chunk(Kernel::ring, dtype)) / size_;
+  const auto saved = static_cast<std::uint64_t>((two_shot - ring) * static_cast<double>(slice));
   return saved / peers * costs_.byte >= (size_ / 2 - 1) * costs_.latency;
 }
 
@@ -166,8 +166,8 @@ std::uint64_t Planner::longest_chunk(Kernel kernel, DType dtype) const {
   if (sends_one_payload(kernel)) return kPayloadBytes;
   // Off a true ring, the way to one neighbour may lead through the other.
   const int slices_a_slot = kernel == Kernel::ring
-                                ? widening(dtype) * (shape_.is_ring ? 1 : std::min(shape_.widest_branch, 2))
-                                : shape_.widest_branch;
+                                ? widening(dtype) * (summary_.is_ring ? 1 : std::min(summary_.widest_subtree, 2))
+                                : summary_.widest_subtree;
   const int slices_a_chunk = kernel == Kernel::two_shot || kernel == Kernel::ring ? size_ : 1;
   return std::uint64_t{kPayloadBytes} / kLineBytes / slices_a_slot * kLineBytes * slices_a_chunk;
 }

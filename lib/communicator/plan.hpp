@@ -51,7 +51,7 @@ class Planner {
   int blocks_ = 0;
   Order order_ = Order::fixed;
   bool has_gpus_ = false;  // on any rank
-  RouteSummary shape_;
+  RouteSummary summary_;
   Costs costs_{};
   std::array<Choice, kSizes> reductions_{}, gathers_{}, scatters_{};
 };

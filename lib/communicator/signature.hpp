@@ -17,7 +17,6 @@ enum class Collective : std::uint8_t {
   allgather,
   barrier,
   resource,
-  close,
   allgatherv,
   reduce_scatter,
   reduce,
@@ -32,15 +31,14 @@ enum class Collective : std::uint8_t {
 };
 
 constexpr auto names(Collective) {
-  return words("allreduce", "allgather", "barrier", "make_contexts or make_window", "~Communicator", "allgatherv",
-               "reduce_scatter", "reduce", "broadcast", "alltoall", "send", "recv", "split", "allreduce_rmsnorm",
-               "allreduce_then", "argmax");
+  return words("allreduce", "allgather", "barrier", "make_contexts or make_window", "allgatherv", "reduce_scatter",
+               "reduce", "broadcast", "alltoall", "send", "recv", "split", "allreduce_rmsnorm", "allreduce_then",
+               "argmax");
 }
 
 /// The others run as all-gathers, of nothing or of the library's own business.
 constexpr bool has_users_data(Collective collective) {
-  return collective != Collective::barrier && collective != Collective::resource && collective != Collective::close &&
-         collective != Collective::split;
+  return collective != Collective::barrier && collective != Collective::resource && collective != Collective::split;
 }
 constexpr bool has_epilogue(Collective collective) {
   return collective == Collective::allreduce_rmsnorm || collective == Collective::allreduce_then;

@@ -16,7 +16,7 @@ inline constexpr const char* kStatusFileName = "tutti-status";
 
 /// Only the proxy writes it, with no lock: a reader may see two moments at once, and must trust no index.
 struct StatusPage {
-  static constexpr std::uint32_t kLayout = 1;
+  static constexpr std::uint32_t kLayout = 2;
 
   struct Path {
     int peer;
@@ -36,7 +36,7 @@ struct StatusPage {
   FixedText<80> kernel_awaits;  // one of the user's
   std::int64_t kernel_since_ns;
   std::uint64_t times_last[kMaxRanks];  // looks that found only this peer missing from an exchange
-  FixedText<kCauseBytes> failure;
+  FixedText<960> failure;
   int path_count;
   Path paths[kMaxRanks * kContexts];
 };

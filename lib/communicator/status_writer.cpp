@@ -13,17 +13,16 @@ std::int64_t nanoseconds(Time time) { return std::chrono::nanoseconds{time.time_
 
 }  // namespace
 
-StatusWriter::StatusWriter(const Region& region, const Options& options, std::span<const PathInfo> paths,
-                           std::function<std::vector<PathStats>()> read_stats)
+StatusWriter::StatusWriter(const GroupRegion& region, const Options& options, PathTable paths)
     : region_(region),
-      read_stats_(std::move(read_stats)),
+      paths_(std::move(paths)),
       file_(make_memory_file(sizeof(StatusPage), kStatusFileName)),
       mapping_(file_, sizeof(StatusPage)),
       page_(*reinterpret_cast<StatusPage*>(mapping_.data())) {
   page_.rank = options.rank, page_.size = options.size;
-  page_.address = FixedText<128>{options.allgather ? "" : options.address};
+  page_.address = FixedText<128>{options.address};
   page_.seen_ns = nanoseconds(Clock::now());
-  for (const PathInfo& path : paths)
+  for (const PathInfo& path : paths_.describe())
     page_.paths[page_.path_count++] = {path.peer, path.kind, {}, FixedText<256>{path.text}};
   page_.layout = StatusPage::kLayout;
 }
@@ -48,8 +47,10 @@ void StatusWriter::show_kernel(std::string_view awaited, Time since) {
   page_.kernel_awaits = decltype(page_.kernel_awaits){awaited}, page_.kernel_since_ns = nanoseconds(since);
 }
 
-void StatusWriter::show_paths() {
-  for (int index = 0; const PathStats& stats : read_stats_()) page_.paths[index++].stats = stats;
+void StatusWriter::show_paths(Time now) {
+  if (now < next_paths_) return;
+  next_paths_ = now + 250ms;
+  for (int index = 0; const PathStats& stats : paths_.stats()) page_.paths[index++].stats = stats;
 }
 
 void StatusWriter::show_failure(std::string_view cause) { page_.failure = decltype(page_.failure){cause}; }

@@ -31,7 +31,7 @@ void load(TransferCall& call, std::span<const Transfer> transfers, const QueueLe
     if (place < first || place >= last) continue;
     const Message& message = call.messages[call.starts[queue] + place - first] = checked_message(transfer, size);
     const std::uint64_t bytes = message.header.count;
-    while (call.chunking.contexts < call.channels && call.chunking.contexts * slice_bytes_of(bytes) < bytes)
+    while (call.chunking.contexts < kChannels && call.chunking.contexts * slice_bytes_of(bytes) < bytes)
       ++call.chunking.contexts;
   }
 }
@@ -76,7 +76,7 @@ void send_recv(Group& group, std::span<const Transfer> transfers, Stream stream,
     for (const Transfer& transfer : transfers)
       if (transfer.count != 0)
         group.runtime().require_reachable(transfer.incoming ? "out" : "in", transfer.data, stream);
-    group.proxy().expect_messages();
+    group.health().uses_messages.store(true, std::memory_order_relaxed);
     start_all(group, transfers, stream);
   } catch (...) {
     refuse(group, transfers);
@@ -102,24 +102,7 @@ void compose(Group& group, const Signature& nearest, std::span<const Transfer> t
 
 void poison_receives(Group& group, std::span<const Transfer> transfers, Stream stream) {
   // By now their kernels can do nothing else.
-  if (group.has_stopped()) start_all(group, transfers, stream);
-}
-
-void send_recv_aside(Group& group, std::span<const Transfer> transfers) {
-  const std::unique_ptr host = make_host_runtime(0);
-  GroupView view = group.view();
-  view.states = host->states(), view.outbound = group.region().outbound().data();
-  for (int rank = 0; rank < group.size(); ++rank)
-    view.buffers[rank] = view.inbound[rank] =
-        (rank == group.rank() ? group.region().inbound() : group.fabric().peers[rank].mapped).data();
-  group.proxy().expect_messages();
-  constexpr std::array<std::uint64_t, kQueues> kNoRefusals{};
-  for_each_call({{}, group.set_up_pieces(), kNoRefusals.data(), kUsersChannels, 1, {}, {}}, transfers, group.size(),
-                [&](const TransferCall& call) {
-                  host->run(table_index(Kernel::transfer), view, call, 1);
-                  if (view.inline_progress) group.proxy().finish_driving();
-                  group.check();
-                });
+  if (group.has_stopped() && group.health().failed()) start_all(group, transfers, stream);
 }
 
 }  // namespace tutti::detail

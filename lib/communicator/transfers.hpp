@@ -34,8 +34,4 @@ void in_steps(Group& group, std::span<const Transfer> outputs, Stream stream, St
   }
 }
 
-/// `send_recv` for the library's own business, in the host's memory. It blocks, and uses neither the users' channels
-/// nor the GPU.
-void send_recv_aside(Group& group, std::span<const Transfer> transfers);
-
 }  // namespace tutti::detail

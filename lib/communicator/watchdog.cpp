@@ -11,6 +11,13 @@ namespace {
 
 Header header_of(Report& report) { return {acquire(report.header.count), acquire(report.header.shape)}; }
 
+constexpr auto kProbeRelaysAfter = 500ms;
+
+/// `FinalCounts` has each context's last sequence, and then each channel's slices to the peer and from it.
+constexpr int kSlicesSent = kContexts;
+constexpr int kSlicesRead = kSlicesSent + kChannels;
+static_assert(kSlicesRead + kChannels <= std::tuple_size_v<FinalCounts>);
+
 constexpr std::string_view kCorrupt = "that cannot have been sent yet: memory or data is corrupt";
 
 /// What two calls that look alike may still differ in.
@@ -26,12 +33,29 @@ std::string hidden_difference(int rank, Header its, int other_rank, Header other
 
 }  // namespace
 
+Watchdog::Watchdog(const GroupRegion& region, Attachment& attachment, std::unique_ptr<StatusWriter> status)
+    : region_(region),
+      attachment_(attachment),
+      health_(attachment.health()),
+      rank_(attachment.rank()),
+      status_(std::move(status)),
+      users_(region.outbound_head(), rank_, attachment.log()) {
+  users_.inspect(Clock::now(), health_.timeout);
+}
+
 std::optional<std::string> Watchdog::inspect(Time now) {
+  if (auto cause = users_.inspect(now, health_.timeout)) return cause;
   if (auto cause = kernel_fault()) return cause;
-  // A peer's own account comes first: a broken connection may only be the echo of it.
-  if (auto cause = failure_of_peer()) return cause;
-  if (auto cause = late_peer(now)) return cause;
-  return lost_peer(now);  // last, since it asks whether a kernel is waiting now
+  return late_peer(now);
+}
+
+void Watchdog::show(Time now) {
+  users_.answer_other_abi();
+  const std::optional<UserReports::LongestWait>& wait = users_.wait();
+  status_->show_calls(now, stall_.late, since_);
+  status_->show_kernel(wait ? wait->what : std::string_view{}, wait ? wait->since : now);
+  status_->show_paths(now);
+  if (health_.failed()) status_->show_failure(health_.cause());
 }
 
 std::optional<std::string> Watchdog::kernel_fault() const {
@@ -90,53 +114,25 @@ std::string Watchdog::stray_signal(int context) const {
                      ahead ? name_ranks(ahead) : "a peer", kCorrupt);
 }
 
-std::optional<std::string> Watchdog::failure_of_peer() const {
-  for (int peer = 0; peer < size(); ++peer)
-    if (farewell_of(region_, peer) == Farewell::failed) return std::string{cause_of(region_, peer)};
-  return std::nullopt;
-}
-
-std::optional<std::string> Watchdog::broken_path(RankSet peers) const {
-  for (const int peer : Ranks{peers})
-    for (const Path& path : peers_[peer].paths)
-      if (!path.nic && path.connection->broken() && farewell_of(region_, peer) != Farewell::closed)
-        return loss_of(peer, rank_, path.connection->error_text());
-  return std::nullopt;
-}
-
-std::optional<std::string> Watchdog::lost_peer(Time now) {
-  if (auto cause = broken_path(ranks_below(size()))) return cause;
-  bool any_closed = false;
-  for (int peer = 0; peer < size(); ++peer) any_closed |= farewell_of(region_, peer) == Farewell::closed;
-  // A rank that has closed takes its detours with it, which harms nobody who has finished.
-  if (!any_closed || waiting()) failover_.report_loss(failover_.lost(now), now);
-  // Then the neighbours of a relayed peer may have no reason to report it.
-  if (any_closed && stall_.queue >= 0) failover_.report_loss(stall_.late & failover_.cut_off(), now);
-  return failover_.verdict(now);
-}
-
 std::optional<std::string> Watchdog::late_peer(Time now) {
-  // Read before the signals: a peer that writes them itself has done so before its farewell.
-  RankSet closed = 0;
-  for (int peer = 0; peer < size(); ++peer)
-    if (farewell_of(region_, peer) == Farewell::closed) closed |= only(peer);
-
   const Stall last = std::exchange(stall_, find_stall());
-  if (!waiting()) return std::nullopt;
-  if (last.report != stall_.report || last.sequence != stall_.sequence) since_ = now, warned_ = false;
-  // An exchange's signal may be relayed another way than the farewell, so the note says which were sent.
+  if (!is_waiting()) return std::nullopt;
+  if (last.report != stall_.report || last.sequence != stall_.sequence) since_ = now, has_warned_ = false;
+  // An exchange's signal may still be with a relay when its sender closes, so the final counts say which were sent.
   RankSet gone = 0;
-  for (const int peer : Ranks{stall_.late & closed})
-    if (stall_.context < 0 || region_.inbound_head().notes[peer].sequences[stall_.context] < stall_.sequence)
-      gone |= only(peer);
+  for (const int peer : Ranks{stall_.late & health_.closed_peers})
+    if (stall_.context < 0 || attachment_.final_counts(peer)[stall_.context] < stall_.sequence) gone |= only(peer);
   if (gone)
     return fmt::format("{} closed the communicator, but rank {} went on to {}", name_ranks(gone), rank_,
                        describe(stall_));
-  if (now >= deadline_after(timeout(), since_))
+
+  if (now - since_ >= kProbeRelaysAfter) attachment_.probe_relays(all_late(), now);
+  if (const Seconds timeout = health_.timeout; now >= deadline_after(timeout, since_))
     return fmt::format("rank {} timed out after {} s waiting for {} in {}. TUTTI_TIMEOUT sets the limit", rank_,
-                       timeout().count(), culprits(), describe(stall_));
-  if (now - since_ >= kLateAfter && !std::exchange(warned_, true))
-    log_.warn("still waiting for {} after {} s in {}", culprits(), kLateAfter.count(), describe(stall_));
+                       timeout.count(), attachment_.blame(all_late(), now), describe(stall_));
+  if (now - since_ >= kLateAfter && !std::exchange(has_warned_, true))
+    attachment_.log().warn("still waiting for {} after {} s in {}", attachment_.blame(all_late(), now),
+                           kLateAfter.count(), describe(stall_));
   return std::nullopt;
 }
 
@@ -167,16 +163,11 @@ std::string Watchdog::describe(const Stall& stall) const {
   return fmt::format("{}, {}", call_of(stall.context), detail::describe(Signature::decode(header)));
 }
 
-std::string Watchdog::culprits() const {
-  if (stall_.queue >= 0) return name_ranks(stall_.late);
-  RankSet late = 0;
-  RankSet relays = 0;
-  for (int context = 0; context < kContexts; ++context) {
-    for (const int peer : Ranks{yet_to_signal(context, acquire(region_.outbound_head().reports[context].sequence))})
-      late |= only(peer), relays |= peers_[peer].relays[context];
-  }
-  relays &= ~late;
-  return name_ranks(late) + (relays ? fmt::format(" (or {} on the way)", name_ranks(relays)) : "");
+RankSet Watchdog::all_late() const {
+  RankSet late = stall_.late;
+  for (int context = 0; context < kContexts && stall_.queue < 0; ++context)
+    late |= yet_to_signal(context, acquire(region_.outbound_head().reports[context].sequence));
+  return late;
 }
 
 RankSet Watchdog::yet_to_signal(int context, std::uint64_t sequence) const {
@@ -189,6 +180,37 @@ RankSet Watchdog::yet_to_signal(int context, std::uint64_t sequence) const {
 std::string Watchdog::call_of(int context) const {
   // Only context 0 takes part in every call.
   return context == 0 ? fmt::format("call {}", acquire(region_.outbound_head().reports[0].call)) : "a call";
+}
+
+FinalCounts Watchdog::final_counts(int peer) const {
+  FinalCounts counts{};
+  OutboundHead& own = region_.outbound_head();
+  for (int context = 0; context < kContexts; ++context)
+    counts[context] = std::max(acquire(own.queues[context][0].sequence), acquire(own.queues[context][1].sequence));
+  // Kernels keep these where their reader finds them: with a mapped peer, or else for the proxy.
+  const std::span mapped = region_.mapped(peer);
+  InboundHead* const its = mapped.empty() ? nullptr : &head_of<InboundHead>(mapped);
+  for (int channel = 0; channel < channels_in_use(); ++channel) {
+    counts[kSlicesSent + channel] = acquire(its ? its->slices[channel].from[rank_] : own.slices[channel].from[peer]);
+    counts[kSlicesRead + channel] = acquire(its ? its->credits[channel].from[rank_] : own.credits[channel].from[peer]);
+  }
+  return counts;
+}
+
+bool Watchdog::has_caught_up_with(const FinalCounts& peers) const {
+  for (int context = 0; context < kContexts; ++context)
+    if (yet_to_signal(context, peers[context])) return false;
+  return true;
+}
+
+/// Every message has a slice in the first channel.
+void Watchdog::report_unread(int peer, const FinalCounts& peers) const {
+  const FinalCounts own = final_counts(peer);
+  const auto compare = [&](int sender, const FinalCounts& senders, int receiver, const FinalCounts& receivers) {
+    if (senders[kSlicesSent] != receivers[kSlicesRead])
+      attachment_.log().warn("rank {} closed without receiving a message that rank {} had sent it", receiver, sender);
+  };
+  compare(rank_, own, peer, peers), compare(peer, peers, rank_, own);
 }
 
 }  // namespace tutti::detail

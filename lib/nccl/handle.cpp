@@ -1,9 +1,6 @@
 #include "lib/nccl/handle.hpp"
 
-#include <pthread.h>
-
-#include <cstdlib>
-#include <thread>
+#include <algorithm>
 #include <vector>
 
 #include "lib/base/cancel_scope.hpp"
@@ -12,20 +9,22 @@ namespace tutti::detail::nccl {
 namespace {
 
 struct Registry {
-  const std::shared_ptr<Rota> rota = std::make_shared<Rota>();
   std::mutex mutex;
   std::map<ncclComm_t, Handle::Shared> open;
   std::vector<Handle::Shared> aborted;
 };
 
-/// Never destroyed, since callers leave communicators open. A forked child has none of their threads, and starts
-/// afresh.
-Registry& registry() {
-  static std::atomic<Registry*> current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new Registry; });
-    return new Registry;
-  }();
-  return *current;
+Registry& registry() { return of_this_process<Registry>(); }
+
+/// An engine makes its communicators one after another on the same ranks. It has no time limit of its own, and must not
+/// wait out ours for a rank that is known to be dead.
+void require_no_dead_peer(Time start) {
+  constexpr auto kPatience = 10s;
+  if (Clock::now() - start < kPatience) return;
+  for (const Group::Shared& group : Group::all_open())
+    if (const Health& health = group->health(); health.dead_peers && health.must_log())
+      throw std::runtime_error(
+          fmt::format("the set-up is late, and another communicator has failed: {}", health.cause()));
 }
 
 }  // namespace
@@ -58,32 +57,8 @@ void Handle::abort(const Shared& handle) {
   const std::scoped_lock lock{registry().mutex, handle->mutex_};
   if (registry().open.erase(handle->comm()) == 0) return;  // another thread has ended it
   handle->abort_.request_stop();
-  if (handle->communicator_) handle->communicator_->abort();
+  if (handle->communicator_) Access::group_of(*handle->communicator_).abandon();
   registry().aborted.push_back(handle);
-}
-
-std::shared_ptr<Rota> Handle::rota() { return registry().rota; }
-
-/// A rank can finish its last call before its own part of it has left, and abort before its peers have heard.
-void Handle::close_at_exit() {
-  const std::scoped_lock lock{registry().mutex};
-  std::vector<Shared> all = registry().aborted;
-  for (const auto& [comm, handle] : registry().open) all.push_back(handle);
-  // First the splits that another communicator relays for.
-  for (const bool relayed : {true, false}) {
-    std::vector<std::jthread> closing;
-    for (const Shared& handle : all) {
-      const std::scoped_lock its_lock{handle->mutex_};
-      if (!handle->communicator_) continue;
-      Group& group = Access::group_of(*handle->communicator_);
-      if ((group.origin().root != nullptr) != relayed) continue;
-      closing.emplace_back([&group, aborted = handle->abort_.stop_requested()] {
-        group.set_timeout(kLateAfter);
-        if (!aborted) group.runtime().quiesce();
-        group.proxy().stop();
-      });
-    }
-  }
 }
 
 std::shared_ptr<const void> Handle::keep_busy(const Shared& handle) {
@@ -92,12 +67,10 @@ std::shared_ptr<const void> Handle::keep_busy(const Shared& handle) {
 }
 
 void Handle::set_up(const std::function<std::shared_ptr<Group>()>& make) try {
-  const CancelScope cancel_scope{abort_.get_token()};
+  const CancelScope cancel_scope{abort_.get_token(), [start = Clock::now()] { require_no_dead_peer(start); }};
   Communicator made = Access::wrap(make());
-  // Only now, so that it runs ahead of the handlers of the libraries that set-up has started.
   static std::once_flag first;
   std::call_once(first, [&] {
-    std::atexit(close_at_exit);
     const Options& options = Access::group_of(made).options();
     if (options.log != LogLevel::off)
       Log{options.rank, LogLevel::info, options.logger}.info("tutti {} stands in for NCCL, on {} ranks", TUTTI_VERSION,
@@ -120,8 +93,7 @@ Communicator& Handle::communicator() {
 
 void Handle::check() {
   const Health& health = group().health();
-  // A caller that heard of it would take a peer's clean end for an error, or abort and then use spoilt output.
-  if (health.failed() && !health.defers_exit()) throw NcclError{ncclRemoteError, std::string{health.cause()}};
+  if (health.failed()) throw NcclError{ncclRemoteError, std::string{health.cause()}};
 }
 
 void Handle::count_refused(std::size_t collectives, std::span<const Transfer> transfers) noexcept {

@@ -36,8 +36,6 @@ class Handle {
   static void forget(const Shared& handle);
   /// The same, but its memory stays: freeing it could wait for other communicators' kernels, and graphs may need it.
   static void abort(const Shared& handle);
-  /// What the process's idle proxies share.
-  static std::shared_ptr<Rota> rota();
 
   Handle(Device its_device, bool is_blocking) : device(its_device), blocking(is_blocking) {}
 
@@ -73,7 +71,6 @@ class Handle {
  private:
   static constexpr std::size_t kScratchBytes = 4 << 20;
 
-  static void close_at_exit();
   /// With the lock held.
   void pass_on_refused() noexcept;
 

@@ -6,7 +6,6 @@
 
 #include "lib/base/ranks.hpp"
 #include "lib/bootstrap/interface.hpp"
-#include "lib/communicator/split.hpp"
 #include "lib/nccl/group.hpp"
 #include "lib/nccl/settings.hpp"
 #include "lib/options/values.hpp"
@@ -89,7 +88,7 @@ void add_rank(ncclComm_t* comm, const ncclUniqueId& id, int rank, int size, cons
   const Config config{callers_config};
   config.apply_to(options);
   const Handle::Shared made = Handle::open(options.device, config.blocking_or(true));
-  const auto make = [options] { return std::make_shared<Group>(options, 0, Origin{Handle::rota()}); };
+  const auto make = [options] { return Group::create(options); };
   Batch& batch = batch_for(made);
   batch.steps.push_back({prepare_set_up(batch, made, *comm, make)});
 }
@@ -146,8 +145,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* made
     if (made) *made = nullptr;
     Batch& batch = batch_for_collective(comm);
     ncclComm_t& place = given(made, "the new communicator's place");
-    const auto make = [=, &group = batch.handle->group()](const Adjust& adjust) {
-      return split(group, color, key, adjust);
+    const auto make = [=, &group = batch.handle->group()](const Group::Adjust& adjust) {
+      return group.split(color, key, adjust);
     };
     if (color >= 0) return batch.steps.push_back({prepare_child(batch, place, config, make), true});
     batch.sets_up = true;
@@ -159,16 +158,19 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, const int* excluded, int count, ncc
                             const ncclConfig_t* config, int flags) {
   return in_group(__func__, [&] {
     given(made, "the new communicator's place") = nullptr;
-    if (flags != 0) cannot("shrink a communicator while aborting it");
+    constexpr int kShrinkAbort = 1;
+    if (flags != 0 && flags != kShrinkAbort)
+      fail("the flags are {}; expected NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
     const Handle::Shared parent = Handle::find(comm);
     Group& group = parent->group();
     const std::span gone{&given(excluded, "the list of excluded ranks"), static_cast<std::size_t>(std::max(count, 0))};
     if (std::ranges::any_of(gone, [&](int rank) { return rank < 0 || rank >= group.size() || rank == group.rank(); }))
       fail("the excluded ranks are {}; expected others than this one, below {}", fmt::join(gone, ", "), group.size());
+    if (flags == kShrinkAbort) group.abort();
     std::vector<int> members;
     for (int rank = 0; rank < group.size(); ++rank)
       if (std::ranges::count(gone, rank) == 0) members.push_back(rank);
-    const auto make = [&group, members](const Adjust& adjust) { return make_subgroup(group, members, adjust); };
+    const auto make = [&group, members](const Group::Adjust& adjust) { return group.make_subgroup(members, adjust); };
     Batch& batch = batch_for(parent);
     batch.steps.push_back({prepare_child(batch, *made, config, make)});
   });
@@ -176,7 +178,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, const int* excluded, int count, ncc
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return result_of(__func__, [&] {
-    if (comm) Handle::find(comm)->group().runtime().quiesce();
+    if (comm) Handle::find(comm)->group().synchronize();
   });
 }
 

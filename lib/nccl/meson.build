@@ -1,4 +1,4 @@
-link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
+link_args = [stays_loaded, '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
 # Profilers reach each function by a second name.
 foreach line : import('fs').read('abi.hpp').split('\n')
   name = line.split('(')[0].split(' ')[-1]

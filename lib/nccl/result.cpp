@@ -40,8 +40,8 @@ ncclResult_t report(std::string_view function) noexcept {
   };
   try {
     throw;
-  } catch (const NcclError& verdict) {
-    return keep(verdict.result, verdict.what());
+  } catch (const NcclError& error) {
+    return keep(error.result, error.what());
   } catch (const Error& error) {
     return keep(ncclInvalidArgument, error.what());
   } catch (const std::exception& error) {

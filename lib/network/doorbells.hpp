@@ -4,12 +4,12 @@
 #include <utility>
 #include <vector>
 
-#include "lib/transport/region.hpp"
+#include "lib/base/shared_word.hpp"
 
 namespace tutti::detail {
 
-/// The counters that kernels and peers raise when they have work for a proxy. After a nap all memory is cold, and these
-/// lie on far fewer pages than a turn would visit.
+/// Counters that kernels and peers raise when they have work for the proxy. After an idle sleep all memory is cold, and
+/// these lie on far fewer lines than a poll would visit.
 class Doorbells {
  public:
   void add(std::uint64_t& counter) { counters_.push_back(&counter); }

@@ -1,111 +1,77 @@
 #pragma once
 
-#include <array>
 #include <deque>
-#include <memory>
+#include <list>
 #include <optional>
-#include <span>
-#include <string>
 
 #include "lib/base/log.hpp"
-#include "lib/network/link.hpp"
-#include "lib/network/link_state.hpp"
-#include "lib/network/post_office.hpp"
-#include "lib/network/tunnel.hpp"
+#include "lib/network/control.hpp"
+#include "lib/network/path.hpp"
 
 namespace tutti::detail {
 
-/// Keeps every RDMA path's contexts moving while any route to its peer is left.
+/// Keeps every path moving while any route to its peer is left.
 ///
-/// Routes never change, so ranks need agree on nothing. What changes is a path's carrier: its own connection, another
-/// to the same peer, or a tunnel through other ranks. To change carriers, this rank pauses the peer's paths and waits
-/// until nothing that it has sent can still land: live carriers have delivered, and the peer has destroyed its ends of
-/// dead ones. The peer's bulletin then shows its signal cells, and only what follows those is sent again.
+/// Routes never change, so nodes need agree on nothing. What changes is a path's active connection: its own link's,
+/// another to the same peer, or the tunnel. A path leaves a live connection once its puts there have finished. If the
+/// connection has died, the path asks the peer how many have landed, and replays the rest. The peer answers only after
+/// it has shut its own end, when no more can land.
 class Failover {
  public:
-  struct Turn {
-    bool busy = false;     // with data, rather than gossip
-    bool resumed = false;  // paths that were paused have a carrier again, and the router must catch up
-  };
+  Failover(ControlChannel& control, LinkStateTable& states, const MemoryTable& memories, int node, const Log& log);
 
-  Failover(const Region& region, std::span<Peer> peers, int rank, Log log);
+  /// There is one for each link, or for a node that has none, one through the tunnel.
+  int count_paths(int node) const { return static_cast<int>(peers_[node].paths.size()); }
+  Path& path(int node, int index) { return peers_[node].paths[index].path; }
 
-  /// `settled` says that no put is held back between the router and the carriers.
-  Turn turn(Time now, bool settled);
-  /// Whether it has work that should not wait for a turn in thirty.
-  bool in_use() const { return in_use_; }
-  /// Whether only mail, or a connection that breaks, can give it work.
-  bool at_rest() const { return !(in_use_ || is_mending_ || must_publish_ || closers_ || post_office_.has_outgoing()); }
+  void retire_puts() {
+    for (Path* path : all_) path->retire();
+  }
+  /// Takes dead links down, and those that are down a step towards coming up.
+  void poll_links(Time now, RankSet gone);
+  /// Moves paths to the best connections, and answers peers that do so.
+  void recover(RankSet gone);
+  /// Takes a query or an answer.
+  void take(int node, const ControlMessage& message);
+  void abandon(int node);
 
-  PostOffice& post_office() { return post_office_; }
-
-  /// The neighbours that no route leads to any more, leaving out those that have closed.
-  RankSet lost(Time now) const;
-  /// The same for ranks at any distance, as far as gossip tells.
-  RankSet cut_off() const;
-  /// Tells all ranks that one of these is lost, unless there is none or another rank has said so much already.
-  void report_loss(RankSet lost, Time now);
-  bool awaits_verdict() const { return verdict_due_.has_value(); }
-  /// The loss with which to fail. Several ranks may find a split at once, so all let the gossip settle, and then take
-  /// the account of the lowest.
-  std::optional<std::string> verdict(Time now) const;
-
-  /// The ranks that are known to have received these exchanges from everyone.
-  RankSet finished(std::span<const std::uint64_t, kContexts> sequences) const;
-  /// Tells all ranks that this one has closed after these sequences.
-  void close(std::span<const std::uint64_t, kContexts> last_sequences);
-  /// Whether every rank in reach has all of those exchanges, and so cannot need this one for a detour.
-  bool all_have_finished() const;
-  /// The other ranks that have not closed, and whose messages to each other may need this one.
-  RankSet dependants() const;
-  /// Whether it has ever passed on others' letters.
-  bool has_relayed() const { return has_relayed_; }
-  /// Takes the place of `turn` after that. True when the neighbours know that this rank is going.
-  bool leave();
-  /// For a rank that has failed: revives no more paths.
-  void give_up();
+  /// Whether the last poll found every link up, and every path on its own.
+  bool is_at_rest() const { return is_at_rest_; }
 
  private:
-  struct Death {
-    const Link* link;
-    std::uint32_t incarnation;
+  struct LinkFailure {
+    std::uint32_t link, epoch;
   };
-  /// A rank to which this one has paths.
-  struct Neighbour {
-    explicit Neighbour(int peer) : rank(peer) {}
-
-    int rank;
-    std::deque<Link> links;
-    std::array<std::optional<Death>, kMaxPaths> deaths;  // of each path's last carrier
-    std::deque<Letter> outgoing;                         // for it, or to pass on
-    std::string last_fault;
-    Time last_death;
+  struct Steered {
+    Path path;
+    std::optional<LinkFailure> failure{};  // of its last connection, until it is known what has landed
+    bool has_asked = false;
+  };
+  struct Peer {
+    std::deque<Steered> paths;
+    std::ptrdiff_t links_reported = 0;  // as up, by the last warning
+  };
+  struct Query {
+    int node;
+    std::uint64_t path;
+    LinkFailure failure;
+    Bytes proofs;
   };
 
-  void take(Letter letter);
-  void take_bulletin(int rank, const Letter& letter);
-  void route(Letter letter);
-  void tend(Neighbour& neighbour, Link& link, Time now);
-  void publish();
-  void reroute(Neighbour& neighbour, bool settled);
-  void settle(const Path& path, const LinkState* report);
-  static void send_mail(Neighbour& neighbour);
-  bool has_finished(const LinkState& bulletin, int rank, std::span<const std::uint64_t, kContexts> sequences) const;
+  void take_down(int node, std::uint32_t index, const std::string& fault, Time now);
+  void steer(int node, int index);
+  void report_route(int node);
+  bool try_answer(const Query& query);
 
-  const Region& region_;
-  std::span<Peer> peers_;
-  int rank_;
-  Log log_;
-  LinkStateTable board_;
-  std::deque<Neighbour> all_;
-  std::array<Neighbour*, kMaxRanks> neighbours_{};
-  RankSet tunnelled_;  // all ranks that RDMA reaches
-  std::array<std::unique_ptr<Tunnel>, kMaxRanks> tunnels_;
-  PostOffice post_office_;
-  std::optional<Time> verdict_due_;
-  RankSet closers_ = 0;  // who wait to see that this rank has finished
-  bool must_publish_ = false, must_survey_ = false, in_use_ = false, is_mending_ = false, has_relayed_ = false;
-  Turn turn_;
+  ControlChannel& control_;
+  LinkStateTable& states_;
+  const MemoryTable& memories_;
+  const Log& log_;
+  std::vector<Peer> peers_;
+  std::vector<Path*> all_;
+  RankSet rdma_neighbours_ = 0;
+  std::list<Query> queries_;
+  bool is_at_rest_ = true;
 };
 
 }  // namespace tutti::detail

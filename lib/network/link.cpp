@@ -3,16 +3,15 @@
 #include <algorithm>
 
 #include "lib/base/fork.hpp"
+#include "lib/base/ranks.hpp"
 #include "lib/base/signals.hpp"
-#include "lib/base/socket.hpp"
-#include "tutti/error.hpp"
 
 namespace tutti::detail {
 namespace {
 
-using Phase = Stage::Phase;
+using Step = LinkPhase::Step;
 
-/// The proxy's turns may be taken by a thread of the engine's.
+/// A thread of the engine's may be polling in the proxy's place.
 template <class Work>
 std::future<void> in_background(Work work) {
   return without_signals([&] { return std::async(std::launch::async, std::move(work)); });
@@ -21,33 +20,40 @@ std::future<void> in_background(Work work) {
 /// Between attempts, which on a dead cable take up to three seconds more.
 constexpr auto kRest = 250ms;
 
-static_assert(sizeof(LinkState) <= Letter::kLongestBody);
+static_assert(sizeof(LinkState) <= Packet::kLongestBody);
 
 bool is_done(const std::future<void>& task) { return task.wait_for(0s) == std::future_status::ready; }
 
 }  // namespace
 
-Link::Link(const Region& region, LinkStateTable& board, Path& path, int rank, int peer, int index, int size)
-    : region_(region),
-      board_(board),
-      path_(path),
-      rank_(rank),
+Link::Link(VerifiedConnection first, const RegisteredMemory& control, LinkStateTable& states, int node, int peer,
+           int index)
+    : control_(control),
+      states_(states),
+      node_(node),
       peer_(peer),
       index_(index),
-      size_(size),
-      mailbox_(region, rank, peer, index, size) {}
+      nic_(first.nic),
+      config_(first.config),
+      connection_(std::move(first.connection)),
+      name_(connection_->name()),
+      mailbox_(control, node, peer, index, states.size()) {}
 
 std::optional<std::string> Link::fault() const {
-  if (connection()->broken()) return connection()->fault();
-  if (peer_has_closed(incarnation())) return "writes get no answer at its other end";
-  if (mailbox_.peer_has_left()) return "its other end has closed";
+  if (connection_->broken()) return connection_->fault();
+  if (peer_has_moved_on()) return "writes get no answer at its other end";
   return std::nullopt;
 }
 
 void Link::go_down(Time now) {
-  discard(std::move(path_.connection));
-  path_.traffic->down = true;
+  discard(std::move(connection_));
+  ++counters_->errors, counters_->down = true;
   start_over(now);
+}
+
+void Link::abandon() {
+  if (connection_ && connection_->shut()) abandoned_ = std::move(connection_);
+  connection_ = nullptr;
 }
 
 /// Nothing lands on a connection that is shut. Destroying it can wait seconds for packets that are stuck in the kernel.
@@ -61,69 +67,75 @@ void Link::start_over(Time now) {
   discard(std::move(next_));
   mailbox_.reset();
   versions_sent_ = {};
-  probed_ = false;
+  has_probed_ = false;
   rest_until_ = now + kRest;
-  own() = {{std::max(incarnation() + 1, theirs().stage.incarnation), Phase::closed}, {}};
+  const std::uint32_t next_epoch = std::max(epoch() + 1, theirs().phase.epoch);
+  change_own() = {{next_epoch, Step::closed}, {}};
 }
 
-bool Link::revive(Time now) {
-  if (now < rest_until_ || (step_.valid() && !is_done(step_)) || board_.of(peer_).closed) return false;
-  Phase& phase = own().stage.phase;
+void Link::reconnect(Time now) {
+  if (!is_rdma() || now < rest_until_ || (step_.valid() && !is_done(step_))) return;
+  const LinkPhase phase = own().phase;
   if (step_.valid()) {
     try {
       step_.get();
     } catch (const Error&) {
-      return start_over(now), true;  // the device may come back
+      return start_over(now);  // the device may come back
     }
-    own().address = next_->address();
-    if (!next_->broken()) return phase = phase == Phase::closed ? Phase::offered : Phase::connected, true;
+    const Step next_step = phase.step == Step::closed ? Step::offered : Step::connected;
+    if (!next_->broken()) return void(change_own() = {{phase.epoch, next_step}, next_->address()});
   }
-  if ((next_ && next_->broken()) || peer_has_closed(incarnation())) return start_over(now), true;
-  // A letter shows that the peer has the path up, even if no other is left to bring its bulletin.
-  const bool heard_on_it = phase == Phase::proved && mailbox_.has_letters();
-  if (theirs().stage < own().stage && !heard_on_it) return false;
+  if ((next_ && next_->broken()) || peer_has_moved_on()) return start_over(now);
+  // A packet shows that the peer has the link up, even if no other is left to bring its link state.
+  const bool has_heard_on_it = phase.step == Step::verified && mailbox_.has_packets();
+  if (theirs().phase < phase && !has_heard_on_it) return;
 
   // The first two steps are on a thread: a queue pair costs milliseconds, and an address that does not answer a second.
-  if (phase == Phase::closed) {
-    step_ = in_background([this] { next_ = path_.nic->open(region_, rank_); });
-  } else if (phase == Phase::offered) {
+  if (phase.step == Step::closed) {
+    step_ = in_background([this] { next_ = nic_->open(); });
+  } else if (phase.step == Step::offered) {
     step_ = in_background([this, address = theirs().address] {
-      next_->connect(path_.config, address);
+      next_->connect(config_, address);
       keep_mappings_from_children(kVerbsFolder);
     });
-  } else if (phase == Phase::connected) {
-    if (!std::exchange(probed_, true)) mailbox_.probe(*next_);
+  } else if (phase.step == Step::connected) {
+    if (!std::exchange(has_probed_, true)) mailbox_.probe(*next_);
     next_->progress();
-    if (next_->delivered()) return phase = Phase::proved, true;
+    if (next_->delivered()) change_own().phase.step = Step::verified;
   } else {
-    path_.adopt(std::move(next_));
+    connection_ = std::move(next_), counters_->down = false;
   }
+}
+
+/// A dead process's queue pairs are gone, while a frozen one's NIC still acknowledges.
+void Link::check_liveness() {
+  if (!is_up()) return;
+  connection_->check_liveness();
+  if (is_rdma() && connection_->delivered()) connection_->post({&control_, {}, 0, heartbeat_cell(node_), 1});
+}
+
+bool Link::try_send(const Packet::Head& head, std::span<const std::byte> body) {
+  if (!mailbox_.has_room_for(sizeof head + body.size())) return false;
+  return mailbox_.send(*connection_, head, body), true;
+}
+
+/// Only RDMA has nodes that are no neighbours, and so must hear of each other through a third.
+RankSet Link::sources() const { return is_rdma() ? peers_of(peer_, states_.size()) : only(node_); }
+
+bool Link::has_gossip() const {
+  for (const int source : Ranks{sources()})
+    if (states_.of(source).version != versions_sent_[source]) return true;
   return false;
 }
 
-void Link::give_up() {
-  if (!step_.valid()) discard(std::move(next_));
-}
-
-bool Link::gossip() {
-  for (int rank = 0; rank < size_; ++rank) {
-    const LinkState& bulletin = board_.of(rank);
-    if (rank == peer_ || bulletin.version == versions_sent_[rank]) continue;
-    if (!has_room()) return false;
-    const std::span bytes = bytes_of(bulletin);
-    send({{Letter::Kind::bulletin, static_cast<std::uint32_t>(rank), static_cast<std::uint32_t>(peer_)},
-          {bytes.begin(), bytes.end()}});
-    versions_sent_[rank] = bulletin.version;
+void Link::gossip() {
+  for (const int source : Ranks{sources()}) {
+    const LinkState& state = states_.of(source);
+    const Packet::Head head{Packet::Kind::link_state, static_cast<std::uint32_t>(source),
+                            static_cast<std::uint32_t>(peer_)};
+    if (state.version != versions_sent_[source] && try_send(head, bytes_of(state)))
+      versions_sent_[source] = state.version;
   }
-  return true;
-}
-
-bool Link::leave() {
-  if (!up() || connection()->broken() || mailbox_.peer_has_left()) return true;
-  if (!left_) receive([](const Letter&) {});  // the peer may need the room to finish its own gossip
-  if (!left_ && gossip()) mailbox_.leave(*connection()), left_ = true;
-  connection()->progress();
-  return left_ && connection()->delivered();
 }
 
 }  // namespace tutti::detail

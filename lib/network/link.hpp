@@ -7,62 +7,78 @@
 #include <string>
 #include <vector>
 
+#include "lib/network/counters.hpp"
 #include "lib/network/link_state.hpp"
 #include "lib/network/mailbox.hpp"
+#include "lib/topology/probe.hpp"
 
 namespace tutti::detail {
 
-/// This rank's end of an RDMA path, through its deaths and revivals.
+/// This node's end of a connection to a neighbour, and for RDMA of each that follows in its place.
 ///
-/// An end that finds the path broken, or hears that the other has, destroys its queue pair and offers a new one. Both
-/// connect, both probe, and the path is up when both bulletins say so. A failure on the way starts the next
-/// incarnation.
+/// An end that finds an RDMA link broken, or hears that the other has, shuts its queue pair and offers a new one. Both
+/// connect, both probe, and the link is up when both link states say so. A failure on the way starts the next epoch.
 class Link {
  public:
-  Link(const Region& region, LinkStateTable& board, Path& path, int rank, int peer, int index, int size);
+  Link(VerifiedConnection first, const RegisteredMemory& control, LinkStateTable& states, int node, int peer,
+       int index);
 
-  int peer() const { return peer_; }
-  bool up() const { return path_.connection != nullptr; }
-  Connection* connection() const { return path_.connection.get(); }
-  std::uint32_t incarnation() const { return own().stage.incarnation; }
-  /// Whether the peer has destroyed its end of an incarnation.
-  bool peer_has_closed(std::uint32_t incarnation) const { return theirs().stage.incarnation > incarnation; }
+  bool is_rdma() const { return nic_ != nullptr; }
+  Nic* nic() const { return nic_; }
+  const QpConfig& config() const { return config_; }
+  /// The name of its first connection.
+  const std::string& name() const { return name_; }
+  const std::shared_ptr<LinkCounters>& counters() const { return counters_; }
+
+  bool is_up() const { return connection_ != nullptr; }
+  /// None while it is down.
+  Connection* connection() const { return connection_.get(); }
+  std::uint32_t epoch() const { return own().phase.epoch; }
 
   /// Why a link that is up must go down, if it must.
   std::optional<std::string> fault() const;
-  /// Destroys the connection. The caller must publish the bulletin afterwards, so that its cells are final.
+  /// Nothing lands through the old connection afterwards.
   void go_down(Time now);
-  /// Takes a link that is down a step further. True if the bulletin has changed.
-  bool revive(Time now);
-  /// Ends that for good, or the peer might take this end's acknowledgements for a sign of life.
-  void give_up();
+  /// Takes a link that is down a step further.
+  void reconnect(Time now);
+  /// Takes it down for good.
+  void abandon();
+  void check_liveness();
 
-  /// For a link that is up.
-  void receive(const std::function<void(Letter)>& take) { mailbox_.receive(*connection(), take); }
-  bool has_room() const { return mailbox_.has_room(); }
-  void send(const Letter& letter) { mailbox_.send(*connection(), letter); }
-  /// Passes on the bulletins that have not yet gone this way. True if none is left.
-  bool gossip();
-  /// Once that is done, says that this rank is going. True when the peer has that, or has gone itself.
-  bool leave();
+  // For a link that is up.
+
+  const Mailbox& mailbox() const { return mailbox_; }
+  void receive(const std::function<void(Packet)>& take) { mailbox_.receive(*connection_, take); }
+  /// False if there is no room.
+  bool try_send(const Packet::Head& head, std::span<const std::byte> body);
+  /// Passes on the link states that have not yet gone this way, as far as there is room.
+  void gossip();
+  bool has_gossip() const;
 
  private:
-  LinkState::End& own() const { return board_.own().ends[peer_][index_]; }
-  const LinkState::End& theirs() const { return board_.of(peer_).ends[rank_][index_]; }
+  const LinkState::End& own() const { return states_.own().ends[peer_][index_]; }
+  LinkState::End& change_own() { return states_.change_own().ends[peer_][index_]; }
+  const LinkState::End& theirs() const { return states_.of(peer_).ends[node_][index_]; }
+  bool peer_has_moved_on() const { return theirs().phase.epoch > epoch(); }
+  RankSet sources() const;
   void start_over(Time now);
   void discard(std::unique_ptr<Connection> connection);
 
-  const Region& region_;
-  LinkStateTable& board_;
-  Path& path_;
-  int rank_, peer_, index_, size_;
+  const RegisteredMemory& control_;
+  LinkStateTable& states_;
+  int node_, peer_, index_;
+  Nic* nic_;
+  QpConfig config_;
+  std::unique_ptr<Connection> connection_;
+  std::string name_;
+  std::shared_ptr<LinkCounters> counters_ = std::make_shared<LinkCounters>();
   Mailbox mailbox_;
   std::array<std::uint64_t, kMaxRanks> versions_sent_{};
-  bool left_ = false;
 
   // While it is down.
+  std::unique_ptr<Connection> abandoned_;  // shut, and slow to destroy
   std::unique_ptr<RdmaConnection> next_;
-  bool probed_ = false;
+  bool has_probed_ = false;
   Time rest_until_;
   std::vector<std::future<void>> discarding_;
   std::future<void> step_;  // owns `next_` meanwhile, and so is destroyed first

@@ -1,67 +1,80 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "lib/base/text.hpp"
-#include "lib/network/path.hpp"
+#include "lib/topology/port_pair.hpp"
 #include "lib/transport/nic.hpp"
 
 namespace tutti::detail {
 
-/// One end of a path. Each new connection for the path is its next incarnation.
-struct Stage {
-  enum class Phase : std::uint32_t { closed, offered, connected, proved };
+/// How far one end of an RDMA link has come. Each new connection for the link is its next epoch.
+struct LinkPhase {
+  enum class Step : std::uint32_t { closed, offered, connected, verified };
 
-  auto operator<=>(const Stage&) const = default;
+  auto operator<=>(const LinkPhase&) const = default;
 
-  std::uint32_t incarnation = 0;  // to show one is to say that this end has destroyed all earlier ones
-  Phase phase = Phase::proved;
+  std::uint32_t epoch = 0;  // to show one is to say that this end has shut all earlier ones
+  Step step = Step::verified;
 };
 
-/// All that a rank has to tell the others. Only the newest counts, so gossip may lose, repeat or skip any.
+/// All that a node has to tell the others. Only the newest counts, so gossip may lose, repeat or skip any.
 struct LinkState {
   struct End {
-    Stage stage;
+    LinkPhase phase;
     QueuePairAddress address;
   };
 
   std::uint64_t version = 0;
   End ends[kMaxRanks][kMaxPaths]{};
-  std::uint64_t cells[kContexts][kMaxRanks]{};  // as they were when this was published
-  std::uint64_t marks[kMaxPaths][kMaxRanks]{};  // likewise
-  std::uint64_t closed = 0;
-  std::uint64_t last_sequences[kContexts]{};  // once closed
-  FixedText<512> loss{};                      // this rank's account of a peer that it has lost
+  FixedText<192> faults[kMaxRanks]{};  // why a link to each node last went down
+  RankSet partners = 0;                // the nodes that it may still have to talk to
+  RankSet dead = 0;                    // those that it has given up
+  std::uint64_t has_left = 0;
 };
 
-/// The newest bulletin of every rank, and what follows from them. Pure logic.
+/// The newest link state of every node, and the routes that follow from them. Pure logic.
 class LinkStateTable {
  public:
-  LinkStateTable(std::span<const Peer> peers, int rank);
+  LinkStateTable(std::span<const PortPair> paths, int node, int nodes);
 
-  const LinkState& of(int rank) const { return bulletins_[rank]; }
-  LinkState& own() { return bulletins_[rank_]; }
-  /// Keeps another rank's bulletin if it is news, and says whether it was.
-  bool take(int rank, const LinkState& bulletin);
+  int size() const { return static_cast<int>(states_.size()); }
+  const LinkState& of(int node) const { return states_[node]; }
+  const LinkState& own() const { return states_[node_]; }
+  /// What is changed through this goes out as the next version.
+  LinkState& change_own() { return ++states_[node_].version, is_stale_ = true, states_[node_]; }
+  /// Keeps another node's state if it is news.
+  void take(int node, const LinkState& state);
 
-  /// Works the routes out again. True if a rank's neighbours have changed.
-  bool survey();
-  /// The ranks with a way to them over paths that are up.
+  /// Works the routes out again if any state has changed. True if some link has gone down or come up.
+  bool update_routes();
+
+  /// Whether set-up found an RDMA link between them.
+  bool are_neighbours(int a, int b) const { return links_[a][b] != 0; }
+  /// The nodes with a way to them over RDMA links that are up.
   RankSet reachable() const { return reachable_; }
-  /// The neighbour on a shortest such way.
-  int next_hop(int rank) const { return next_hop_[rank]; }
+  /// The same if all links came up again, but for those of nodes that have gone.
+  RankSet recoverable() const { return recoverable_; }
+  /// The neighbour on a shortest way to a reachable node.
+  int next_hop(int node) const { return next_hop_[node]; }
+  /// The nodes on any shortest way between two others.
+  RankSet between(int a, int b) const;
 
  private:
-  RankSet neighbours_of(int rank) const;
+  bool may_join(int a, int b) const;
+  /// The links between them that are up, a bit each.
+  std::uint64_t links_up(int a, int b) const;
+  void measure_from(int source, const Graph& graph);
 
-  std::span<const Peer> peers_;
-  int rank_;
-  std::vector<LinkState> bulletins_;
-  std::array<RankSet, kMaxRanks> neighbours_{};
-  RankSet reachable_ = 0;
+  int node_;
+  std::vector<LinkState> states_;
+  std::array<std::array<int, kMaxRanks>, kMaxRanks> links_{}, hops_{};
   std::array<int, kMaxRanks> next_hop_{};
+  std::array<std::uint64_t, kMaxRanks> links_up_{};  // of each node, a bit each
+  RankSet reachable_ = 0, recoverable_ = 0;
+  bool is_stale_ = true;
 };
 
 }  // namespace tutti::detail

@@ -3,63 +3,74 @@
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <vector>
 
-#include "lib/transport/region.hpp"
+#include "lib/base/bytes.hpp"
+#include "lib/network/doorbells.hpp"
+#include "lib/transport/control_region.hpp"
+#include "lib/transport/memory_table.hpp"
 
 namespace tutti::detail {
 
-/// What one proxy sends another.
-struct Letter {
-  enum class Kind : std::uint32_t { bulletin, piece, receipt };
+/// What one proxy hands the next.
+struct Packet {
+  /// The last three are a tunnel's: a fragment of a put or of a message, and the ack of those.
+  enum class Kind : std::uint32_t { link_state, put, message, ack };
 
   /// What precedes the body on the wire.
   struct Head {
     Kind kind;
     std::uint32_t from, to;
-    std::uint32_t hops_left = kMaxRanks;  // ranks may disagree about the routes for a while
-    std::uint64_t number = 0;             // of a piece; in a receipt, of the next that is expected
-    std::uint64_t signal = 0;             // a piece is part of a put
+    std::uint32_t hops_left = kMaxRanks;  // nodes may disagree about the routes for a while
+    std::uint64_t number = 0;             // of a fragment; in an ack, of the next that is expected
+    MemoryId memory = 0;
+    std::uint64_t signal = 0;
     std::uint32_t cell = 0, target = 0;
-    std::uint64_t bytes = 0;
-    std::uint64_t tenant = 0;  // the communicator that it belongs to, if that was split off this one
+    std::uint32_t is_last = 0;  // of its put or message
+    std::uint32_t bytes = 0;
+    std::uint64_t unused = 0;
   };
-  static_assert(sizeof(Head) == 56);
+  static_assert(sizeof(Head) == 64);
 
-  static constexpr std::uint32_t kBytes = 32 << 10;
-  static constexpr std::uint32_t kLongestBody = kBytes - sizeof(Head);
+  static constexpr std::uint32_t kMostBytes = 32 << 10;
+  static constexpr std::uint32_t kLongestBody = kMostBytes - sizeof(Head);
+
+  std::size_t bytes() const { return sizeof head + body.size(); }
 
   Head head;
-  std::vector<std::byte> body{};
+  Bytes body{};
 };
 
-/// Letters both ways on one path. The reader always empties it at once, so it can be full only for a moment.
+/// Packets both ways on one connection, in a ring each. The reader always empties its ring at once, so one is full for
+/// long only if the reader is frozen.
 class Mailbox {
  public:
-  Mailbox(const Region& region, int rank, int peer, int path, int size);
+  Mailbox(const RegisteredMemory& control, int node, int peer, int path, int nodes);
 
-  bool has_room() const { return written_ - acquire(cells_.read) < kLetters; }
-  bool has_letters() const { return acquire(cells_.written) != read_; }
-  void send(Connection& connection, const Letter& letter);
+  bool has_room_for(std::size_t bytes) const { return written_ + bytes - acquire(cells_.read) <= kRingBytes; }
+  /// Whether the peer has yet to read some packet.
+  bool is_unread() const { return acquire(cells_.read) != written_; }
+  bool has_packets() const { return acquire(cells_.written) != read_; }
+  void add_doorbells(Doorbells& doorbells) const { doorbells.add(cells_.written); }
+
+  void send(Connection& connection, Packet::Head head, std::span<const std::byte> body);
   /// Hands over what has arrived. Throws Error if that is malformed.
-  void receive(Connection& connection, const std::function<void(Letter)>& take);
+  void receive(Connection& connection, const std::function<void(Packet)>& take);
 
-  /// Writes full-size packets that mean nothing. Only before the first letter.
-  void probe(Connection& connection) const { connection.post({outgoing_.first(Letter::kBytes), target_}); }
-  /// Tells the peer that nothing more will be read or written here.
-  void leave(Connection& connection) const { connection.post({{}, 0, cell_ + kReadCell, kLeft}); }
-  bool peer_has_left() const { return acquire(cells_.read) == kLeft; }
-  /// For a new connection. The old one must be destroyed.
+  /// Writes bytes that mean nothing, in full-size packets of the wire. Only before the first `send`.
+  void probe(Connection& connection) const {
+    connection.post({&control_, outgoing_.first(Packet::kMostBytes), target_});
+  }
+  /// For a new connection. The old one must be shut.
   void reset();
 
  private:
-  static constexpr std::uint64_t kLetters = kMailboxBytes / Letter::kBytes;
-  static constexpr std::uint64_t kLeft = ~std::uint64_t{0};
-  static constexpr std::uint32_t kReadCell = offsetof(MailCells, read);
+  /// A packet never wraps. One that starts near the ring's end hangs over it.
+  static constexpr std::uint32_t kRingBytes = kMailboxBytes - Packet::kMostBytes;
 
-  int peer_, size_;
+  const RegisteredMemory& control_;
+  int peer_, nodes_;
   std::span<std::byte> outgoing_, incoming_;
-  MailCells& cells_;
+  MailboxCells& cells_;
   std::uint32_t target_, cell_;  // in the peer's region
   std::uint64_t written_ = 0, read_ = 0;
 };

@@ -1,5 +1,6 @@
 sources += files(
-  'connect.cpp', 'core_kinds.cpp', 'cores.cpp', 'ending.cpp', 'failover.cpp', 'link.cpp', 'link_state.cpp',
-  'mailbox.cpp', 'p2p_protocol.cpp', 'path_table.cpp', 'proxy.cpp', 'replay_log.cpp', 'rma_protocol.cpp',
-  'scheduler.cpp', 'slot_protocol.cpp', 'tunnel.cpp',
+  'attachment.cpp', 'closing.cpp', 'connect.cpp', 'control.cpp', 'core_kinds.cpp', 'cores.cpp', 'failover.cpp',
+  'join.cpp', 'link.cpp', 'link_state.cpp', 'mailbox.cpp', 'meeting.cpp', 'membership.cpp', 'network.cpp',
+  'out_of_band.cpp', 'p2p_protocol.cpp', 'path.cpp', 'path_table.cpp', 'proxy.cpp', 'rma_protocol.cpp', 'scheduler.cpp',
+  'slot_protocol.cpp', 'subtrees.cpp', 'tunnel.cpp',
 )

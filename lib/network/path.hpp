@@ -1,86 +1,115 @@
-// What the fabric hands to the proxy.
+// How a protocol's puts reach a peer: a Flow feeds a Path, whose replay log sees them through any change of connection.
 #pragma once
 
-#include <array>
-#include <memory>
+#include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
 
-#include "lib/network/replay_log.hpp"
-#include "lib/transport/nic.hpp"
-#include "lib/transport/region.hpp"
+#include "lib/network/counters.hpp"
+#include "lib/transport/memory_table.hpp"
 
 namespace tutti::detail {
 
-class CopyQueue;
+class Flow;
 
-inline constexpr int kWaves = 3;
-
-/// A way to a peer that contexts are given to for good. An RDMA path outlives its connections.
-struct Path {
-  Path() = default;
-  explicit Path(std::unique_ptr<Connection> first) : carrier(first.get()) { adopt(std::move(first)); }
-
-  void adopt(std::unique_ptr<Connection> proved) {
-    connection = std::move(proved);
-    connection->count_into(*traffic);
-    traffic->down = false;
-  }
-  /// What a dead carrier drops is sent again on the next.
-  void post(const Put& put) const {
-    if (carrier) carrier->post(put);
-  }
-  /// Posts what is new in the lane, for the path at `index` of those from `sender` to its peer.
-  void send_lane(int index, int sender) {
-    if (carrier && !paused)
-      lane.send(*carrier, nic ? cell_in(offsetof(InboundHead, marks), index, sender) : Put::kNoCell);
-  }
-  /// Whether nothing that was posted is still on its way.
-  bool is_settled() const { return !carrier || carrier->delivered() || carrier->broken(); }
-
-  std::unique_ptr<Traffic> traffic = std::make_unique<Traffic>();
-  std::unique_ptr<Connection> connection;  // none while it is down
-  Connection* carrier = nullptr;           // that, another in its place, or none after one has died
-  bool paused = false;                     // while its carrier changes
-  ReplayLog lane;
-
-  // For RDMA.
-  Nic* nic = nullptr;
-  QpConfig config{};
-  int port = 0;
-  int wave = 0;
+/// A word at the receiver. Once it has reached `value`, so many of the puts that were in flight have landed.
+struct ArrivalProof {
+  MemoryId memory;
+  std::uint64_t value;
+  std::uint32_t cell, puts;
 };
 
-/// A path, and the ranks that are reached through it: first the one at its far end, then that one's branches in turn.
-struct Subtree {
-  const Path* path;
-  std::vector<int> ranks;
-  std::uint64_t sent = 0;       // the last sequence
-  std::uint64_t delivered = 0;  // what that was when the path's carrier last changed
+/// An ordered way to a peer that outlives its connections, and that all communicators share.
+class Path {
+ public:
+  /// `link` counts the connection among those to the peer.
+  Path(Connection& connection, int link, bool can_fail_over)
+      : active_(&connection), link_(link), can_fail_over_(can_fail_over) {}
+
+  bool can_fail_over() const { return can_fail_over_; }
+  Connection* active() const { return active_; }
+  bool has_puts_in_flight() const { return in_flight_ != 0; }
+  bool is_paused() const { return is_paused_; }
+
+  /// Retires the puts that have finished, which makes room for their flows' next.
+  void retire();
+
+  // For failover.
+
+  /// Posts no more. The puts in flight go on to finish.
+  void pause() { is_paused_ = true; }
+  /// The same for a connection that is dead, and about to be destroyed.
+  void lose_connection() { is_paused_ = true, retire(), active_ = nullptr; }
+  /// What would show how many of the puts in flight have landed.
+  std::vector<ArrivalProof> proofs() const;
+  /// Retires so many of those, and takes the others back. A peer that has seen a signal may reuse the memory behind it,
+  /// so no put before a proved one may be sent again. Throws Error if there are fewer.
+  void rewind(std::size_t landed);
+  /// Only with no put in flight.
+  void resume_on(Connection& connection, int link);
+  /// Drops all puts from now on, since the peer has gone.
+  void abandon();
+
+ private:
+  friend Flow;
+
+  struct Entry {
+    Put put;
+    Flow* flow;
+    bool is_proof;
+    std::uint64_t posted = 0;  // the connection's count once this was
+  };
+
+  void submit(const Entry& entry);
+  void post(Entry& entry);
+  void retire_first();
+
+  Connection* active_;
+  int link_;
+  bool can_fail_over_;
+  bool is_paused_ = false, is_abandoned_ = false;
+  std::deque<Entry> log_;      // every unfinished put, in order
+  std::size_t in_flight_ = 0;  // the first so many
 };
 
-struct Peer {
-  /// The paths on which users' contexts, and channels, take turns.
-  std::span<Path> connections() { return paths.empty() ? std::span{&tunnelled, 1} : paths; }
+/// One protocol's puts for one communicator on one path. Only so many of its bytes are on the path at a time, so a
+/// large send cannot starve a decode step. It must be idle, or its path abandoned, before it is destroyed.
+class Flow {
+ public:
+  Flow(Path& path, PeerTraffic& traffic) : path_(path), traffic_(traffic) {}
+  Flow(const Flow&) = delete;
+  Flow& operator=(const Flow&) = delete;
 
-  /// In the same order at both ends. There are none to this rank itself, nor to a relayed peer.
-  std::vector<Path> paths;
-  /// What takes their puts to a relayed peer.
-  Path tunnelled;
-  /// The peer's inbound part, if kernels can write it directly.
-  std::span<std::byte> mapped;
-  /// What takes users' large puts there, if anything does.
-  CopyQueue* copy_queue = nullptr;
-  /// Through whom its puts on each context come.
-  std::array<RankSet, kContexts> relays{};
-  /// Where this rank sends what the peer puts on each context. For this rank itself, where its own puts go.
-  std::array<std::vector<Subtree>, kContexts> branches;
-  /// What this rank has sent the peer through relays, by context.
-  std::array<Traffic, kContexts> relayed;
-  /// How many RDMA paths the peer has to each rank.
-  std::array<int, kMaxRanks> rdma_paths{};
-  /// The ranks that it reaches only through others' proxies.
-  RankSet relayed_to = 0;
+  /// Returns a number that `finished` reaches once the put is done with its data. The signal must be above all earlier
+  /// ones in its cell, since it also proves the put's arrival; or else `is_proof` must be false.
+  std::uint64_t push(Put put, bool is_proof = true);
+  std::uint64_t finished() const { return finished_; }
+  /// Drops the puts that are not on the path yet, and all later ones.
+  void shut() { is_shut_ = true, waiting_.clear(); }
+
+  const Path& path() const { return path_; }
+  /// Whether every put has finished, and none was dropped.
+  bool has_delivered() const { return finished_ == pushed_; }
+  /// Whether none needs its data any more.
+  bool is_idle() const { return on_path_ == 0 && waiting_.empty(); }
+  /// Whether some put needs further polls in order to leave.
+  bool is_backed_up() const {
+    return !waiting_.empty() || (on_path_ != 0 && (!path_.active_ || path_.active_->backed_up()));
+  }
+
+ private:
+  friend Path;
+
+  void enqueue(const Path::Entry& entry);
+  void finish(const Put& put);
+
+  Path& path_;
+  PeerTraffic& traffic_;
+  std::deque<Path::Entry> waiting_;
+  std::size_t on_path_ = 0, bytes_on_path_ = 0;
+  std::uint64_t pushed_ = 0, finished_ = 0;
+  bool is_shut_ = false;
 };
 
 }  // namespace tutti::detail

@@ -12,13 +12,13 @@ PathInfo::End describe_end(const End& end, Nodes nodes) {
   return {std::string{end.port_in(nodes).name.view()}, end.gid_in(nodes).text(), end.gid_in(nodes).index};
 }
 
-PathInfo describe_path(const PortPair& pair, const Path& path, int rank, Nodes nodes) {
+PathInfo describe_path(const PortPair& pair, const Link& link, int rank, Nodes nodes) {
   PathInfo info{.peer = pair.across(rank).rank,
                 .kind = pair.forwarded ? PathKind::forwarded : PathKind::direct,
                 .local = describe_end(pair.at(rank), nodes),
                 .remote = describe_end(pair.across(rank), nodes),
                 .mtu = pair.mtu,
-                .text = path.connection->name()};
+                .text = link.name()};
   if (pair.via >= 0) info.via = {pair.via};
   if (pair.forwarded) info.text += info.via.empty() ? ", forwarded" : ", forwarded by " + name_ranks(info.via);
   return info;
@@ -26,49 +26,70 @@ PathInfo describe_path(const PortPair& pair, const Path& path, int rank, Nodes n
 
 }  // namespace
 
-PathTable::PathTable(int rank, std::span<const Peer> peers, Nodes nodes, std::span<const PortPair> paths,
-                     const Routes& routes, RankSet posted) {
-  for (const int peer : Ranks{peers_of(rank, static_cast<int>(peers.size()))}) {
-    auto path = peers[peer].paths.begin();
-    if (!contains(routes.reached(rank), peer)) {
-      const PathKind remote = contains(posted, peer) ? PathKind::relayed : PathKind::tcp;
-      const PathKind kind = peers[peer].mapped.empty() ? remote : PathKind::shm;
-      add({.peer = peer, .kind = kind, .text = path->connection->name()}, *path->traffic, *path);
-      continue;
-    }
-    for (const PortPair& pair : paths)
-      if (pair.joins(rank, peer)) add(describe_path(pair, *path, rank, nodes), *path->traffic, *path), ++path;
+int link_of(std::span<const PortPair> paths, int index) {
+  const auto is_alike = [&](const PortPair& each) { return each.joins(paths[index].low.rank, paths[index].high.rank); };
+  return static_cast<int>(std::ranges::count_if(paths.first(static_cast<std::size_t>(index)), is_alike));
+}
 
-    for (int context = 0; context < kContexts && peers[peer].paths.empty(); ++context) {
-      const std::vector relays = routes.relays(rank, context, peer);
-      const auto& branches = peers[rank].branches[context];
-      const Path& first =
-          *std::ranges::find(branches, relays[0], [](const Subtree& each) { return each.ranks[0]; })->path;
-      PathInfo info = describe_path(paths[routes.hop(rank, context, relays[0]).path], first, rank, nodes);
-      info.peer = peer, info.kind = PathKind::relayed, info.via = relays;
-      info.text = fmt::format("relayed by {}, starting with {}", name_ranks(relays), info.text);
-      add(std::move(info), peers[peer].relayed[context], first);
+PathTable::PathTable(const Attachment& attachment, const Topology& topology, const Routes& routes)
+    : traffic_(attachment.traffic()) {
+  const int rank = attachment.rank();
+  for (const int peer : Ranks{peers_of(rank, attachment.size())}) {
+    const std::deque<Link>& links = attachment.links_to(peer);
+    auto& sent = (*traffic_)[peer].by_path;
+    if (links.empty() && contains(routes.reached(rank), peer)) {
+      add_relayed(attachment, topology, routes, peer);
+    } else if (links.empty()) {
+      add({.peer = peer, .kind = PathKind::relayed, .text = "relayed by ranks outside this communicator"}, sent[0],
+          nullptr);
+    } else if (!links[0].is_rdma()) {
+      const PathKind kind = contains(topology.nodes[rank].remote, peer) ? PathKind::tcp : PathKind::shm;
+      add({.peer = peer, .kind = kind, .text = links[0].name()}, sent[0], &links[0]);
     }
+    for (std::size_t link = 0; const PortPair& pair : topology.cabling.paths)
+      if (pair.joins(rank, peer))
+        add(describe_path(pair, links[link], rank, topology.nodes), sent[link], &links[link]), ++link;
   }
 }
 
-void PathTable::add(PathInfo info, const Traffic& sent, const Path& first_hop) {
+void PathTable::add_relayed(const Attachment& attachment, const Topology& topology, const Routes& routes, int peer) {
+  const int rank = attachment.rank();
+  const std::size_t first = counters_.size();
+  for (int context = 0; context < kContexts; ++context) {
+    const std::vector relays = routes.relays(rank, context, peer);
+    const int path = routes.hop(rank, context, relays[0]).path;
+    const Link& link = attachment.links_to(relays[0])[link_of(topology.cabling.paths, path)];
+    PathInfo info = describe_path(topology.cabling.paths[path], link, rank, topology.nodes);
+    info.peer = peer, info.kind = PathKind::relayed, info.via = relays;
+    info.text = fmt::format("relayed by {}, starting with {}", name_ranks(relays), info.text);
+    add(std::move(info), (*traffic_)[peer].relayed[context], &link);
+  }
+  counters_[first].sent.push_back((*traffic_)[peer].by_path.data());  // messages and users' puts, in the tunnel
+}
+
+void PathTable::add(PathInfo info, Traffic& sent, const Link* first_hop) {
   const auto same = std::ranges::find_if(infos_, [&](const PathInfo& other) {
     return info.kind == PathKind::relayed && other.peer == info.peer && other.text == info.text;
   });
   if (same != infos_.end()) return counters_[same - infos_.begin()].sent.push_back(&sent);
   infos_.push_back(std::move(info));
-  counters_.push_back({{&sent}, first_hop.traffic.get()});
+  counters_.push_back(
+      {{&sent}, first_hop ? first_hop->counters() : nullptr, first_hop ? first_hop->counters()->errors.load() : 0});
 }
 
 std::vector<PathStats> PathTable::stats() const {
   std::vector<PathStats> all;
-  for (const Counters& counters : counters_) {
-    PathStats& stats =
-        all.emplace_back(PathStats{.errors = counters.first_hop->errors.read(), .up = !counters.first_hop->down});
-    for (const Traffic* sent : counters.sent) stats.bytes += sent->bytes.read(), stats.writes += sent->writes.read();
+  for (const auto& [sent, first_hop, earlier_errors] : counters_) {
+    PathStats& stats = all.emplace_back(
+        PathStats{.errors = first_hop ? first_hop->errors - earlier_errors : 0, .up = !first_hop || !first_hop->down});
+    for (const Traffic* each : sent) stats.bytes += each->bytes.read(), stats.writes += each->writes.read();
   }
   return all;
+}
+
+void PathTable::restart() const {
+  for (const Counters& counters : counters_)
+    for (Traffic* sent : counters.sent) sent->restart();
 }
 
 }  // namespace tutti::detail

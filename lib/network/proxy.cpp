@@ -1,220 +1,221 @@
 #include "lib/network/proxy.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
-#include "lib/base/signals.hpp"
-#include "lib/network/cores.hpp"
-#include "tutti/detail/platform/host.hpp"
-#include "tutti/detail/protocol/queue.hpp"
+#include "lib/base/ranks.hpp"
 
 namespace tutti::detail {
 namespace {
 
+using Kind = ControlMessage::Kind;
+using Inline = Attachment::Inline;
+
 /// A GPU's store cannot wake a thread. So the proxy spins for longer than any gap within a forward pass, and then
-/// naps for just under the millisecond in which it must answer.
+/// sleeps for just under the millisecond in which it must answer.
 constexpr auto kStayHot = 100ms;
-constexpr auto kNap = 800us;
+constexpr auto kIdleSleep = 800us;
+constexpr auto kWatchEvery = 5ms;
 constexpr auto kCheckLivenessEvery = 250ms;
-/// Between looks at the clock, and between offers of the core to whoever else wants it.
-constexpr int kTurnsInARow = 32;
+/// Between looks at the clock and at the control channel, and between offers of the core to whoever else wants it.
+constexpr unsigned kPollsInARow = 32;
+/// How long a node that leaves tries to say so.
+constexpr Seconds kFarewellLimit = 1s;
 
 }  // namespace
 
-Proxy::Proxy(const Region& region, std::span<Peer> peers, Health& health, StatusWriter& beacon, const Options& options,
-             const Log& log, std::uint64_t first_sequence, Rota& rota)
-    : region_(region),
-      peers_(peers),
-      health_(health),
-      beacon_(beacon),
-      rota_(rota),
-      rank_(options.rank),
-      log_(log),
-      cores_(proxy_cores(options)),
-      scheduler_(peers, options),
-      router_(region, peers, options.rank, scheduler_, first_sequence),
-      porter_(region, peers, options.rank),
-      courier_(region, peers, options.rank),
-      listener_(region, options.rank, options.timeout, log),
-      failover_(region, peers, options.rank, log),
-      watchdog_(region, peers, failover_, courier_, options.rank, options.timeout, log) {
-  taken_.fill(first_sequence);
-  for (Peer& peer : peers)
-    for (Path& path : peer.paths) paths_.push_back(&path);
-  for (auto& queue : region.outbound_head().queues)
-    for (SlotCommand& command : queue) doorbells_.add(command.sequence);
-  router_.add_doorbells(doorbells_), courier_.add_doorbells(doorbells_);
-  for (int peer = 0; std::cmp_less(peer, peers.size()); ++peer)
-    for (MailCells& cells : std::span{region.inbound_head().mail[peer]}.first(peers[rank_].rdma_paths[peer]))
-      doorbells_.add(cells.written), doorbells_.add(cells.read);
-  log.info("the proxy runs on cores {}", name_cores(cores_));
-  thread_ = without_signals([this] { return std::jthread{[this](const std::stop_token& closing) { run(closing); }}; });
+Proxy::Proxy(Connections connections, int node, Seconds reconnect_timeout, Log log)
+    : connections_(std::move(connections)),
+      own_log_(std::move(log)),
+      log_(own_log_),
+      states_(connections_.topology.cabling.paths, node, static_cast<int>(connections_.to.size())),
+      control_(connections_, states_, node, [this](int from, const ControlMessage& message) { take(from, message); }),
+      failover_(control_, states_, *connections_.memories, node, log_),
+      membership_(control_, states_, node, reconnect_timeout),
+      has_remote_peers_(connections_.topology.nodes[node].remote != 0) {
+  control_.add_doorbells(doorbells_);
 }
 
-void Proxy::run(const std::stop_token& closing) {
-  pthread_setname_np(pthread_self(), "tutti-proxy");
-  pthread_setaffinity_np(pthread_self(), sizeof cores_, &cores_);
-  std::unique_lock turn{turn_};
+std::shared_ptr<Attachment> Proxy::attach(Attachment::Identity identity, std::shared_ptr<Health> health, Log log) {
+  const Attachment::Services services{control_, failover_, membership_, *connections_.memories};
+  return attachments_.emplace_back(
+      std::make_shared<Attachment>(std::move(identity), std::move(health), std::move(log), services));
+}
+
+template <class Work>
+bool Proxy::guarded(
+    Work work) noexcept {  // NOLINT(bugprone-exception-escape): the format is checked when it is compiled
   try {
-    serve(closing, turn);
-    if (!health_.failed()) close();
+    return work();
   } catch (const std::exception& error) {
-    fail_with(error);
-  }
-  if (!turn) turn.lock();
-  if (health_.must_log() && !health_.defers_exit()) log_.error(health_.cause());
-  if (health_.failed()) say_why(closing);
-  if (health_.defers_exit()) await_need_to_exit(closing);
-  if (health_.must_exit()) std::_Exit(EXIT_FAILURE);
-  health_.abort("the communicator was closed");
-  failover_.post_office().shut(health_.cause());
-}
-
-void Proxy::stop() {
-  thread_.request_stop();
-  if (thread_.joinable()) thread_.join();
-}
-
-// NOLINTNEXTLINE(bugprone-exception-escape): the format is checked when it is compiled
-void Proxy::fail_with(const std::exception& error) noexcept {
-  std::array<char, kCauseBytes> cause{};  // the error may be a lack of memory
-  fmt::format_to_n(cause.data(), cause.size() - 1, "the proxy of rank {} failed: {}", rank_, error.what());
-  health_.fail(cause.data());
-}
-
-bool Proxy::progress() noexcept {
-  if (porter_.awake()) return false;  // users' kernels do not drive, and need the thread hot
-  driver_.store(Driving::under_way, std::memory_order_relaxed);
-  const std::unique_lock turn{turn_, std::try_to_lock};
-  owes_puts_.store(!turn, std::memory_order_relaxed);
-  if (!turn || health_.failed()) return false;
-  try {
-    bool busy = dispatch();
-    busy |= poll_connections();
-    if (++turns_driven_ % kTurnsInARow == 0 || failover_.in_use() || courier_.backed_up()) busy |= mend(Clock::now());
-    const auto is_backed_up = [](const Path* path) { return path->connection && path->connection->backed_up(); };
-    owes_puts_.store(scheduler_.holds_puts() || courier_.backed_up() || std::ranges::any_of(paths_, is_backed_up),
-                     std::memory_order_relaxed);
-    return busy;
-  } catch (const std::exception& error) {
-    return fail_with(error), false;
-  }
-}
-
-void Proxy::finish_driving() noexcept {
-  // A relay's last signal may have come after its last turn.
-  if (router_.relays()) progress();
-  if (!owes_puts_.load(std::memory_order_relaxed) || porter_.awake()) return;
-  for (const Time last = Clock::now() + kNap; owes_puts_.load(std::memory_order_relaxed) && Clock::now() < last;)
-    if (!progress()) std::this_thread::yield();
-  if (owes_puts_.exchange(false)) driver_ = Driving::given_up;
-}
-
-void Proxy::serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn) {
-  const bool takes_commands = !peers_[rank_].branches[0].empty() || std::ranges::any_of(peers_, &Peer::copy_queue);
-  const Rota::Look is_wanted = [&](Time now) { return look(now, closing); };
-  while (!closing.stop_requested() && !health_.failed()) {
-    const Time now = Clock::now();
-    const bool busy = take_turns(now);
-    const bool hot = now < hot_until_;
-    turn.unlock();
-    if (!hot) {
-      rota_.sleep(takes_commands ? kNap : kWatchEvery, is_wanted);
-    } else if (!busy) {
-      std::this_thread::yield();
+    for (const auto& attachment : attachments_) {
+      std::array<char, kCauseBytes> cause{};  // the error may be a lack of memory
+      fmt::format_to_n(cause.data(), cause.size() - 1, "the proxy of rank {} failed: {}", attachment->rank(),
+                       error.what());
+      attachment->health().fail(cause.data());
     }
-    turn.lock();
+    leave(kFarewellLimit);
+    return false;
   }
 }
 
-bool Proxy::take_turns(Time now) {
-  const bool hot = now < hot_until_;
-  bool busy = false;
-  for (int in_a_row = 0; in_a_row < (hot ? kTurnsInARow : 1); ++in_a_row) {
-    busy |= dispatch();
-    // System calls are most of what a nap costs, and what arrives unawaited can lie until the next watch.
-    if (hot || must_poll() || now >= next_watch_) busy |= poll_connections();
-    if (in_a_row == 0 || failover_.in_use()) busy |= mend(now);
+Proxy::Pace Proxy::run_once(Time now) noexcept {
+  const auto is_hot = [&] {
+    return now < hot_until_ ||
+           std::ranges::any_of(attachments_, [&](const auto& each) { return now < each->hot_until; });
+  };
+  const unsigned polls = is_hot() ? kPollsInARow : 1;
+  if (polls == 1 && !has_work(now)) return {false, false};
+  bool is_busy = false;
+  const bool has_moved_data = guarded([&] {
+    bool moved = false;
+    for (unsigned poll = 0; poll < polls; ++poll) {
+      for (const auto& each : attachments_)
+        if (each->is_active() && each->poll()) each->hot_until = now + kStayHot, is_busy = true;
+      moved |= poll_connections();
+      if (poll == 0 || is_tunnelling_) moved |= poll_control(now);
+    }
+    return moved;
+  });
+  if (has_moved_data) hot_until_ = now + kStayHot;
+  // A caller that polls by itself needs no second thread to spin beside it.
+  for (const auto& each : attachments_) {
+    if (each->inline_progress.load(std::memory_order_relaxed) == Inline::none) continue;
+    const bool has_given_up =
+        each->inline_progress.exchange(Inline::none, std::memory_order_relaxed) == Inline::given_up;
+    each->hot_until = hot_until_ = has_given_up ? now + kStayHot : Time::min();
   }
-  const Driving driver = driver_.exchange(Driving::none, std::memory_order_relaxed);
-  if (busy || driver == Driving::given_up) hot_until_ = now + kStayHot;
-  if (driver == Driving::under_way) hot_until_ = Time::min();
-  if (now >= next_watch_) watch(now);
-  return busy;
+  if (leave_by_) guarded([&] { return advance_leaving(now), false; });
+  return {is_hot(), is_busy || has_moved_data};
 }
 
-/// Between naps. True if the proxy's own thread is wanted.
-bool Proxy::look(Time now, const std::stop_token& closing) noexcept {
-  const std::scoped_lock turn{turn_};
-  if (closing.stop_requested() || health_.failed()) return true;
-  if (!doorbells_.have_rung() && now < next_watch_ && !has_silent_work()) return false;
-  try {
-    take_turns(now);
-  } catch (const std::exception& error) {
-    fail_with(error);
-  }
-  return now < hot_until_ || health_.failed();
+/// System calls are most of what a wake-up costs, and what arrives unawaited can lie until the next watch.
+bool Proxy::has_work(Time now) {
+  bool work = doorbells_.have_rung() || now >= next_watch_ || leave_by_;
+  for (const auto& each : attachments_) work |= each->wake(now);
+  return work || !control_.is_at_rest() || !failover_.is_at_rest();
 }
 
-/// Whether there may be work for which no doorbell rings.
-bool Proxy::has_silent_work() const {
-  return must_poll() || porter_.awake() || !failover_.at_rest() || scheduler_.holds_puts() ||
-         driver_.load(std::memory_order_relaxed) != Driving::none;
+void Proxy::poll_all(Time now) noexcept {
+  guarded([&] {
+    for (const auto& each : attachments_)
+      if (each->poll()) each->hot_until = now + kStayHot;
+    if (poll_connections() | static_cast<int>(poll_control(now))) hot_until_ = now + kStayHot;
+    return false;
+  });
 }
 
-/// Whether something waits for the connections to move.
-bool Proxy::must_poll() const {
-  return watchdog_.waiting() || listener_.wait() || courier_.backed_up() || (courier_.awake() && courier_.must_read());
-}
-
-bool Proxy::dispatch() {
-  bool busy = false;
-  for (int context = 0; context < kContexts; ++context) {
-    const SlotCommand* command = queued_command<Host>(region_.outbound_head(), context, taken_[context] + 1);
-    if (!command) continue;
-    router_.send(context, *command, ++taken_[context]);
-    busy = true;
-  }
-  busy |= scheduler_.advance();
-  busy |= router_.relay();
-  busy |= porter_.turn();
-  busy |= courier_.turn();
-  return busy;
+bool Proxy::poll_for(Attachment& attachment) noexcept {
+  return guarded([&] {
+    bool busy = attachment.poll();
+    busy |= poll_connections();
+    if (++inline_polls_ % kPollsInARow == 0 || is_tunnelling_ || control_.is_backed_up())
+      busy |= poll_control(Clock::now());
+    return busy;
+  });
 }
 
 bool Proxy::poll_connections() {
-  bool busy = false;
-  for (const Path* path : paths_)
-    if (path->connection) busy |= path->connection->progress();
-  return busy;
+  const bool moved = control_.progress();
+  failover_.retire_puts();
+  return moved;
 }
 
-bool Proxy::mend(Time now) {
-  const auto [busy, resumed] = failover_.turn(now, !scheduler_.holds_puts());
-  if (resumed) router_.catch_up();
-  return busy || resumed;
+bool Proxy::poll_control(Time now) {
+  const bool watches = now >= next_watch_;
+  const bool checks_liveness = now >= next_liveness_check_;
+  if (watches) next_watch_ = now + kWatchEvery;
+  if (checks_liveness) next_liveness_check_ = now + kCheckLivenessEvery;
+  for (int node = 0; checks_liveness && node < states_.size(); ++node)
+    for (Link& link : control_.links(node)) link.check_liveness();
+  if (checks_liveness || (watches && !failover_.is_at_rest())) control_.receive_out_of_band();
+
+  const bool has_moved_data = control_.receive();
+  failover_.poll_links(now, membership_.gone());
+  if (states_.update_routes()) control_.rewind();
+  abandon(membership_.update(now));
+  failover_.recover(membership_.gone());
+  for (const auto& each : attachments_) {
+    each->wake(now);
+    if (watches) each->watch(now);
+  }
+  advance_attachments(now);
+  control_.transmit(now);
+  is_tunnelling_ = has_moved_data || control_.is_backed_up();
+  return has_moved_data;
 }
 
-void Proxy::check_liveness(Time now) {
-  if (now < next_liveness_check_) return;
-  next_liveness_check_ = now + kCheckLivenessEvery;
-  for (const Path* path : paths_)
-    if (path->connection) path->connection->check_liveness();
-  beacon_.show_paths();
+void Proxy::advance_attachments(Time now) {
+  RankSet partners = 0;
+  const Attachment* oldest_open = nullptr;
+  for (const auto& each : attachments_) {
+    each->advance(now);
+    partners |= each->partners();
+    if (!oldest_open && each->is_open()) oldest_open = each.get();
+  }
+  if (std::exchange(log_owner_, oldest_open) != oldest_open) log_ = oldest_open ? oldest_open->log() : own_log_;
+  std::erase_if(attachments_, [](const auto& each) { return each->is_released(); });
+  // A message that is on its way needs the relays too.
+  for (int node = 0; node < states_.size(); ++node)
+    partners |= control_.tunnel(node).delivered() ? 0 : only(node) & states_.own().partners;
+  if (partners != states_.own().partners) states_.change_own().partners = partners;
 }
 
-void Proxy::watch(Time now) {
-  next_watch_ = now + kWatchEvery;
-  check_liveness(now);
-  auto cause = listener_.listen(now, timeout());
-  if (!cause) cause = watchdog_.inspect(now);
-  beacon_.show_calls(now, watchdog_.awaited(), watchdog_.awaited_since());
-  const auto& wait = listener_.wait();
-  beacon_.show_kernel(wait ? wait->what : std::string_view{}, wait ? wait->since : now);
-  if (cause) health_.fail(*cause);
+void Proxy::take(int node, const ControlMessage& message) {
+  const auto is_subject = [&](const auto& each) { return each->identity().id == message.subject; };
+  switch (message.kind) {
+    case Kind::ping:
+      return;
+    case Kind::query:
+    case Kind::answer:
+      return failover_.take(node, message);
+    case Kind::contribution:
+    case Kind::gave_up:
+      return contributions_[{message.subject, node}].push_back({message.kind == Kind::gave_up, copy_of(message.body)});
+    case Kind::failed:
+    case Kind::closed:
+    case Kind::released:
+      if (const auto found = std::ranges::find_if(attachments_, is_subject); found != attachments_.end())
+        return (*found)->take(node, message);
+      if (message.kind == Kind::closed) control_.send(node, {Kind::released, message.subject});
+      return;
+  }
+  fail("rank {} sent a message of an unknown kind", node);
+}
+
+std::optional<Proxy::Contribution> Proxy::take_contribution(std::uint64_t meeting, int node) {
+  const auto found = contributions_.find({meeting, node});
+  if (found == contributions_.end()) return std::nullopt;
+  Contribution first = std::move(found->second.front());
+  found->second.pop_front();
+  if (found->second.empty()) contributions_.erase(found);
+  return first;
+}
+
+void Proxy::abandon(RankSet nodes) {
+  for (const int node : Ranks{nodes}) failover_.abandon(node), control_.abandon(node);
+}
+
+Clock::duration Proxy::idle_sleep() const {
+  return has_remote_peers_ || serves_windows() || leave_by_ ? Clock::duration{kIdleSleep} : kWatchEvery;
+}
+
+bool Proxy::serves_windows() const {
+  return std::ranges::any_of(attachments_,
+                             [](const auto& each) { return each->serves_windows() && !each->health().failed(); });
+}
+
+void Proxy::leave(Seconds patience) {
+  if (!leave_by_) leave_by_ = deadline_after(patience), leave_patience_ = patience;
+}
+
+void Proxy::advance_leaving(Time now) {
+  if (has_left_ || (now < leave_by_ && !control_.has_delivered(now, leave_patience_))) return;
+  if (states_.own().has_left) return has_left_ = true, abandon(membership_.isolate());
+  // Only now, since a node that hears this expects nothing more.
+  states_.change_own().has_left = 1;
+  leave_by_ = deadline_after(kFarewellLimit, now);
+  control_.transmit(now);
 }
 
 }  // namespace tutti::detail

@@ -1,110 +1,86 @@
 #pragma once
 
-#include <sched.h>
-
-#include <array>
-#include <atomic>
-#include <cstdint>
-#include <mutex>
-#include <span>
-#include <stop_token>
-#include <thread>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
 #include <vector>
 
-#include "lib/communicator/listener.hpp"
-#include "lib/communicator/status_writer.hpp"
-#include "lib/communicator/watchdog.hpp"
-#include "lib/network/doorbells.hpp"
-#include "lib/network/failover.hpp"
-#include "lib/network/health.hpp"
-#include "lib/network/p2p_protocol.hpp"
-#include "lib/network/path.hpp"
-#include "lib/network/rma_protocol.hpp"
-#include "lib/network/rota.hpp"
-#include "lib/network/scheduler.hpp"
-#include "lib/network/slot_protocol.hpp"
-#include "tutti/detail/protocol/context.hpp"
+#include "lib/network/attachment.hpp"
 
 namespace tutti::detail {
 
-/// The one thread behind a communicator. It turns kernels' commands into puts, relays for peers that share no cable,
-/// works round dead paths, runs the watchdog, and tells peers when this rank fails or closes. Destroying it first
-/// delivers what peers are owed.
-///
-/// A caller on the host would only wait for that thread, so it takes the turns itself while the thread naps.
-class Proxy final : public InlineProgress {
+/// All the work of a node: it polls each communicator's protocols, moves the connections, works round dead links, and
+/// holds the only clocks. It never blocks. The network's thread runs it, and so may a caller that holds the lock.
+class Proxy {
  public:
-  Proxy(const Region& region, std::span<Peer> peers, Health& health, StatusWriter& beacon, const Options& options,
-        const Log& log, std::uint64_t first_sequence, Rota& rota);
+  /// A contribution to a meeting, or why its sender gave up.
+  struct Contribution {
+    bool gave_up;
+    Bytes bytes;
+  };
 
-  // From any thread.
+  /// `log` takes the network's own lines while no communicator is open.
+  Proxy(Connections connections, int node, Seconds reconnect_timeout, Log log);
 
-  Seconds timeout() const { return watchdog_.timeout(); }
-  void set_timeout(Seconds timeout) { watchdog_.set_timeout(timeout); }
-  std::uint64_t flush_all() { return porter_.flush_all(); }
-  bool serves_users() const { return porter_.awake(); }
+  std::shared_ptr<Attachment> attach(Attachment::Identity identity, std::shared_ptr<Health> health, Log log);
+  ControlChannel& control() { return control_; }
+  const Membership& membership() const { return membership_; }
+  std::optional<Contribution> take_contribution(std::uint64_t meeting, int node);
 
-  void expect_messages() { courier_.wake(); }
-  PostOffice& post_office() { return failover_.post_office(); }
-  /// Closes as destruction does, without waiting for kernels.
-  void stop();
+  // None of these throws. An error that is no one communicator's fails them all, and makes the node leave.
 
-  bool progress() noexcept override;
-  /// Goes on for a moment if a call has ended before its own puts have left, and then leaves them to the thread.
-  void finish_driving() noexcept;
+  /// For the network's thread. Returns whether it is to come back at once, and whether anything moved.
+  struct Pace {
+    bool is_hot, is_busy;
+  };
+  Pace run_once(Time now) noexcept;
+  /// For a caller that waits for set-up or closing.
+  void poll_all(Time now) noexcept;
+  /// For a caller whose kernel waits on the host. True if anything moved.
+  bool poll_for(Attachment& attachment) noexcept;
+
+  /// How long the thread may sleep when it is not hot.
+  Clock::duration idle_sleep() const;
+
+  bool has_attachments() const { return !attachments_.empty(); }
+  bool serves_windows() const;
+  /// Delivers what it still holds for up to `patience`, tells the others that this node has left, and drops its links.
+  void leave(Seconds patience);
+  bool is_leaving() const { return leave_by_.has_value(); }
+  bool has_left() const { return has_left_; }
+  const Log& own_log() const { return own_log_; }
 
  private:
-  static constexpr auto kWatchEvery = 5ms;
-
-  enum class Driving { none, under_way, given_up };
-
-  void fail_with(const std::exception& error) noexcept;
-  void run(const std::stop_token& closing);
-  void serve(const std::stop_token& closing, std::unique_lock<std::mutex>& turn);
-  bool take_turns(Time now);
-  bool look(Time now, const std::stop_token& closing) noexcept;
-  bool has_silent_work() const;
-  bool must_poll() const;
-  bool dispatch();
+  template <class Work>
+  bool guarded(Work work) noexcept;
+  bool has_work(Time now);
   bool poll_connections();
-  bool mend(Time now);
-  void watch(Time now);
-  void check_liveness(Time now);
+  bool poll_control(Time now);
+  void advance_attachments(Time now);
+  void advance_leaving(Time now);
+  void abandon(RankSet nodes);
+  void take(int node, const ControlMessage& message);
 
-  void close();
-  void stay_as_relay();
-  void await_need_to_exit(const std::stop_token& closing);
-  void say_why(const std::stop_token& closing);
-  RankSet undelivered() const;
-  /// Goes on working until `done` or a failure, and says whether that came before the deadline.
-  template <class Done>
-  bool work_until(Time deadline, Done done);
-
-  const Region& region_;
-  std::span<Peer> peers_;
-  Health& health_;
-  StatusWriter& beacon_;
-  Rota& rota_;
-  int rank_;
-  Log log_;
-  cpu_set_t cores_;
-  Scheduler scheduler_;
-  SlotProtocol router_;
-  RmaProtocol porter_;
-  P2pProtocol courier_;
-  Listener listener_;
+  Connections connections_;
+  const Log own_log_;
+  Log log_;  // that of the oldest open communicator
+  LinkStateTable states_;
+  ControlChannel control_;
   Failover failover_;
-  Watchdog watchdog_;
-  std::vector<Path*> paths_;
+  Membership membership_;
+  std::vector<std::shared_ptr<Attachment>> attachments_;
+  const Attachment* log_owner_ = nullptr;
+  std::map<std::pair<std::uint64_t, int>, std::deque<Contribution>> contributions_;  // by meeting and node
   Doorbells doorbells_;
-  std::array<std::uint64_t, kContexts> taken_{};  // the last sequence of each queue
+  bool has_remote_peers_;
+  bool is_tunnelling_ = false;
+  unsigned inline_polls_ = 0;
   Time hot_until_ = Time::min();
   Time next_watch_, next_liveness_check_;
-  unsigned turns_driven_ = 0;
-  std::mutex turn_;                              // guards all of the above
-  std::atomic<Driving> driver_ = Driving::none;  // since the thread last looked
-  std::atomic<bool> owes_puts_ = false;
-  std::jthread thread_;
+  std::optional<Time> leave_by_;
+  Seconds leave_patience_{};
+  bool has_left_ = false;
 };
 
 }  // namespace tutti::detail

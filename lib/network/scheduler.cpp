@@ -7,11 +7,8 @@
 
 namespace tutti::detail {
 
-Scheduler::Scheduler(std::span<const Peer> peers, const Options& options) {
-  if (std::ranges::none_of(peers, [](const Peer& peer) {
-        return std::ranges::any_of(peer.paths, [](const Path& path) { return path.config.forwarded; });
-      }))
-    return;
+Scheduler::Scheduler(bool has_forwarded_paths, const Options& options) {
+  if (!has_forwarded_paths) return;
   deals_ = options.wave_mode == WaveMode::balanced32;
   if (deals_) {
     hold_from_ = 0;
@@ -26,13 +23,13 @@ bool Scheduler::run_waves() {
     std::vector<Held>& wave = this_round_[wave_];
     if (deals_) deal_over_devices(wave);
     for (const Held& each : wave) {
-      each.path->post(each.put);
-      if (!deals_) awaited_.push_back(each.path);
+      each.hop->flow->push(each.put);
+      if (!deals_) awaited_.push_back(each.hop->flow);
     }
     held_ -= wave.size();
     wave.clear();
 
-    std::erase_if(awaited_, [](const Path* path) { return path->is_settled(); });
+    std::erase_if(awaited_, [](const Flow* flow) { return flow->is_idle(); });
     if (!awaited_.empty()) break;
     wave_ = (wave_ + 1) % kWaves;
     if (wave_ == 0) std::swap(this_round_, next_round_);
@@ -48,9 +45,9 @@ void Scheduler::deal_over_devices(std::vector<Held>& wave) {
   std::array<int, kMaxPorts> turns{};
   for (const bool forwarded : {forwarded_first, !forwarded_first})
     for (Held& each : wave)
-      if (each.path->config.forwarded == forwarded) each.turn = turns[each.path->port]++;
+      if (each.hop->is_forwarded == forwarded) each.turn = turns[each.hop->port]++;
   std::ranges::sort(wave, {}, [&](const Held& each) {
-    return std::pair{each.turn, (static_cast<std::uint64_t>(each.path->port) - sequence) % kMaxPorts};
+    return std::pair{each.turn, (static_cast<std::uint64_t>(each.hop->port) - sequence) % kMaxPorts};
   });
 }
 

@@ -2,13 +2,21 @@
 
 #include <array>
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "lib/network/path.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {
+
+/// A flow as the routes of collectives see it.
+struct Hop {
+  Flow* flow;
+  int wave = 0, port = 0;
+  bool is_forwarded = false;
+};
+
+inline constexpr int kWaves = 3;
 
 /// Decides when this rank's own puts are posted. It keeps each path's order, and so each context's.
 ///
@@ -17,11 +25,11 @@ namespace tutti::detail {
 /// No kernel of a peer is ever waited for. With no forwarded path, nothing is held back at all.
 class Scheduler {
  public:
-  Scheduler(std::span<const Peer> peers, const Options& options);
+  Scheduler(bool has_forwarded_paths, const Options& options);
 
-  void submit(const Path& path, const Put& put, std::uint64_t call_bytes) {
-    if (held_ == 0 && call_bytes < hold_from_) return path.post(put);
-    (wave_ == 0 ? this_round_ : next_round_)[path.wave].push_back({&path, put});
+  void submit(const Hop& hop, const Put& put, std::uint64_t call_bytes) {
+    if (held_ == 0 && call_bytes < hold_from_) return void(hop.flow->push(put));
+    (wave_ == 0 ? this_round_ : next_round_)[hop.wave].push_back({&hop, put});
     ++held_;
   }
 
@@ -31,7 +39,7 @@ class Scheduler {
 
  private:
   struct Held {
-    const Path* path;
+    const Hop* hop;
     Put put;
     int turn = 0;
   };
@@ -45,7 +53,7 @@ class Scheduler {
   Round this_round_, next_round_;
   std::size_t held_ = 0;
   int wave_ = 0;
-  std::vector<const Path*> awaited_;
+  std::vector<const Flow*> awaited_;
 };
 
 }  // namespace tutti::detail

@@ -2,61 +2,59 @@
 
 #include <array>
 #include <cstdint>
-#include <span>
 #include <vector>
 
-#include "lib/network/doorbells.hpp"
-#include "lib/network/path.hpp"
+#include "lib/network/protocol.hpp"
+#include "lib/network/regions.hpp"
 #include "lib/network/scheduler.hpp"
-#include "lib/transport/region.hpp"
 
 namespace tutti::detail {
 
-/// Turns an exchange into puts. What a rank sends on a context spreads along a fixed tree, which keeps its order.
+/// A hop, and the ranks that are reached through it: first the one at its far end, then that one's subtrees in turn.
+struct Subtree {
+  Hop hop;
+  std::vector<int> ranks;
+};
+
+/// By source and context: where this rank sends what that source puts. For this rank itself, where its own puts go.
+using Subtrees = std::vector<std::array<std::vector<Subtree>, kContexts>>;
+
+/// Turns a collective's exchange into puts. What a rank sends on a context spreads along a fixed tree, which keeps its
+/// order.
 ///
 /// A relay sends on from its own receive slot, so it needs no buffer and no credit, and never waits: the source refills
-/// that slot only once every rank has answered, those behind the relay too. A shared payload crosses each branch once.
+/// that slot only once every rank has answered, those behind the relay too. A shared payload crosses each subtree once.
 /// Separate ones lie behind the relay's own in its slot, in the order of `Subtree::ranks`.
-class SlotProtocol {
+class SlotProtocol final : public Protocol {
  public:
-  SlotProtocol(const Region& region, std::span<Peer> peers, int rank, Scheduler& scheduler,
-               std::uint64_t first_sequence);
+  SlotProtocol(const GroupRegion& region, const RegisteredMemory& memory, int rank, Subtrees subtrees,
+               Scheduler scheduler, GroupTraffic& traffic, std::uint64_t first_sequence);
 
-  /// Starts this rank's own exchange.
-  void send(int context, const SlotCommand& command, std::uint64_t sequence);
-  /// Sends on what has arrived for other ranks. True if there was any.
-  bool relay();
-  bool relays() const { return !duties_.empty(); }
-  void add_doorbells(Doorbells& doorbells) const;
-  /// Sends what paths have missed while they were paused, or must send again.
-  void catch_up();
+  bool poll() override;
+  void add_doorbells(Doorbells& doorbells) const override;
+  RankSet undelivered() const override;
+  bool holds_puts() const override { return scheduler_.holds_puts(); }
 
  private:
-  /// This rank's last two exchanges on a context: no earlier one can be missing anywhere.
-  struct Own {
-    std::uint64_t sequence;
-    PayloadSizes envelopes[2];
-    std::uint64_t call_bytes[2];
-  };
   /// A source and context for which this rank is a relay.
-  struct Duty {
+  struct RelayFlow {
     int source, context;
-    std::uint64_t arrived;
+    std::uint64_t relayed;  // the last sequence
   };
 
-  std::span<std::byte> send_slot(int context, std::uint64_t sequence, int peer) const;
-  void send_own(int context);
-  void send_own(int context, std::uint64_t sequence, const Subtree& branch);
-  void relay(const Duty& duty) const;
-  void relay(const Duty& duty, std::uint64_t sequence, const Subtree& branch) const;
-  int size() const { return static_cast<int>(peers_.size()); }
+  void send(int context, const SlotCommand& command, std::uint64_t sequence);
+  bool relay_arrivals();
+  void relay(const RelayFlow& flow);
+  int size() const { return static_cast<int>(subtrees_.size()); }
 
-  const Region& region_;
-  std::span<Peer> peers_;
+  const GroupRegion& region_;
+  const RegisteredMemory& memory_;
   int rank_;
-  Scheduler& scheduler_;
-  std::array<Own, kContexts> own_{};
-  std::vector<Duty> duties_;
+  Subtrees subtrees_;
+  Scheduler scheduler_;
+  GroupTraffic& traffic_;
+  std::array<std::uint64_t, kContexts> taken_{};  // the last sequence of each queue
+  std::vector<RelayFlow> relay_flows_;
 };
 
 }  // namespace tutti::detail

@@ -8,56 +8,84 @@
 namespace tutti::detail {
 namespace {
 
-constexpr std::size_t kMostInFlight = 16;
-constexpr auto kPatience = 100ms;  // doubling, up to three times
+constexpr std::size_t kMostBytesInFlight = 512 << 10;
+/// Far more than set-up or failover ever says at once.
+constexpr std::size_t kLongestMessage = 16 << 20;
+constexpr auto kAckTimeout = 100ms;  // doubling, up to three times
 
 }  // namespace
 
 void Tunnel::start(const Put& put) {
-  std::size_t done = 0;
+  add_fragments({.kind = Packet::Kind::put,
+                 .from = node_,
+                 .to = peer_,
+                 .memory = put.memory->id(),
+                 .signal = put.signal,
+                 .cell = put.cell,
+                 .target = put.target},
+                put.data);
+  put_ends_.push_back(numbered_);
+}
+
+void Tunnel::send_message(std::span<const std::byte> message) {
+  if (!broken()) add_fragments({Packet::Kind::message, node_, peer_}, message);
+}
+
+/// They are copies, since a fragment whose ack was lost is sent again when its slot may have been refilled.
+void Tunnel::add_fragments(Packet::Head head, std::span<const std::byte> data) {
+  if (fragments_.empty()) last_answer_ = last_try_ = Clock::now();
   do {
-    const std::span data = put.data.subspan(done, std::min<std::size_t>(put.data.size() - done, Letter::kLongestBody));
-    const auto target = static_cast<std::uint32_t>(put.target + done);
-    done += data.size();
-    // A copy, since a piece whose receipt was lost is sent again when its slot may have been refilled.
-    pieces_.push_back({{.kind = Letter::Kind::piece,
-                        .from = rank_,
-                        .to = peer_,
-                        .number = numbered_++,
-                        .signal = put.signal,
-                        .cell = done == put.data.size() ? put.cell : Put::kNoCell,
-                        .target = target},
-                       {data.begin(), data.end()}});
-  } while (done != put.data.size());
-  ends_.push_back(numbered_);
+    const std::span body = data.first(std::min<std::size_t>(data.size(), Packet::kLongestBody));
+    data = data.subspan(body.size());
+    head.number = numbered_, head.is_last = data.empty();
+    fragments_.push_back({head, copy_of(body)});
+    ++numbered_, head.target += static_cast<std::uint32_t>(body.size());
+  } while (!data.empty());
 }
 
-std::optional<Letter> Tunnel::next(Time now) {
-  if (std::exchange(owes_receipt_, false))
-    return Letter{{.kind = Letter::Kind::receipt, .from = rank_, .to = peer_, .number = expected_}};
-  if (pieces_.empty()) return std::nullopt;
-  if (give_up_at_ && now >= *give_up_at_) rewind(), ++rewinds_, give_up_at_.reset();
-  if (!give_up_at_) give_up_at_ = now + kPatience * (1 << std::min(rewinds_, 3));
-  if (in_flight_ == std::min(pieces_.size(), kMostInFlight)) return std::nullopt;
-  return pieces_[in_flight_++];
+std::optional<Packet> Tunnel::next() {
+  if (std::exchange(owes_ack_, false))
+    return Packet{{.kind = Packet::Kind::ack, .from = node_, .to = peer_, .number = expected_}};
+  if (in_flight_ == fragments_.size() || bytes_in_flight_ >= kMostBytesInFlight) return std::nullopt;
+  bytes_in_flight_ += fragments_[in_flight_].bytes();
+  return fragments_[in_flight_++];
 }
 
-void Tunnel::take(const Letter& letter) {
-  const Letter::Head& head = letter.head;
-  if (head.kind == Letter::Kind::receipt) {
-    for (; !pieces_.empty() && pieces_.front().head.number < head.number; pieces_.pop_front())
-      in_flight_ -= in_flight_ != 0, rewinds_ = 0, give_up_at_.reset();
-    for (; !ends_.empty() && ends_.front() <= head.number; ends_.pop_front()) finish_put();
-    return;
+void Tunnel::rewind_if_overdue(Time now) {
+  if (fragments_.empty() || now < last_try_ + kAckTimeout * (1 << std::min(rewinds_, 3))) return;
+  rewind(), ++rewinds_, last_try_ = now;
+}
+
+void Tunnel::abandon() {
+  break_off("its peer has gone");
+  fragments_.clear(), put_ends_.clear(), rewind(), owes_ack_ = false;
+}
+
+void Tunnel::take_ack(std::uint64_t number) {
+  for (; !fragments_.empty() && fragments_.front().head.number < number; fragments_.pop_front()) {
+    if (in_flight_ != 0) --in_flight_, bytes_in_flight_ -= fragments_.front().bytes();
+    rewinds_ = 0, last_answer_ = last_try_ = Clock::now();
   }
-  owes_receipt_ = true;
-  if (head.number != expected_) return;
-  const std::span inbound = region_.inbound();
-  if (!fits(inbound, head.target, letter.body.size(), head.cell))
-    fail("rank {} sent a put that lies outside the region", peer_);
-  std::copy_n(letter.body.data(), letter.body.size(), inbound.data() + head.target);
-  publish(inbound, head.cell, head.signal);
+  for (; !put_ends_.empty() && put_ends_.front() <= number; put_ends_.pop_front()) finish_put();
+}
+
+std::optional<Bytes> Tunnel::take(const Packet& packet) {
+  const Packet::Head& head = packet.head;
+  if (broken()) return std::nullopt;
+  if (head.kind == Packet::Kind::ack) return take_ack(head.number), std::nullopt;
+  owes_ack_ = true;
+  if (head.number != expected_) return std::nullopt;
   ++expected_;
+  if (head.kind == Packet::Kind::message) {
+    if (message_.size() > kLongestMessage) fail("rank {} sent a message with no end", peer_);
+    message_.insert(message_.end(), packet.body.begin(), packet.body.end());
+    return head.is_last ? std::optional{std::exchange(message_, {})} : std::nullopt;
+  }
+  const std::span part = memories_.part_for(head.memory, head.target, packet.body.size(), head.cell);
+  if (part.empty()) fail("rank {} sent a put that lies outside the region", peer_);
+  std::copy_n(packet.body.data(), packet.body.size(), part.data() + head.target);
+  if (head.is_last) publish(part, head.cell, head.signal);
+  return std::nullopt;
 }
 
 }  // namespace tutti::detail

@@ -8,39 +8,56 @@
 
 namespace tutti::detail {
 
-/// A connection to a peer with no path left: its puts travel as letters from proxy to proxy, and the peer's proxy plays
-/// the NIC. Letters are lost with the paths that they take, so pieces are numbered and sent until there is a receipt.
-/// Relays may therefore drop what they cannot pass on, and never wait.
+/// A reliable, ordered way to any node, from proxy to proxy over whatever links are up. It carries the proxies'
+/// messages, and as a connection the puts that have no path, for which the peer's proxy plays the NIC.
+///
+/// Packets are lost with the links that they take, so fragments are numbered and sent until there is an ack. Relays may
+/// therefore drop what they cannot pass on, and never wait.
 class Tunnel final : public Connection {
  public:
-  Tunnel(const Region& region, int rank, int peer)
-      : Connection("other ranks' proxies"), region_(region), rank_(rank), peer_(peer) {}
+  Tunnel(const MemoryTable& memories, int node, int peer)
+      : Connection("other ranks' proxies"), memories_(memories), node_(node), peer_(peer) {}
 
   bool progress() override { return false; }
-  bool backed_up() const override { return !pieces_.empty(); }
-  bool delivered() override { return pieces_.empty(); }
+  bool backed_up() const override { return !put_ends_.empty(); }
+  bool delivered() override { return fragments_.empty(); }
   void check_liveness() override {}
 
-  /// The next letter to send, if one is due.
-  std::optional<Letter> next(Time now);
-  /// Takes a piece or a receipt. Throws Error if it is malformed.
-  void take(const Letter& letter);
-  /// Sends again all that has no receipt.
-  void rewind() { in_flight_ = 0; }
+  void send_message(std::span<const std::byte> message);
+
+  /// The next packet to send, if one is due.
+  std::optional<Packet> next();
+  /// Takes a fragment or an ack, and returns the message that it completes, if any. Throws Error if it is malformed.
+  std::optional<Bytes> take(const Packet& packet);
+  /// Sends again all that has no ack.
+  void rewind() { in_flight_ = bytes_in_flight_ = 0; }
+  /// Does so if the ack is overdue.
+  void rewind_if_overdue(Time now);
+  /// Drops all that it holds, since the peer has gone.
+  void abandon();
+
+  bool is_idle() const { return fragments_.empty() && !owes_ack_; }
+  bool has_sent_all() const { return in_flight_ == fragments_.size() && !owes_ack_; }
+  /// For how long the peer has owed an ack.
+  Clock::duration unanswered_for(Time now) const { return fragments_.empty() ? 0s : now - last_answer_; }
 
  protected:
   void start(const Put& put) override;
 
  private:
-  const Region& region_;
-  std::uint32_t rank_, peer_;
-  std::deque<Letter> pieces_;       // with no receipt yet
-  std::deque<std::uint64_t> ends_;  // the number that follows each unfinished put's last piece
-  std::size_t in_flight_ = 0;       // of those
+  void add_fragments(Packet::Head head, std::span<const std::byte> data);
+  void take_ack(std::uint64_t number);
+
+  const MemoryTable& memories_;
+  std::uint32_t node_, peer_;
+  std::deque<Packet> fragments_;        // with no ack yet
+  std::deque<std::uint64_t> put_ends_;  // the number that follows each unfinished put's last fragment
+  std::size_t in_flight_ = 0, bytes_in_flight_ = 0;
   std::uint64_t numbered_ = 0, expected_ = 0;
-  bool owes_receipt_ = false;
-  int rewinds_ = 0;  // since the last receipt
-  std::optional<Time> give_up_at_;
+  Bytes message_;  // what has arrived of the next
+  bool owes_ack_ = false;
+  int rewinds_ = 0;  // since the last ack
+  Time last_answer_, last_try_;
 };
 
 }  // namespace tutti::detail

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "lib/options/settings.hpp"
-#include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti {
 namespace detail {

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "lib/base/text.hpp"
 #include "lib/options/settings.hpp"
@@ -70,6 +71,18 @@ void set_debug_level(Options& options, const Variable& variable) {
   }
 }
 
+/// NCCL gives a connection up after its retries, each of 4.096 us times 2 to the power of the timeout.
+template <int Environment::* Member, int Most>
+void set_ib_patience(Options& options, const Variable& variable) {
+  const int value = parse_byte(variable.value);
+  if (value < 0 || options.environment.decided.contains("reconnect_timeout")) return;
+  Environment& nccl = options.environment;
+  nccl.*Member = std::min(value, Most);
+  const bool is_endless = nccl.ib_timeout == 0 || nccl.ib_timeout > 31;
+  options.reconnect_timeout = std::chrono::duration<double>{
+      is_endless ? 0 : std::ldexp(4.096e-6, nccl.ib_timeout) * std::max(nccl.ib_retries, 1)};
+}
+
 void refuse_env_plugin(Options& /*options*/, const Variable& variable) {
   if (!equal_words(variable.value, "none"))
     fail("tutti loads no plugin, and would miss its settings; put them in the environment or in NCCL_CONF_FILE");
@@ -92,6 +105,8 @@ constexpr Setting kNcclSettings[] = {
     {"NCCL_IB_GID_INDEX", "gid_index", set_parsed<&Options::gid_index, parse_byte>, kAlways},
     {"NCCL_IB_TC", "traffic_class", set_nccl_traffic_class, kAlways},
     {"NCCL_SOCKET_IFNAME", "socket_ifname", set_text<&Options::socket_ifname>, kAlways},
+    {"NCCL_IB_TIMEOUT", {}, set_ib_patience<&Environment::ib_timeout, 32>, kDropIn},
+    {"NCCL_IB_RETRY_CNT", {}, set_ib_patience<&Environment::ib_retries, 7>, kDropIn},
     {"NCCL_SOCKET_FAMILY", {}, set_socket_family, kDropIn},
     {"NCCL_NET", "network", set_network, kDropIn},
     {"NCCL_IB_DISABLE", {}, set_rdma_disabled, kDropIn},
@@ -110,9 +125,8 @@ constexpr Setting kNcclSettings[] = {
     // Honoured where they are used: the first by Variables, and the others by the drop-in.
     {"NCCL_CONF_FILE"}, {"NCCL_COMM_ID"}, {"NCCL_COMM_BLOCKING"}, {"NCCL_DEBUG_FILE"},
 
-    // Accepted, and without effect so far: tutti keeps its own patience, service level, RoCE version and choice of cores.
-    {"NCCL_IB_RETRY_CNT"}, {"NCCL_IB_ROCE_VERSION_NUM"}, {"NCCL_IB_SL"}, {"NCCL_IB_TIMEOUT"},
-    {"NCCL_IGNORE_CPU_AFFINITY"},
+    // Accepted, and without effect so far: tutti keeps its own service level, RoCE version and choice of cores.
+    {"NCCL_IB_ROCE_VERSION_NUM"}, {"NCCL_IB_SL"}, {"NCCL_IGNORE_CPU_AFFINITY"},
 
     // Harmless: tutti proves each path by trying it, and has its own handshake and retries.
     {"NCCL_CROSS_NIC"}, {"NCCL_IB_ADDR_FAMILY"}, {"NCCL_IB_ADDR_RANGE"}, {"NCCL_IB_MERGE_NICS"},

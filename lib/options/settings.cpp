@@ -6,7 +6,8 @@
 
 #include "lib/base/names.hpp"
 #include "lib/options/environment.hpp"
-#include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/limits.hpp"
+#include "tutti/detail/protocol/report.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -59,6 +60,7 @@ constexpr Setting kSettings[] = {
     {"TUTTI_DEVICE", "device", set_parsed<&Options::device, parse_device>},
     {"TUTTI_TRANSPORT", "transport", set_parsed<&Options::transport, parse_word<Transport>>},
     {"TUTTI_TIMEOUT", "timeout", set_parsed<&Options::timeout, parse_seconds>},
+    {"TUTTI_RECONNECT_TIMEOUT", "reconnect_timeout", set_parsed<&Options::reconnect_timeout, parse_seconds>},
     {"TUTTI_ON_FAILURE", "on_failure", set_parsed<&Options::on_failure, parse_word<OnFailure>>},
     {"TUTTI_LOG", "log", set_parsed<&Options::log, parse_word<LogLevel>>},
     {"TUTTI_ALGORITHM", "algorithm", set_parsed<&Options::algorithm, parse_word<Algorithm>>},
@@ -113,6 +115,7 @@ void read_settings(Options& options, bool is_drop_in) {
   Environment& environment = options.environment;
   const Variables variables;
   environment.warnings = variables.warnings();
+  environment.drop_in = is_drop_in;
   for (const std::span table : {std::span<const Setting>{kSettings}, nccl_settings()}) {
     for (const Setting& setting : table) {
       const auto variable = setting.apply ? variables.find(setting.variable) : std::nullopt;

@@ -1,5 +1,7 @@
 #include "lib/options/transports.hpp"
 
+#include <tuple>
+
 #include "lib/base/text.hpp"
 #include "lib/options/values.hpp"
 
@@ -41,6 +43,22 @@ bool allows_shm(const Options& options) {
   // NCCL_SHM_DISABLE leaves NCCL its peer-to-peer transport, which in tutti is part of this one.
   const bool is_peer_to_peer = options.device.platform != Device::Platform::host && options.memory == Memory::device;
   return is_peer_to_peer || !options.environment.shm_disabled;
+}
+
+bool serves_network(const Options& built, const Options& wanted) {
+  const auto settings = [](const Options& each) {
+    const Environment& nccl = each.environment;
+    return std::tuple{each.transport,       each.hca,
+                      each.socket_ifname,   each.gid_index,
+                      each.traffic_class,   each.opposite_paths,
+                      each.forward_window,  each.wave_mode,
+                      each.proxy_cores,     each.reconnect_timeout,
+                      allows_shm(each),     nccl.network.empty(),
+                      nccl.network_is_rdma, nccl.rdma_disabled.empty(),
+                      nccl.socket_family};
+  };
+  const auto maps = [](const Options& each) { return std::pair{each.peer_hca_map, each.peer_hca_maps}; };
+  return settings(built) == settings(wanted) && (maps(built) == maps(wanted) || maps(wanted) == maps(Options{}));
 }
 
 bool allows_family(const Options& options, int family) {

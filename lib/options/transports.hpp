@@ -25,4 +25,8 @@ bool allows_shm(const Options& options);
 /// Of sockets: AF_INET or AF_INET6.
 bool allows_family(const Options& options, int family);
 
+/// Whether a network that was built with `built` is the one that `wanted` would build. A map of the cabling names the
+/// ranks of one communicator, so one without a map takes the paths as they are.
+bool serves_network(const Options& built, const Options& wanted);
+
 }  // namespace tutti::detail

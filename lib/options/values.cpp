@@ -6,7 +6,7 @@
 #include "lib/base/names.hpp"
 #include "lib/base/number.hpp"
 #include "lib/base/text.hpp"
-#include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -40,6 +40,8 @@ void require_valid_fabric(const Options& options) {
   require_list(options, "hca", options.hca);
   require_list(options, "socket_ifname", options.socket_ifname);
   require_named("wave_mode", options.wave_mode);
+  if (!(options.reconnect_timeout.count() >= 0))
+    fail("reconnect_timeout is {} s; expected a positive time, or 0 for no limit", options.reconnect_timeout.count());
   if (options.gid_index < -1 || options.gid_index > 255)
     fail("gid_index is {}; expected 0 to 255, or -1 to let tutti choose", options.gid_index);
   if (options.traffic_class < 0 || options.traffic_class > 255)

@@ -41,8 +41,11 @@ class IpcBuffer {
   virtual ~IpcBuffer() = default;
 
   virtual IpcHandle ipc_handle() const = 0;
-  /// Kernels' address for any rank's, during this object's lifetime. Throws Error if this device cannot reach it.
+  /// Kernels' address for any rank's, until `unmap_peers`. Throws Error if this device cannot reach it.
   virtual std::byte* map(const IpcHandle& ipc_handle) = 0;
+  /// Whether it has mapped another process's. Then its own must outlive that process's mapping of it.
+  virtual bool is_shared_between_processes() const = 0;
+  virtual void unmap_peers() noexcept = 0;
 };
 
 /// A platform's host side: what a communicator asks of the device that runs its kernels. All allocating and loading
@@ -73,8 +76,8 @@ class Runtime {
   /// The same, so many times, and waits for it.
   virtual void run(std::size_t kernel, const GroupView& view, const Call& call, int times) = 0;
 
-  /// Starts the kernel, or on the host runs it; or has `foreign` do so with one of its own. `call` is of the type that
-  /// the kernel takes. If this throws anything but LaunchFailure, nothing has run.
+  /// Starts the kernel, or on the host runs it; or has `user_kernel` do so with one of its own. `call` is of the type
+  /// that the kernel takes. If this throws anything but LaunchFailure, nothing has run.
   virtual void launch(std::size_t kernel, const GroupView& view, const Call& call, Stream stream,
                       LaunchFn user_kernel) = 0;
   /// Records an event of the engine's on its stream.
@@ -84,7 +87,7 @@ class Runtime {
 
   /// From now on a graph's calls take their turn among the others when it is launched, as NCCL's do.
   virtual void order_replays() = 0;
-  /// Whether any call has been captured.
+  /// Whether a graph that has captured a call may still exist.
   virtual bool has_graphs() const = 0;
 
   /// Returns when no kernel is queued or running.

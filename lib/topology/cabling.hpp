@@ -31,10 +31,10 @@ PortPairs choose_direct(Nodes nodes, PortPairs found);
 /// The port pairs that a neighbour's NIC might forward, between ranks with no direct path.
 PortPairs forwarding_candidates(Nodes nodes, std::span<const PortPair> direct);
 
-/// Whether a forwarded port pair works, and is no slower than its two hops, which are among the timed `trials`.
+/// Whether a forwarded port pair works, and is no slower than its two hops, which are among the timed `probes`.
 bool beats_relay(const ProbeResult& forwarded, std::span<const ProbeResult> results);
 
-/// From timed trials of the direct paths and the candidates: up to `wanted` forwarded paths for each two ranks, spread
+/// From timed probes of the direct paths and the candidates: up to `wanted` forwarded paths for each two ranks, spread
 /// over both ways round and both PCIe links. Ranks with too few that beat relaying get none.
 PortPairs choose_forwarded(Nodes nodes, std::span<const ProbeResult> results, int wanted);
 

@@ -8,8 +8,8 @@
 
 namespace tutti::detail {
 
-/// The paths that `maps` name, as trials: one that cannot even be tried has its fault already. Those between ranks that
-/// nothing `found` joins directly are forwarded.
+/// The paths that `maps` name, as probe results: one that cannot even be tried has its fault already. Those between
+/// ranks that nothing `found` joins directly are forwarded.
 ProbeResults paths_named(std::span<const PeerMap> maps, Nodes nodes, const PortPairs& found, int opposite_paths);
 
 /// Quotes the entries that named a path which failed, and says what is wrong.

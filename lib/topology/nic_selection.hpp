@@ -10,7 +10,7 @@ namespace tutti::detail {
 /// them. `problems` also says what is wrong with each that is not usable. Throws Error if a setting cannot be met.
 NicList select_nics(const Options& options, const Log& log);
 
-/// Why a survey has no port at all.
+/// Why the list has no port at all.
 std::string explain_absence(const NicList& found, const Options& options);
 
 }  // namespace tutti::detail

@@ -5,6 +5,8 @@
 #include <future>
 #include <thread>
 
+#include "lib/transport/control_region.hpp"
+
 namespace tutti::detail {
 namespace {
 
@@ -69,10 +71,12 @@ ProbeResults Prober::probe(const PortPairs& pairs) {
   }
 
   const auto addresses = at_both_ends(pairs, [&](Attempt& attempt) {
-    attempt.connection = nics_[attempt.pair.at(rank_).port]->open(region_, rank_);
+    const int port = attempt.pair.at(rank_).port;
+    control_.register_with(*nics_[port], port);
+    attempt.connection = nics_[port]->open();
     return attempt.connection->address();
   });
-  bootstrap_.run_on_all([&] {
+  const std::vector keys = bootstrap_.run_on_all([&] {
     std::vector<std::future<void>> connecting;
     connecting.reserve(attempts_.size());
     for (const Attempt& attempt : attempts_) {
@@ -83,7 +87,9 @@ ProbeResults Prober::probe(const PortPairs& pairs) {
                                       config_of(attempt.pair), attempt.pair.low.rank == rank_ ? high : low));
     }
     for (auto& each : connecting) each.get();
+    return control_.keys();
   });
+  for (int node = 0; node < options_.size; ++node) control_.set_keys_of(node, keys[node]);
 
   for (const Attempt& attempt : attempts_) post_filler(attempt);
   const auto faults = at_both_ends(pairs, [&](const Attempt& attempt) {
@@ -101,7 +107,10 @@ ProbeResults Prober::probe(const PortPairs& pairs) {
 
 QpConfig Prober::config_of(const PortPair& pair) const {
   const End& far = pair.across(rank_);
-  return {.gid = pair.at(rank_).gid_in(nodes_),
+  return {.peer = far.rank,
+          .port_index = pair.at(rank_).port,
+          .peer_port_index = far.port,
+          .gid = pair.at(rank_).gid_in(nodes_),
           .peer_port = far.port_in(nodes_),
           .peer_gid = far.gid_in(nodes_),
           .mtu = pair.mtu,
@@ -110,13 +119,12 @@ QpConfig Prober::config_of(const PortPair& pair) const {
           .window = pair.forwarded ? options_.forward_window : 0};
 }
 
-/// Writes bytes of no meaning into the peer's receive slots, which no call is using yet. Attempts keep apart, so that
-/// two NICs never write the same bytes at once.
+/// Writes bytes of no meaning into the peer's mailboxes, which nobody is using yet. Attempts keep apart, so that two
+/// NICs seldom write the same bytes at once.
 void Prober::post_filler(const Attempt& attempt) const {
-  const int turn = attempt.turn;
-  const std::uint32_t part = (turn / (2 * kContexts)) * kProbeBytes % kPayloadBytes;
-  const std::uint32_t at = slot_offset(turn / 2 % kContexts, turn % 2, rank_, options_.size) + part;
-  attempt.connection->post({region_.outbound().subspan(at, kProbeBytes), at, heartbeat_cell(rank_), 1});
+  const std::uint32_t at = mailbox_offset(rank_, 0) + attempt.turn * kProbeBytes % (kMaxPaths * kMailboxBytes);
+  attempt.connection->post(
+      {&control_, control_.region().outbound().subspan(at, kProbeBytes), at, heartbeat_cell(rank_), 1});
 }
 
 void Prober::time(ProbeResults& results) {
@@ -141,12 +149,10 @@ double Prober::best_seconds(const Attempt& attempt) const {
   return best.count();
 }
 
-Path Prober::take(const PortPair& pair) {
+VerifiedConnection Prober::take(const PortPair& pair) {
   const auto match =
       std::ranges::find_if(attempts_, [&](const Attempt& each) { return each.connection && each.pair == pair; });
-  Path path{std::move(match->connection)};
-  path.port = pair.at(rank_).port, path.nic = nics_[path.port].get(), path.config = config_of(pair);
-  return path;
+  return {std::move(match->connection), nics_[pair.at(rank_).port].get(), config_of(pair)};
 }
 
 }  // namespace tutti::detail

@@ -5,28 +5,35 @@
 #include <vector>
 
 #include "lib/bootstrap/bootstrap.hpp"
-#include "lib/network/path.hpp"
 #include "lib/topology/cabling.hpp"
+#include "lib/transport/memory_table.hpp"
 
 namespace tutti::detail {
 
 /// Waits until all that was posted is acknowledged. False if the connection breaks, or takes far too long.
 bool await_delivery(Connection& connection);
 
+/// A connection that works, and for RDMA what it takes to make another in its place.
+struct VerifiedConnection {
+  std::unique_ptr<Connection> connection;
+  Nic* nic = nullptr;
+  QpConfig config{};
+};
+
 /// Tries port pairs on the wire, all at once. Its members are collective: all ranks pass the same port pairs, and get
-/// the same trials back, also of those that they have no end of.
+/// the same results back, also of those that they have no end of.
 class Prober {
  public:
-  Prober(Bootstrap& bootstrap, const Region& region, std::span<const std::unique_ptr<Nic>> nics, Nodes nodes,
+  Prober(Bootstrap& bootstrap, RegisteredMemory& control, std::span<const std::unique_ptr<Nic>> nics, Nodes nodes,
          const Options& options)
-      : bootstrap_(bootstrap), region_(region), nics_(nics), nodes_(nodes), options_(options), rank_(options.rank) {}
+      : bootstrap_(bootstrap), control_(control), nics_(nics), nodes_(nodes), options_(options), rank_(options.rank) {}
 
   /// A port pair works if full-size packets cross it both ways. This closes the connections of the call before.
   ProbeResults probe(const PortPairs& pairs);
-  /// Adds times to the last probe's trials.
+  /// Adds times to the last probe's results.
   void time(ProbeResults& results);
-  /// This rank's path for one of the last probe's port pairs.
-  Path take(const PortPair& pair);
+  /// This rank's end of one of the last probe's port pairs.
+  VerifiedConnection take(const PortPair& pair);
 
  private:
   struct Attempt {
@@ -43,7 +50,7 @@ class Prober {
   double best_seconds(const Attempt& attempt) const;
 
   Bootstrap& bootstrap_;
-  const Region& region_;
+  RegisteredMemory& control_;
   std::span<const std::unique_ptr<Nic>> nics_;
   Nodes nodes_;
   const Options& options_;

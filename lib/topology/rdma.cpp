@@ -45,14 +45,4 @@ Cabling find_cabling(Prober& prober, Nodes nodes, std::span<const PeerMap> maps,
                          maps.front().setting.view(), format_maps(maps_of(cabling.paths, options.size))));
 }
 
-Cabling verify_again(Prober& prober, Nodes nodes, PortPairs paths) {
-  const auto has_gone = [&](const End& end) {
-    return end.port >= nodes[end.rank].ports.size() || end.gid >= end.port_in(nodes).gids.size() ||
-           !end.port_in(nodes).usable();
-  };
-  std::erase_if(paths, [&](const PortPair& path) { return has_gone(path.low) || has_gone(path.high); });
-  const ProbeResults results = prober.probe(paths);
-  return {results, results, working(results)};
-}
-
 }  // namespace tutti::detail

@@ -23,7 +23,4 @@ inline int forwarded_paths_wanted(const Options& options) {
 /// then holds their connections. Throws Error, alike on all ranks, if a map names a path that does not work.
 Cabling find_cabling(Prober& prober, Nodes nodes, std::span<const PeerMap> maps, const Options& options);
 
-/// Collective. The same for paths that another communicator has found: keeps those that still work.
-Cabling verify_again(Prober& prober, Nodes nodes, PortPairs paths);
-
 }  // namespace tutti::detail

@@ -11,7 +11,7 @@ struct RouteSummary {
   /// Whether they form a ring of four or more, with no other cable.
   bool is_ring = false;
   /// The most ranks that one put is meant for.
-  int widest_branch = 1;
+  int widest_subtree = 1;
   /// How many times, on average, a rank's separate payloads for all peers are put again by relays.
   double relayed_payloads = 0;
   /// The most RDMA paths between two ranks.

@@ -67,7 +67,7 @@ class Routes::Balancer {
     for (const auto& [source, rank] : pairs_) routes_.hops_[source][context][rank].from = choose_relay(source, rank);
     for (const auto& [source, rank] : pairs_) {
       Hop& hop = routes_.hops_[source][context][rank];
-      hop.path = choose_path(source, hop.from, rank, routes_.branch_size(source, context, rank));
+      hop.path = choose_path(source, hop.from, rank, routes_.subtree_size(source, context, rank));
     }
   }
 
@@ -97,14 +97,14 @@ class Routes::Balancer {
     return from;
   }
 
-  int choose_path(int source, int from, int rank, int branch_size) {
+  int choose_path(int source, int from, int rank, int subtree_size) {
     std::vector<int> choices;
     for (int path = 0; std::cmp_less(path, paths_.size()); ++path)
       if (paths_[path].joins(from, rank)) choices.push_back(path);
     const auto loads = [&](int path) {
       const int out = paths_[path].at(from).port;
       const int in = paths_[path].at(rank).port;
-      return std::tie(path_turns_[{source, rank, path, branch_size}], load_[from].link_out[nodes_[from].link_of(out)],
+      return std::tie(path_turns_[{source, rank, path, subtree_size}], load_[from].link_out[nodes_[from].link_of(out)],
                       load_[from].port_out[out], load_[rank].link_in[nodes_[rank].link_of(in)]);
     };
     const int path = std::ranges::min(choices, {}, loads);
@@ -127,38 +127,38 @@ Routes::Routes(Nodes nodes, std::span<const PortPair> paths)
     : size_(static_cast<int>(nodes.size())), reached_(mutual_reach(nodes, graph_of(paths))), hops_(nodes.size()) {
   Balancer balancer{*this, nodes, paths};
   for (int context = 0; context < kContexts; ++context) balancer.plan(context);
-  measure_shape(paths);
+  summarize(paths);
 }
 
-void Routes::measure_shape(std::span<const PortPair> paths) {
+void Routes::summarize(std::span<const PortPair> paths) {
   PortPairs direct;
   std::ranges::copy_if(paths, std::back_inserter(direct), [](const PortPair& path) { return !path.forwarded; });
   const Graph cables = graph_of(direct);
-  shape_.order = cabling_order(cables, size_);
-  shape_.is_ring = size_ >= 4;
+  summary_.order = cabling_order(cables, size_);
+  summary_.is_ring = size_ >= 4;
   for (int place = 0; place < size_; ++place) {
-    const auto at = [&](int offset) { return shape_.order[(place + size_ + offset) % size_]; };
-    shape_.is_ring &= cables[at(0)] == (only(at(-1)) | only(at(1)));
+    const auto at = [&](int offset) { return summary_.order[(place + size_ + offset) % size_]; };
+    summary_.is_ring &= cables[at(0)] == (only(at(-1)) | only(at(1)));
   }
 
   std::size_t relayed = 0;
   for (int source = 0; source < size_; ++source) {
     for (int context = 0; context < kContexts; ++context) {
       for (const int rank : Ranks{reached(source)}) {
-        shape_.widest_branch = std::max(shape_.widest_branch, branch_size(source, context, rank));
+        summary_.widest_subtree = std::max(summary_.widest_subtree, subtree_size(source, context, rank));
         relayed += relays(source, context, rank).size();
       }
     }
   }
-  shape_.relayed_payloads = static_cast<double>(relayed) / (size_ * kContexts);
+  summary_.relayed_payloads = static_cast<double>(relayed) / (size_ * kContexts);
   for (const PortPair& path : paths) {
     const auto buffers =
         std::ranges::count_if(paths, [&](const PortPair& any) { return any.joins(path.low.rank, path.high.rank); });
-    shape_.most_paths = std::max(shape_.most_paths, static_cast<int>(buffers));
+    summary_.most_paths = std::max(summary_.most_paths, static_cast<int>(buffers));
   }
 }
 
-int Routes::branch_size(int source, int context, int rank) const {
+int Routes::subtree_size(int source, int context, int rank) const {
   int size = 0;
   for (const int member : Ranks{reached(source)})
     for (int step = member; step != source; step = hop(source, context, step).from) size += step == rank;
@@ -170,11 +170,11 @@ std::vector<int> Routes::next_ranks(int source, int context, int rank) const {
   std::vector<int> next;
   for (int step = 1; step < size_; ++step)
     if (const int peer = (rank + step) % size_; hop(source, context, peer).from == rank) next.push_back(peer);
-  std::ranges::stable_sort(next, std::greater{}, [&](int peer) { return branch_size(source, context, peer); });
+  std::ranges::stable_sort(next, std::greater{}, [&](int peer) { return subtree_size(source, context, peer); });
   return next;
 }
 
-std::vector<int> Routes::branch(int source, int context, int rank) const {
+std::vector<int> Routes::subtree(int source, int context, int rank) const {
   std::vector<int> ranks;
   for (std::vector<int> stack{rank}; !stack.empty();) {
     ranks.push_back(stack.back());

@@ -28,22 +28,22 @@ class Routes {
   /// The ranks to which `rank` passes it on, the one with the longest way ahead first.
   std::vector<int> next_ranks(int source, int context, int rank) const;
   /// `rank`, then all that is reached through each of its next ranks in turn.
-  std::vector<int> branch(int source, int context, int rank) const;
+  std::vector<int> subtree(int source, int context, int rank) const;
   /// The relays between `source` and `peer`, nearest first.
   std::vector<int> relays(int source, int context, int peer) const;
 
-  const RouteSummary& shape() const { return shape_; }
+  const RouteSummary& summary() const { return summary_; }
 
  private:
   class Balancer;
 
-  int branch_size(int source, int context, int rank) const;
-  void measure_shape(std::span<const PortPair> paths);
+  int subtree_size(int source, int context, int rank) const;
+  void summarize(std::span<const PortPair> paths);
 
   int size_;
   Graph reached_{};
   std::vector<std::array<std::array<Hop, kMaxRanks>, kContexts>> hops_;
-  RouteSummary shape_;
+  RouteSummary summary_;
 };
 
 }  // namespace tutti::detail

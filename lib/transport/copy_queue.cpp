@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "lib/base/error.hpp"
-#include "lib/transport/region.hpp"
+#include "lib/base/shared_word.hpp"
 
 namespace tutti::detail {
 

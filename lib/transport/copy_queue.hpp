@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "lib/runtime/copy_engine.hpp"
-#include "tutti/views.hpp"
+#include "tutti/detail/protocol/device_comm.hpp"
 
 namespace tutti::detail {
 

@@ -9,7 +9,6 @@
 #include "lib/options/values.hpp"
 #include "lib/transport/connection.hpp"
 #include "lib/transport/port.hpp"
-#include "lib/transport/region.hpp"
 
 namespace tutti::detail {
 
@@ -18,12 +17,13 @@ inline constexpr std::string_view kVerbsFolder = "/dev/infiniband/";
 
 /// What one end of an RDMA connection tells the other.
 struct QueuePairAddress {
-  std::uint64_t inbound = 0;
-  std::uint32_t key = 0, number = 0, first_packet = 0;
+  std::uint32_t number = 0, first_packet = 0;
 };
 
 /// How an RDMA connection is to run.
 struct QpConfig {
+  int peer;
+  int port_index, peer_port_index;  // among each node's ports
   Gid gid;
   Port peer_port;
   Gid peer_gid;
@@ -43,14 +43,25 @@ class RdmaConnection : public Connection {
   virtual void connect(const QpConfig& config, const QueuePairAddress& address) = 0;
 };
 
-/// A port of this machine. It must outlive its connections.
+/// Memory that a NIC may use, for as long as this lives.
+struct Registration {
+  virtual ~Registration() = default;
+
+  std::uint32_t local_key = 0, remote_key = 0;
+};
+
+/// A port of this machine. It must outlive its connections and registrations.
 class Nic {
  public:
+  enum class Access { local, remote };
+
   virtual ~Nic() = default;
 
   virtual const Port& port() const = 0;
-  /// An unconnected queue pair of rank `rank`. The first registers the region.
-  virtual std::unique_ptr<RdmaConnection> open(const Region& region, int rank) = 0;
+  /// The first call must come before any other thread uses the NIC, and before `open`.
+  virtual std::unique_ptr<Registration> register_memory(std::span<std::byte> memory, Access access) = 0;
+  /// An unconnected queue pair.
+  virtual std::unique_ptr<RdmaConnection> open() = 0;
 };
 
 struct NicList {

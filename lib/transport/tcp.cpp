@@ -11,12 +11,9 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/socket.hpp"
-#include "lib/transport/region.hpp"
 
 namespace tutti::detail {
 namespace {
-
-constexpr std::uint32_t kDeadAfterMs = 7000;
 
 iovec rest_of(std::span<const std::byte> bytes, std::size_t done) {
   bytes = bytes.subspan(std::min(done, bytes.size()));
@@ -31,41 +28,43 @@ void TcpConnection::start(const Put& put) {
 }
 
 bool TcpConnection::progress() {
-  bool busy = false;
-  while (!broken() && receive_some()) busy = true;
-  while (!broken() && !outgoing_.empty() && send_some()) busy = true;
-  return busy;
+  has_moved_data_ = false;
+  while (!broken() && receive_some()) has_moved_data_ |= incoming_.memory != kControlMemory;
+  while (!broken() && !outgoing_.empty() && send_some()) continue;
+  return has_moved_data_;
 }
 
 bool TcpConnection::send_some() {
   const Put& put = outgoing_.front();
-  const Frame frame{put.signal, put.cell, put.target, put.data.size()};
+  const Frame frame{put.memory->id(), put.signal, put.cell, put.target, put.data.size()};
   std::array parts{rest_of(bytes_of(frame), sent_), rest_of(put.data, sent_ - std::min(sent_, sizeof frame))};
   msghdr message{};
   message.msg_iov = parts.data(), message.msg_iovlen = parts.size();
-  // An error is left for the receiving side to find, after it has read the peer's last words.
+  // An error is left for the receiving side to find, after it has read all that the peer has sent.
   const ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
   if (sent <= 0) return false;
+  has_moved_data_ |= frame.memory != kControlMemory;
   sent_ += static_cast<std::size_t>(sent);
   if (sent_ == sizeof frame + put.data.size()) outgoing_.pop_front(), sent_ = 0, finish_put();
   return true;
 }
 
 bool TcpConnection::receive_some() {
-  const std::span rest =
-      received_ < sizeof incoming_
-          ? writable_bytes_of(incoming_).subspan(received_)
-          : inbound_.subspan(incoming_.target, incoming_.bytes).subspan(received_ - sizeof incoming_);
+  const std::span rest = received_ < sizeof incoming_
+                             ? writable_bytes_of(incoming_).subspan(received_)
+                             : part_.subspan(incoming_.target, incoming_.bytes).subspan(received_ - sizeof incoming_);
   const ssize_t got = recv(socket_.get(), rest.data(), rest.size(), 0);
   if (got <= 0) {
     if (got == 0 || errno != EAGAIN) break_off(got == 0 ? "its process has ended" : errno_text());
     return false;
   }
   received_ += static_cast<std::size_t>(got);
-  if (received_ == sizeof incoming_ && !fits(inbound_, incoming_.target, incoming_.bytes, incoming_.cell)) {
+  if (received_ == sizeof incoming_)
+    part_ = memories_.part_for(incoming_.memory, incoming_.target, incoming_.bytes, incoming_.cell);
+  if (received_ == sizeof incoming_ && part_.empty()) {
     break_off("it sent a put that lies outside the region");
   } else if (received_ >= sizeof incoming_ && received_ == sizeof incoming_ + incoming_.bytes) {
-    publish(inbound_, incoming_.cell, incoming_.signal);
+    publish(part_, incoming_.cell, incoming_.signal);
     received_ = 0;
   }
   return true;
@@ -83,8 +82,8 @@ void TcpConnection::check_liveness() {
   tcp_info info{};
   socklen_t length = sizeof info;
   getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &length);
-  if ((info.tcpi_retransmits > 1 || info.tcpi_probes > 1) && info.tcpi_last_ack_recv > kDeadAfterMs)
-    break_off("its machine does not answer");
+  const bool is_unanswered = info.tcpi_retransmits > 1 || info.tcpi_probes > 1;
+  silence_ = std::chrono::milliseconds{is_unanswered ? info.tcpi_last_ack_recv : 0};
 }
 
 }  // namespace tutti::detail

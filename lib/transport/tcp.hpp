@@ -6,7 +6,7 @@
 
 #include "lib/base/fork.hpp"
 #include "lib/base/owner.hpp"
-#include "lib/transport/connection.hpp"
+#include "lib/transport/memory_table.hpp"
 
 namespace tutti::detail {
 
@@ -15,19 +15,21 @@ class TcpConnection final : public Connection {
  public:
   /// What precedes a put's data.
   struct Frame {
+    MemoryId memory;
     std::uint64_t signal;
     std::uint32_t cell, target;
     std::uint64_t bytes;
   };
-  static_assert(sizeof(Frame) == 24);
+  static_assert(sizeof(Frame) == 32);
 
-  TcpConnection(std::string name, Fd socket, std::span<std::byte> inbound)
-      : Connection(std::move(name)), socket_(std::move(socket)), inbound_(inbound) {}
+  TcpConnection(std::string name, Fd socket, const MemoryTable& memories)
+      : Connection(std::move(name)), socket_(std::move(socket)), memories_(memories) {}
 
   bool progress() override;
   bool backed_up() const override { return !outgoing_.empty() && !broken(); }
   bool delivered() override;
   void check_liveness() override;
+  Clock::duration silence() const override { return silence_; }
 
  protected:
   void start(const Put& put) override;
@@ -38,11 +40,14 @@ class TcpConnection final : public Connection {
 
   Fd socket_;
   CloseOnFork kept_{socket_.get()};
-  std::span<std::byte> inbound_;
+  const MemoryTable& memories_;
   std::deque<Put> outgoing_;
   std::size_t sent_ = 0;  // of the first outgoing put, frame included
   Frame incoming_{};
+  std::span<std::byte> part_;  // that it goes to
   std::size_t received_ = 0;
+  bool has_moved_data_ = false;
+  Clock::duration silence_{};
 };
 
 }  // namespace tutti::detail

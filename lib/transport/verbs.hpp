@@ -17,32 +17,22 @@ class VerbsNic final : public Nic {
   VerbsNic(Context context, const Port& port) : context_(std::move(context)), port_(port) {}
 
   const Port& port() const override { return port_; }
-  std::unique_ptr<RdmaConnection> open(const Region& region, int rank) override;
+  std::unique_ptr<Registration> register_memory(std::span<std::byte> memory, Access access) override;
+  std::unique_ptr<RdmaConnection> open() override;
 
   /// Where an address is in the table now: it moves when a link flaps.
   int index_now(const Gid& gid) const;
 
   ibv_pd* domain() const { return domain_.get(); }
-  const ibv_mr& inbound() const { return *inbound_; }
-  /// The key for reading either part of the region: a relay sends from its inbound one.
-  std::uint32_t key_for(const std::byte* source) const {
-    const auto offset = reinterpret_cast<std::uintptr_t>(source) - reinterpret_cast<std::uintptr_t>(inbound_->addr);
-    return (offset < inbound_->length ? inbound_ : outbound_)->lkey;
-  }
 
  private:
-  using Registration = VerbsOwner<ibv_mr, &Verbs::dereg_mr>;
-
-  Registration register_memory(const Region& region, std::span<std::byte> memory, unsigned access) const;
-
   Context context_;
   CloseOnFork kept_{context_->cmd_fd};
   Port port_;
   VerbsOwner<ibv_pd, &Verbs::dealloc_pd> domain_;
-  Registration outbound_, inbound_;
 };
 
-std::unique_ptr<RdmaConnection> make_verbs_connection(const VerbsNic& nic, int rank);
+std::unique_ptr<RdmaConnection> make_verbs_connection(const VerbsNic& nic);
 
 /// Passes on what a verbs call made, or throws its errno.
 template <class T>

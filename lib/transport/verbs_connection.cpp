@@ -7,6 +7,7 @@
 #include <deque>
 #include <random>
 
+#include "lib/transport/memory_table.hpp"
 #include "lib/transport/verbs.hpp"
 
 namespace tutti::detail {
@@ -25,8 +26,7 @@ constexpr std::uint64_t kEndsPut = std::uint64_t{1} << 63;
 
 class VerbsConnection final : public RdmaConnection {
  public:
-  VerbsConnection(const VerbsNic& nic, int rank)
-      : RdmaConnection(std::string{nic.port().name.view()}), nic_(nic), rank_(rank) {
+  explicit VerbsConnection(const VerbsNic& nic) : RdmaConnection(std::string{nic.port().name.view()}), nic_(nic) {
     completions_.reset(made(verbs().create_cq(nic.domain()->context, 2 * kMostPutsInFlight, nullptr, nullptr, 0),
                             "ibv_create_cq", device()));
     ibv_qp_init_attr shape{};
@@ -46,12 +46,11 @@ class VerbsConnection final : public RdmaConnection {
     modify(init, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   }
 
-  QueuePairAddress address() const override {
-    return {reinterpret_cast<std::uintptr_t>(nic_.inbound().addr), nic_.inbound().rkey, pair_->qp_num, first_packet_};
-  }
+  QueuePairAddress address() const override { return {pair_->qp_num, first_packet_}; }
 
   void connect(const QpConfig& config, const QueuePairAddress& address) override {
     peer_ = address;
+    node_ = config.peer, port_ = config.port_index, peer_port_ = config.peer_port_index;
     if (config.window != 0) window_ = config.window;
     rename(fmt::format("verbs from {} to {}, MTU {}", nic_.port().text(config.gid),
                        config.peer_port.text(config.peer_gid), config.mtu));
@@ -107,7 +106,6 @@ class VerbsConnection final : public RdmaConnection {
   void check_liveness() override {
     progress();
     if (in_flight_ != 0 && ++silent_checks_ >= kMostSilentChecks) break_off("writes get no answer");
-    if (in_flight_ == 0) post({{}, 0, heartbeat_cell(rank_), 1});
   }
 
   bool shut() override {
@@ -153,7 +151,7 @@ class VerbsConnection final : public RdmaConnection {
       const std::size_t bytes = std::min(put.data.size(), window_ / 2);
       if (unacknowledged_ + bytes > window_) break;
       if (bytes == put.data.size()) return write(put, kEndsPut), true;
-      write({put.data.first(bytes), put.target}, 0);
+      write({put.memory, put.data.first(bytes), put.target}, 0);
       put.data = put.data.subspan(bytes), put.target += static_cast<std::uint32_t>(bytes);
     }
     return false;
@@ -161,14 +159,15 @@ class VerbsConnection final : public RdmaConnection {
 
   void write(const Put& put, std::uint64_t tag) {
     ibv_sge data{reinterpret_cast<std::uintptr_t>(put.data.data()), static_cast<std::uint32_t>(put.data.size()),
-                 nic_.key_for(put.data.data())};
+                 put.memory->local_key(port_, put.data.data())};
+    const RemoteKeys& remote = put.memory->keys_of(node_);
     ibv_sge signal{reinterpret_cast<std::uintptr_t>(&put.signal), sizeof put.signal, 0};
     const auto request = [&](ibv_sge& source, std::uint32_t target, unsigned flags, ibv_send_wr* next) {
       ibv_send_wr made{};
       made.wr_id = put.data.size() | tag;
       made.next = next, made.sg_list = &source, made.num_sge = 1;
       made.opcode = IBV_WR_RDMA_WRITE, made.send_flags = flags;
-      made.wr.rdma = {peer_.inbound + target, peer_.key};
+      made.wr.rdma = {remote.address + target, remote.by_port[peer_port_]};
       return made;
     };
     ibv_send_wr second = request(signal, put.cell, IBV_SEND_INLINE | IBV_SEND_SIGNALED, nullptr);
@@ -181,7 +180,7 @@ class VerbsConnection final : public RdmaConnection {
   }
 
   const VerbsNic& nic_;
-  int rank_;
+  int node_ = 0, port_ = 0, peer_port_ = 0;
   /// Random, so that a stray packet of an earlier job is not taken for ours.
   std::uint32_t first_packet_ = std::random_device{}() & 0xffffff;
   VerbsOwner<ibv_cq, &Verbs::destroy_cq> completions_;
@@ -194,8 +193,8 @@ class VerbsConnection final : public RdmaConnection {
 
 }  // namespace
 
-std::unique_ptr<RdmaConnection> make_verbs_connection(const VerbsNic& nic, int rank) {
-  return std::make_unique<VerbsConnection>(nic, rank);
+std::unique_ptr<RdmaConnection> make_verbs_connection(const VerbsNic& nic) {
+  return std::make_unique<VerbsConnection>(nic);
 }
 
 }  // namespace tutti::detail

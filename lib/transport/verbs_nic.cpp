@@ -1,4 +1,4 @@
-// Finding RDMA ports, choosing their GIDs and registering the region.
+// Finding RDMA ports, choosing their GIDs and registering memory.
 
 #include <sys/resource.h>
 
@@ -11,6 +11,10 @@
 
 namespace tutti::detail {
 namespace {
+
+struct VerbsRegistration final : Registration {
+  VerbsOwner<ibv_mr, &Verbs::dereg_mr> region;
+};
 
 /// Publishes the likeliest GIDs, by type and address. Indices differ between devices and move when a link flaps.
 void list_gids(ibv_context* context, int wanted_index, Port& port) {
@@ -119,27 +123,24 @@ int VerbsNic::index_now(const Gid& gid) const {
   return gid.index;
 }
 
-std::unique_ptr<RdmaConnection> VerbsNic::open(const Region& region, int rank) {
-  if (!inbound_) {
-    domain_.reset(made(verbs().alloc_pd(context_.get()), "ibv_alloc_pd", port_.name.view()));
-    // No relaxed ordering: a signal must not land before its data.
-    outbound_ = register_memory(region, region.outbound(), IBV_ACCESS_LOCAL_WRITE);
-    inbound_ = register_memory(region, region.inbound(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-  }
-  return make_verbs_connection(*this, rank);
-}
+std::unique_ptr<RdmaConnection> VerbsNic::open() { return make_verbs_connection(*this); }
 
-VerbsNic::Registration VerbsNic::register_memory(const Region& region, std::span<std::byte> memory,
-                                                 unsigned access) const {
+std::unique_ptr<Registration> VerbsNic::register_memory(std::span<std::byte> memory, Access access) {
+  if (!domain_) domain_.reset(made(verbs().alloc_pd(context_.get()), "ibv_alloc_pd", port_.name.view()));
+  auto registration = std::make_unique<VerbsRegistration>();
+  // No relaxed ordering: a signal must not land before its data.
+  const unsigned flags = IBV_ACCESS_LOCAL_WRITE | (access == Access::remote ? IBV_ACCESS_REMOTE_WRITE : 0);
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-  ibv_mr* registered = verbs().reg_mr_iova2(domain_.get(), memory.data(), memory.size(), address, access);
+  ibv_mr* registered = verbs().reg_mr_iova2(domain_.get(), memory.data(), memory.size(), address, flags);
   if (rlimit limit{}; !registered && errno == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0)
     fail(
-        "{} cannot register memory: {}. Each device locks {} MiB and the limit is {}. Raise it with `ulimit -l "
+        "{} cannot register memory: {}. It was to lock another {} MiB, and the limit is {}. Raise it with `ulimit -l "
         "unlimited` (Docker: --ulimit memlock=-1); on Linux 7.0, boot with kho=off",
-        port_.name.view(), errno_text(ENOMEM), ((region.outbound().size() + region.inbound().size()) >> 20) + 1,
+        port_.name.view(), errno_text(ENOMEM), (memory.size() >> 20) + 1,
         limit.rlim_cur == RLIM_INFINITY ? "off" : fmt::format("{} KiB", limit.rlim_cur >> 10));
-  return Registration{made(registered, "ibv_reg_mr", port_.name.view())};
+  registration->region.reset(made(registered, "ibv_reg_mr", port_.name.view()));
+  registration->local_key = registered->lkey, registration->remote_key = registered->rkey;
+  return registration;
 }
 
 }  // namespace tutti::detail

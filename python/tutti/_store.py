@@ -8,7 +8,7 @@ from typing import Any
 
 from tutti._library import Error, text
 
-_FIRST_NAP, _LONGEST_NAP = 5e-5, 2e-2
+_FIRST_SLEEP, _LONGEST_SLEEP = 5e-5, 2e-2
 _LATEST = "tutti/latest"  # names the set-up that rank 0 has begun last
 
 
@@ -48,7 +48,7 @@ class StoreAllgather:
         """Spares the others their timeout. The first rank to give up names the cause."""
         if self._name is not None:
             with contextlib.suppress(RuntimeError):  # the store may be what has failed
-                self._store.compare_set(self._key("farewell"), "", f"rank {self._rank} gave up the set-up: {error!r}")
+                self._store.compare_set(self._key("gave_up"), "", f"rank {self._rank} gave up the set-up: {error!r}")
 
     def _key(self, *parts: object) -> str:
         return "/".join(map(str, ("tutti", self._name, *parts)))
@@ -61,27 +61,27 @@ class StoreAllgather:
         if not self._store.check([_LATEST]):
             return False
         self._name = text(self._store.get(_LATEST))
-        if self._store.check([self._key("farewell")]) or self._store.add(self._key("joined", self._rank), 1) != 1:
+        if self._store.check([self._key("gave_up")]) or self._store.add(self._key("joined", self._rank), 1) != 1:
             self._name = None
         return self._name is not None
 
     def _await(self, late_ranks: Callable[[], list[int]]) -> None:
-        start, nap = time.monotonic(), _FIRST_NAP
+        start, pause = time.monotonic(), _FIRST_SLEEP
         while late := late_ranks():
             try:
-                if nap == _LONGEST_NAP:
+                if pause == _LONGEST_SLEEP:
                     self._require_hope(late, time.monotonic() - start)
             except Exception:
                 if not late_ranks():  # a rank may have written its key and then gone
                     return
                 raise
-            time.sleep(nap)
-            nap = min(nap * 1.25, _LONGEST_NAP)
+            time.sleep(pause)
+            pause = min(pause * 1.25, _LONGEST_SLEEP)
 
     def _require_hope(self, late: list[int], waited: float) -> None:
         if self._name is not None:
-            if self._store.check([farewell := self._key("farewell")]):
-                raise Error(text(self._store.get(farewell)))
+            if self._store.check([gave_up := self._key("gave_up")]):
+                raise Error(text(self._store.get(gave_up)))
             if self._round <= 2 and text(self._store.get(_LATEST)) != self._name:
                 raise _Superseded
         if 0 < self._timeout < waited:

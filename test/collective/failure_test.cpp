@@ -227,16 +227,16 @@ TEST_CASE("two calls at once are an error, not a wrong answer", "[failure]") {
 
 TEST_CASE("a corrupt signal is an error, not a hang", "[failure]") {
   const auto errors = try_ranks(2, [](Rank& rank) {
-    rank.options.algorithm = Algorithm::one_shot, rank.options.blocks = 1;  // no trials, so no signal has come yet
-    detail::Group core{rank.options};
+    rank.options.algorithm = Algorithm::one_shot, rank.options.blocks = 1;  // no calibration, so no signal has come yet
+    const auto group = detail::Group::create(rank.options);
     std::byte* memory = rank.engine.allocate(64).data();
     rank.meet();
     if (rank.index() == 0) {
-      detail::release(core.region().inbound_head().stripes[0].from[1], 3);
-      core.run(allreduce(DType::f32, Op::sum, 16), memory, memory, rank.engine.stream());
+      detail::release(group->region().inbound_head().stripes[0].from[1], 3);
+      group->run(allreduce(DType::f32, Op::sum, 16), memory, memory, rank.engine.stream());
       rank.engine.synchronize();
     }
-    await_failure(core);
+    await_failure(*group);
   });
   CHECK_THAT(common_error(errors), says("in call 1, rank 0 has a signal from rank 1 that cannot have been sent yet"));
 }

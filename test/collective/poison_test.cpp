@@ -82,7 +82,7 @@ bool can_make(const Signature& call) {
 
 void quieten(Options& options) {
   options.log = LogLevel::off;
-  options.algorithm = Algorithm::one_shot, options.blocks = 8;  // which spares the trials
+  options.algorithm = Algorithm::one_shot, options.blocks = 8;  // which spares the calibration
 }
 
 /// A user's kernel is loaded at its first launch, which would wait for ever behind another thread's collective.

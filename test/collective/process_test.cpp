@@ -5,7 +5,9 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <optional>
 
+#include "support/buffer.hpp"
 #include "support/script.hpp"
 #include "tutti/device.hpp"
 
@@ -158,6 +160,72 @@ void flood(Rank& rank, const std::function<void()>& before, const std::function<
 TEST_CASE("child that is flooded", "[.]") {
   const auto errors = try_ranks(2, [](Rank& rank) { flood(rank, [] {}, [](Communicator&) {}); });
   CHECK(errors[0] == "rank 0 aborted the communicator");
+}
+
+TEST_CASE("child that exits without closing", "[.]") {
+  run_ranks(environment().size, [](Rank& rank) {
+    Communicator comm{rank.options};
+    const std::vector<char> parting(256 << 10, 7);
+    const Buffer buffer{rank, parting};
+    for (const int peer : {0, 2}) comm.send(buffer.at(), parting.size(), DType::i8, peer, rank.engine.stream());
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+  });
+}
+
+TEST_CASE("a rank that exits without closing loses nothing, and still relays", "[process]") {
+  environment();
+  const CapturedLog log;
+  const harness::ReservedPort port;
+  Child child{"child that exits without closing", 3, port.address()};
+  const auto errors = try_beside(port, 3, [](Rank& rank) {
+    Communicator comm{rank.options};
+    const Buffer buffer{rank, std::vector<char>(256 << 10)};
+    std::this_thread::sleep_for(1s);
+    comm.recv(buffer.at(), 256 << 10, DType::i8, 1, rank.engine.stream());
+    expect(buffer.read() == std::vector<char>(256 << 10, 7), "its message has arrived");
+    rank.meet();
+    const int peer = 2 - rank.index();
+    comm.send_recv({Transfer::send(buffer.at(), 8, DType::i8, peer), Transfer::recv(buffer.at(8), 8, DType::i8, peer)},
+                   rank.engine.stream());
+    rank.engine.synchronize();
+    comm.check();
+  });
+  CHECK(errors == std::vector<std::string>(2));
+  CHECK(child.wait() == 0);
+  CHECK(log.news() == "");
+}
+
+TEST_CASE("a forked child gets an error from what it has inherited, and may drop it", "[process]") {
+  run_ranks(2, [](Rank& rank) {
+    rank.options.device = Device::host();
+    std::optional<Communicator> comm{rank.options};
+    std::optional window = comm->make_window(8);
+    if (rank.meet(); rank.index() == 0) {
+      std::fflush(nullptr);
+      const pid_t child = fork();
+      if (child == 0) {
+        const bool refuses = error_of([&] { comm->barrier(); }).find("was forked from") != std::string::npos;
+        comm->abort(), comm.reset(), window.reset();
+        std::_Exit(refuses ? 0 : 1);
+      }
+      int status = -1;
+      expect(waitpid(child, &status, 0) == child && status == 0, "the child ends well");
+    }
+    rank.meet();
+    comm->barrier();
+  });
+}
+
+TEST_CASE("an idle rank hears of a death after another has closed", "[process]") {
+  environment();
+  const harness::ReservedPort port;
+  const Child child{"child that dies", 3, port.address()};
+  const auto errors = try_beside(port, 3, [](Rank& rank) {
+    if (rank.index() == 0) return witness(rank, true);
+    Communicator comm{rank.options};
+    play_some(rank, comm, 1);
+  });
+  CHECK_THAT(errors[0], says(" lost rank 1: "));
 }
 
 TEST_CASE("a killed rank fails every other, in a call or idle", "[process]") {

@@ -131,8 +131,9 @@ TEST_CASE("sequences pass 2^31 and 2^32", "[results][quick]") {
     for (const std::uint64_t edge : {std::uint64_t{1} << 31, std::uint64_t{1} << 32}) {
       CAPTURE(edge);
       run_ranks(size, [&](Rank& rank) {
-        rank.options.blocks = 2, rank.options.algorithm = Algorithm::two_shot;  // or the trials would pass the edge
-        Communicator comm = detail::Access::wrap(std::make_shared<detail::Group>(rank.options, edge - 3));
+        rank.options.blocks = 2,
+        rank.options.algorithm = Algorithm::two_shot;  // or the calibration would pass the edge
+        Communicator comm = detail::Access::wrap(detail::Group::create(rank.options, edge - 3));
         play(rank, random_script(edge, rank, 20, 1 << 16), comm);
       });
     }

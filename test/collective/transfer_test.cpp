@@ -18,7 +18,7 @@ Words counting(std::size_t count, std::uint32_t first) {
   return words;
 }
 
-TEST_CASE("messages are exact around every boundary of pack, piece, channel and slot", "[results]") {
+TEST_CASE("messages are exact around every boundary of pack, slice, channel and slot", "[results]") {
   for (const int size : sizes({1, 2, 4})) {
     Script script;
     for (const std::size_t edge : {1U, 16U, kSliceBytes / 4, kSliceBytes, 4 * kSliceBytes, 12 * kSliceBytes})

@@ -12,7 +12,7 @@ TEST_CASE("the second of two barriers on all contexts waits for a late rank", "[
     run_ranks(size, [](Rank& rank) {
       Rig rig{rank, {.contexts = 6, .signals = 1, .barriers = 1}};
       const int late = rig.size() - 1;
-      expect(rig.contexts.view().comm.connections[rig.next()] <= 3, "every connection has two contexts or more");
+      expect(rig.contexts.view().comm.paths[rig.next()] <= 3, "every connection has two contexts or more");
       const Instruction barrier{.what = Do::barrier_on_all, .fence = 0};
       if (rig.rank() != late) {
         const Results results = rig.run({barrier, barrier, {.what = Do::read, .context = 5, .signal = 0}});

@@ -133,7 +133,7 @@ TEST_CASE("every context has a stripe of its own, as each peer sees it", "[devic
   }
 }
 
-TEST_CASE("six blocks share three contexts, with more errands than a queue holds", "[device]") {
+TEST_CASE("six blocks share three contexts, with more commands than a queue holds", "[device]") {
   for (const int size : sizes({2, 3})) {
     run_ranks(size, [](Rank& rank) {
       constexpr std::size_t kPuts = 2 * detail::kQueueCommands + 9;

@@ -33,11 +33,11 @@ void fuzz_acceptor(Input& input) {
   Acceptor acceptor{Endpoint::any_unix(), own};
   const Fd caller = connect_to(acceptor.address(), Clock::now());
   const auto step = [&] {
-    const Acceptor::AcceptedPeer guest = acceptor.admit(Clock::now());
-    if (!guest.socket) return;
+    const Acceptor::AcceptedPeer peer = acceptor.admit(Clock::now());
+    if (!peer.socket) return;
     require(own.secret.empty(), "nobody gets in without the token");
-    require_compatible({&own.hello, 1}, guest.hello);
-    require(guest.hello.rank > 0 && guest.hello.rank < own.hello.size, "a rank that has joined is in range");
+    require_compatible({&own.hello, 1}, peer.hello);
+    require(peer.hello.rank > 0 && peer.hello.rank < own.hello.size, "a rank that has joined is in range");
   };
   step();
   // The fuzzer would not come to a true Hello or proof by itself.
@@ -53,7 +53,7 @@ void fuzz_acceptor(Input& input) {
 
 void fuzz_caller(Input& input) {
   authenticate(socket_saying(input)[0], {{.rank = 1, .size = 2}, Secret{"token"}}, Clock::now());
-  require(false, "no door is believed without the token");
+  require(false, "no acceptor is believed without the token");
 }
 
 void fuzz_frames(Input& input) {

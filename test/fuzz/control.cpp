@@ -1,4 +1,4 @@
-// Any letters in a mailbox, and what a tunnel makes of them.
+// Any packets in a mailbox, and what a tunnel makes of them.
 
 #include "lib/network/tunnel.hpp"
 #include "test/fuzz/fuzz.hpp"
@@ -6,20 +6,23 @@
 namespace tutti::detail {
 
 void fuzz(Input& input) {
-  constexpr int kSize = 3;
-  static const Region region{kSize, 0};
-  Tunnel tunnel{region, 0, 1};
-  Mailbox mailbox{region, 0, 1, 0, kSize};
-  tunnel.post({region.outbound().first(input.below(200) * kLineBytes * 4), kHeadBytes, signal_cell(0, 0), 1});
-  region.inbound_head().mail[1][0].written = input.below(6);
-  for (std::uint32_t place = 0; place < kMailboxBytes; place += Letter::kBytes)
-    std::ranges::copy(input.take<std::array<std::byte, sizeof(Letter::Head)>>(),
-                      &region.inbound()[mailbox_offset(1, 0, kSize) + place]);
-  mailbox.receive(tunnel, [&](const Letter& letter) {
-    require(letter.head.from < kSize && letter.head.to < kSize, "a letter names ranks");
-    if (letter.head.kind != Letter::Kind::bulletin) tunnel.take(letter);
-    while (tunnel.next(Time{})) {
-    }
+  constexpr int kNodes = 3;
+  static const RegisteredMemory control{kControlMemory, std::make_shared<ControlRegion>(kNodes)};
+  // On the heap, so that the sanitizer guards its ends.
+  Bytes part(4096);
+  MemoryTable memories;
+  memories.add(0, part);
+  Tunnel tunnel{memories, 0, 1};
+  Mailbox mailbox{control, 0, 1, 0, kNodes};
+  const std::span inbound = control.region().inbound();
+  tunnel.post({&control, control.region().outbound().first(input.below(200) * 512), 0, 0, 1});
+  head_of<ControlHead>(inbound).mailboxes[1][0].written = input.take<std::uint16_t>();
+  const std::span ring = inbound.subspan(mailbox_offset(1, 0), 512);
+  std::ranges::fill(ring, std::byte{}), std::ranges::copy(input.bytes(ring.size()), ring.begin());
+  mailbox.receive(tunnel, [&](const Packet& packet) {
+    require(packet.head.from < kNodes && packet.head.to < kNodes, "a packet names nodes");
+    if (packet.head.kind != Packet::Kind::link_state) tunnel.take(packet);
+    while (tunnel.next()) continue;
   });
 }
 

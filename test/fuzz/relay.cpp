@@ -23,18 +23,22 @@ struct Sink final : Connection {
 
 }  // namespace
 
-/// Rank 1 relays from rank 0 to ranks 2 and 3 on one branch, and to rank 4 on another.
+/// Rank 1 relays from rank 0 to ranks 2 and 3 on one subtree, and to rank 4 on another.
 void fuzz(Input& input) {
-  static const Region region{kSize, 0};
-  const Path path{std::make_unique<Sink>()};
-  std::vector<Peer> peers(kSize);
-  peers[0].branches[0] = {{&path, {2, 3}}, {&path, {4}}};
-  Scheduler scheduler{peers, Options{}};
+  static const auto shared = std::make_shared<GroupRegion>(kSize, 0);
+  const GroupRegion& region = *shared;
+  const RegisteredMemory memory{1, shared};
+  Sink sink;
+  Path path{sink, 0, true};
+  GroupTraffic traffic;
+  Flow flow{path, traffic[2]};
+  Subtrees subtrees(kSize);
+  subtrees[0][0] = {{{&flow}, {2, 3}}, {{&flow}, {4}}};
   region.inbound_head().stripes[0].from[0] = input.below(4);
   for (const std::uint64_t sequence : {1, 2})
     std::ranges::copy(input.take<std::array<std::byte, kLineBytes>>(),
                       &region.inbound()[slot_offset(0, sequence, 0, kSize)]);
-  SlotProtocol{region, peers, 1, scheduler, 0}.relay();
+  SlotProtocol{region, memory, 1, subtrees, Scheduler{false, {}}, traffic, 0}.poll();
 }
 
 }  // namespace tutti::detail

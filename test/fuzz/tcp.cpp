@@ -6,15 +6,16 @@
 
 #include "lib/base/socket.hpp"
 #include "test/fuzz/fuzz.hpp"
-#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti::detail {
 
 void fuzz(Input& input) {
   // On the heap rather than in a Region, so that the sanitizer guards its ends.
-  std::vector<std::byte> inbound(kHeadBytes + 256);
+  std::vector<std::byte> inbound(4096);
   auto [sender, receiver] = socket_pair();
-  TcpConnection connection{"fuzz", std::move(receiver), inbound};
+  MemoryTable memories;
+  memories.add(0, inbound);
+  TcpConnection connection{"fuzz", std::move(receiver), memories};
   while (!input.empty() && !connection.broken()) {
     write_all(sender, input.bytes(1 + input.take<std::uint8_t>()), Clock::now());
     connection.progress();

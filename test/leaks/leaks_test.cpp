@@ -134,7 +134,7 @@ TEST_CASE("each of set-up's verbs calls fails in turn", "[setup]") {
        {"ibv_get_device_list", "ibv_open_device", "ibv_query_device", "ibv_query_port", "ibv_query_gid_ex",
         "ibv_alloc_pd", "ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_modify_qp"})
     sweep(Transport::verbs, {.verbs_call = call});
-  // The trials post for as long as their times take to settle, and polls repeat for as long as an answer takes.
+  // The calibration posts for as long as its times take to settle, and polls repeat for as long as an answer takes.
   sweep(Transport::verbs, {.verbs_call = "ibv_post_send"}, 1, 96);
   sweep(Transport::verbs, {.verbs_call = "ibv_post_send"}, 41, 1000);
   sweep(Transport::verbs, {.verbs_call = "ibv_poll_cq"}, 1, 24);

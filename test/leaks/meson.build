@@ -13,7 +13,7 @@ leaks_test = executable('leaks-test',
 )
 leaks_env = {'LD_LIBRARY_PATH': softnic_dir}
 # First, since it spends its minutes asleep.
-test('failed set-ups', leaks_test, args: '[setup]', suite: ['host', 'long', 'slow'], env: leaks_env, timeout: 900, priority: 1)
+test('failed set-ups', leaks_test, args: '[setup]', suite: ['host', 'long'], env: leaks_env, timeout: 900, priority: 1)
 if not meson.is_cross_build()
   # TSan cannot follow the stand-in's writes from another process.
   if get_option('b_sanitize') != 'thread'

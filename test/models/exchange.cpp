@@ -60,7 +60,7 @@ void run_exchange(Exchange<P>& exchange, Word sequence) {
     exchange.send_to_all(bytes);
   } else {
     for (int peer = 0; moves_data && peer < exchange.size(); ++peer)
-      if (peer != rank) P::store_slot(exchange.outbox(peer), Value{{payload(sequence, rank, peer)}});
+      if (peer != rank) P::store_slot(exchange.send_slot(peer), Value{{payload(sequence, rank, peer)}});
     exchange.send_to_each([=](int) { return bytes; });
   }
   RL_ASSERT(exchange.wait());

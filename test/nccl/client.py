@@ -1,6 +1,6 @@
 """Binds NCCL through ctypes, as vLLM and SGLang do, and plays one rank on the platform that TUTTI_DEVICE names.
 
-usage: client.py FOLDER work|leave|die|abort
+usage: client.py FOLDER work|leave|die|again|abort
 """
 
 import ctypes
@@ -11,7 +11,7 @@ import threading
 import time
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 
-INT32, SUM, MIN = 2, 0, 3
+INT32, SUM, MIN, REMOTE_ERROR = 2, 0, 3, 6
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 FOLDER = pathlib.Path(sys.argv[1])
 
@@ -153,12 +153,15 @@ def main(mode):
         return print("it is free")
     if RANK == 1:
         time.sleep(0.1)
-        os._exit(0)
+        # By exit(3) it leaves, and by _exit(2) it dies.
+        (ctypes.CDLL(None).exit if mode == "leave" else os._exit)(0)
     time.sleep(1)
     state = c_int(-1)
     call("CommGetAsyncError", comm, byref(state))
-    assert state.value == 0
+    assert state.value == (0 if mode == "leave" else REMOTE_ERROR)
     print("an idle rank outlives its peer", flush=True)
+    if mode == "again":
+        connect(FOLDER / "second id")
     if mode == "die":
         library.ncclAllReduce(ints(0), ints(0), 1, INT32, SUM, comm, None)
         print("the output is used")

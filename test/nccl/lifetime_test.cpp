@@ -1,3 +1,4 @@
+#include <fstream>
 #include <future>
 
 #include "nccl/world.hpp"
@@ -75,6 +76,24 @@ TEST_CASE("ranks shrink a communicator without the one that they leave out") {
   });
 }
 
+TEST_CASE("ranks shrink a communicator that has failed, or abort it as they do") {
+  const int flags = GENERATE(0, 1);
+  const ncclUniqueId id = fresh_id();
+  run_ranks(3, [&](Rank& rank) {
+    ncclComm_t comm = nullptr;
+    ncclComm_t rest = nullptr;
+    require(ncclCommInitRank(&comm, 3, id, rank.index()));
+    const int excluded = 1;
+    if (rank.meet(); flags == 0 && rank.index() == excluded) require(ncclCommAbort(std::exchange(comm, nullptr)));
+    if (flags == 0 && comm) await("it fails", [&] { return state_of(comm) == ncclRemoteError; });
+    if (rank.index() != excluded) require(ncclCommShrink(comm, &excluded, 1, &rest, nullptr, flags));
+    if (comm) await("it has failed", [&] { return state_of(comm) == ncclRemoteError; });
+    expect(sum_over(rank, rest) == (rest ? 4 : 2), "the rest work");
+    rank.meet();
+    require(ncclCommDestroy(rest)), require(ncclCommDestroy(comm));
+  });
+}
+
 TEST_CASE("another thread's abort frees a waiting call, and the peers hear of it") {
   const ncclUniqueId id = fresh_id();
   run_ranks(2, [&](Rank& rank) {
@@ -91,6 +110,31 @@ TEST_CASE("another thread's abort frees a waiting call, and the peers hear of it
     wait(), rank.engine.synchronize();
     wait(), rank.engine.synchronize();  // its graph is still valid
   });
+}
+
+int count_regions() {
+  std::ifstream maps{"/proc/self/maps"};
+  int regions = 0;
+  for (std::string line; std::getline(maps, line);) regions += line.find("memfd:tutti") != std::string::npos;
+  return regions;
+}
+
+TEST_CASE("an aborted communicator's memory goes after its last graph") {
+  if (environment().device.platform == Device::Platform::hip) return;  // which tells nobody of a graph's end
+  // A set-up frees what earlier communicators no longer need.
+  const auto regions_left = [] { return run_world(1, [](Rank&, ncclComm_t) {}), count_regions(); };
+  await("earlier tests have left nothing", [&] { return regions_left() == 0; });
+  run_ranks(1, [&](Rank& rank) {
+    ncclComm_t comm = nullptr;
+    require(ncclCommInitRank(&comm, 1, fresh_id(), 0));
+    const Buffer<int> buffer{rank, {1, 2}};
+    const auto graph = rank.engine.capture(
+        [&] { ncclAllReduce(buffer.at(0), buffer.at(1), 1, ncclInt32, ncclSum, comm, stream_of(rank)); });
+    require(ncclCommAbort(comm));
+    require(ncclCommInitRank(&comm, 1, fresh_id(), 0)), require(ncclCommDestroy(comm));
+    expect((count_regions() != 0) == on_gpu(), "a graph keeps it");
+  });
+  await("it is freed", [&] { return regions_left() == 0; });
 }
 
 TEST_CASE("another thread's abort frees a set-up that waits for a rank that never comes") {

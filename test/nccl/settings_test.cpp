@@ -19,7 +19,7 @@ struct Job {
   Variables variables{};
   ncclConfig_t config{kHeadOf<ncclConfig_t>};
   Hardware hardware = softnic::roce_rails(1, 1);
-  bool splits = false;  // if so, the config is the split's, and the report too
+  bool splits = false;  // if so, the config is the split's
   bool shares_id = true;
 };
 
@@ -45,17 +45,12 @@ Report run_job(Job job) {
       require(ncclCommInitRankConfig(&world, 2, job.shares_id ? shared : fresh_id(), rank.index(),
                                      job.splits ? nullptr : &job.config));
       const detail::Owner<ncclComm, ncclCommDestroy> closes_world{world};
-      const auto of_parent = job.splits ? std::ssize(softnic::queue_pairs()) : 0;
       ncclComm_t child = nullptr;
       if (rank.meet(); job.splits) require(ncclCommSplit(world, 0, 0, &child, &job.config));
       int sum = rank.index() + 1;
       require(ncclAllReduce(&sum, &sum, 1, ncclInt32, ncclSum, child ? child : world, nullptr));
       expect(sum == 3, "the sum is right");
-      if (rank.index() == 0) {
-        report.queue_pairs = softnic::queue_pairs();
-        std::ranges::sort(report.queue_pairs, {}, &softnic::QueuePairInfo::traffic_class);
-        report.queue_pairs.erase(report.queue_pairs.begin(), report.queue_pairs.begin() + of_parent);
-      }
+      if (rank.index() == 0) report.queue_pairs = softnic::queue_pairs();
       rank.meet();
       require(ncclCommDestroy(child));
     });
@@ -67,8 +62,11 @@ Report run_job(Job job) {
 std::string route_of(const Job& job) {
   const Report report = run_job(job);
   if (!report.error.empty()) return report.error;
-  return report.queue_pairs.empty() ? "no RDMA"
-                                    : fmt::format("RDMA, class {}", report.queue_pairs.front().traffic_class);
+  if (report.log.find("using TCP") != std::string::npos) return "no RDMA";
+  // A split's parent has class 0, unless they share it.
+  constexpr auto kClass = &softnic::QueuePairInfo::traffic_class;
+  REQUIRE(!report.queue_pairs.empty());
+  return fmt::format("RDMA, class {}", std::ranges::max(report.queue_pairs, {}, kClass).traffic_class);
 }
 
 ncclConfig_t config_with(const char* network, int traffic_class = INT_MIN) {

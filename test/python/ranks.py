@@ -36,7 +36,7 @@ def on_threads(function, items):
 
 def connect(size, **settings):
     meeting = Meeting(size)
-    # With no algorithm to choose, set-up skips its trials.
+    # With no algorithm to choose, set-up skips its calibration.
     settings = {"device": "cpu", "timeout": 30, "algorithm": "one-shot", "blocks": 1, **settings}
     return on_threads(
         lambda rank: tutti.Communicator(rank, size, allgather=meeting.allgather(rank), **settings), range(size)

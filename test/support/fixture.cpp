@@ -94,6 +94,14 @@ std::string CapturedLog::text() const {
   return all.str();
 }
 
+std::string CapturedLog::news() const {
+  std::istringstream all{text()};
+  std::string kept;
+  for (std::string line; std::getline(all, line);)
+    if (!line.ends_with("reaches no peer and is unused")) kept += line + '\n';
+  return kept;
+}
+
 void CapturedLog::await(const std::string& part) const {
   test::await("the log says " + part, [&] { return text().find(part) != std::string::npos; });
 }

@@ -63,6 +63,8 @@ class CapturedLog {
   CapturedLog& operator=(const CapturedLog&) = delete;
 
   std::string text() const;
+  /// Without the warnings about the free ports at the ends of a chain.
+  std::string news() const;
   /// Throws if `part` does not appear within a minute.
   void await(const std::string& part) const;
 

@@ -127,7 +127,7 @@ struct ListenInfo {
   detail::Nonce nonce{};
 };
 
-/// Gives `action` rank 0's invitation to the TCP mesh as it passes, known by its loopback address.
+/// Gives `action` rank 0's ListenInfo for the TCP mesh as it passes, known by its loopback address.
 Engine::Watcher on_listen_info(const std::function<void(ListenInfo&)>& action) {
   return [action](std::span<char> gathered) {
     const Endpoint loopback = Endpoint::loopback();
@@ -161,7 +161,7 @@ std::vector<Fd> pester(const Endpoint& acceptor) {
   return crowd;
 }
 
-TEST_CASE("scans, silence, junk and crowds do not hold up the rendezvous", "[strangers]") {
+TEST_CASE("scans, silence, junk and crowds do not hold up the rendezvous", "[clients]") {
   const std::string token = GENERATE("", kToken);
   run_ranks(2, [&](Rank& rank) {
     rank.options.token = token;
@@ -170,7 +170,7 @@ TEST_CASE("scans, silence, junk and crowds do not hold up the rendezvous", "[str
   });
 }
 
-TEST_CASE("nor do they hold up the mesh, whether ahead of the real peer or behind it", "[strangers]") {
+TEST_CASE("nor do they hold up the mesh, whether ahead of the real peer or behind it", "[clients]") {
   const std::string token = GENERATE("", kToken);
   Engine engine;
   std::optional<Endpoint> acceptor;
@@ -179,7 +179,7 @@ TEST_CASE("nor do they hold up the mesh, whether ahead of the real peer or behin
       on_listen_info([&](const ListenInfo& listener) { acceptor = listener.address; });
   run_ranks(2, [&](Rank& rank) {
     rank.options.token = token;
-    // The round after the invitations ends when the real peer has called, and before the acceptor is opened.
+    // The round after the ListenInfos ends when the real peer has called, and before the acceptor is opened.
     engine.serve(rank, [&](std::span<char> gathered) {
       if (rank.index() != 0) return;
       find_acceptor(gathered);
@@ -190,7 +190,7 @@ TEST_CASE("nor do they hold up the mesh, whether ahead of the real peer or behin
   CHECK(crowds.size() == 2);
 }
 
-TEST_CASE("a rank of another job fails alone, and the job waits for its own", "[strangers]") {
+TEST_CASE("a rank of another job fails alone, and the job waits for its own", "[clients]") {
   struct Pass {
     std::string token, job;
   };
@@ -207,12 +207,12 @@ TEST_CASE("a rank of another job fails alone, and the job waits for its own", "[
   std::array<std::string, 3> errors;
   run_ranks(2, [&](Rank& rank) {
     if (rank.index() == 1) {
-      Options stranger = with(rank.options, std::get<1>(row));
-      errors[0] = error_joining(stranger);
-      stranger.size = 5;
-      errors[1] = error_joining(stranger);
-      stranger.rank = 0;
-      errors[2] = error_joining(stranger);
+      Options outsider = with(rank.options, std::get<1>(row));
+      errors[0] = error_joining(outsider);
+      outsider.size = 5;
+      errors[1] = error_joining(outsider);
+      outsider.rank = 0;
+      errors[2] = error_joining(outsider);
     }
     rank.options = with(rank.options, std::get<0>(row));
     play_some(rank);
@@ -224,7 +224,7 @@ TEST_CASE("a rank of another job fails alone, and the job waits for its own", "[
   CHECK_THAT(log.text(), !says(kToken));
 }
 
-TEST_CASE("a token outranks the job's name, and no name matches any", "[strangers]") {
+TEST_CASE("a token outranks the job's name, and no name matches any", "[clients]") {
   run_ranks(2, [](Rank& rank) {
     rank.options.token = "", rank.options.environment.job = rank.index() == 0 ? "job a" : "";
     play_some(rank);
@@ -233,7 +233,7 @@ TEST_CASE("a token outranks the job's name, and no name matches any", "[stranger
   });
 }
 
-TEST_CASE("a timeout says who was turned away", "[strangers]") {
+TEST_CASE("a timeout says who was turned away", "[clients]") {
   std::string refusal;
   const auto errors = try_ranks(2, [&](Rank& rank) {
     rank.options.token = kToken, rank.options.timeout = 2s;
@@ -246,7 +246,7 @@ TEST_CASE("a timeout says who was turned away", "[strangers]") {
   CHECK_THAT(errors[0], says("rank 1 did not join at") && says("Meanwhile " + refusal));
 }
 
-TEST_CASE("with a token, a mistake within the job still fails every rank", "[strangers]") {
+TEST_CASE("with a token, a mistake within the job still fails every rank", "[clients]") {
   const auto when_rank_2_is = [](int index, int size) {
     return common_error(try_ranks(3, [&](Rank& rank) {
       if (rank.index() == 2) rank.options.rank = index, rank.options.size = size;
@@ -258,7 +258,7 @@ TEST_CASE("with a token, a mistake within the job still fails every rank", "[str
   CHECK_THAT(when_rank_2_is(2, 4), says("rank 2 has size 4 and rank 0 has size 3"));
 }
 
-TEST_CASE("in the caller's all-gather, another token fails every rank", "[strangers]") {
+TEST_CASE("in the caller's all-gather, another token fails every rank", "[clients]") {
   const auto when_rank_2_has = [](const std::string& token) {
     Engine engine;
     return common_error(try_ranks(3, [&](Rank& rank) {
@@ -272,7 +272,7 @@ TEST_CASE("in the caller's all-gather, another token fails every rank", "[strang
   CHECK_THAT(when_rank_2_has(""), says("rank 0 has a token and rank 2 has none"));
 }
 
-TEST_CASE("the token never crosses the wire, and what does cannot be used again", "[strangers]") {
+TEST_CASE("the token never crosses the wire, and what does cannot be used again", "[clients]") {
   Tap rendezvous;
   run_ranks(2, [&](Rank& rank) {
     rank.options.token = kToken, rank.options.transport = Transport::tcp;
@@ -320,21 +320,21 @@ TEST_CASE("the token never crosses the wire, and what does cannot be used again"
              says("does not know this job's token"));
 }
 
-TEST_CASE("seeing the mesh's invitation is not enough to join it", "[strangers]") {
+TEST_CASE("seeing where the mesh listens is not enough to join it", "[clients]") {
   Engine engine;
   std::string refusal;
-  std::jthread stranger;
+  std::jthread outsider;
   const auto overhear = on_listen_info([&](ListenInfo& listener) {
-    // The real peer gets through only after the stranger has had its answer.
-    Listener detour;
-    const ListenInfo seen = std::exchange(listener, {detour.address(), listener.nonce});
-    stranger = std::jthread{[&refusal, seen, detour = std::move(detour)] {
+    // The real peer gets through only after the outsider has had its answer.
+    Listener middleman;
+    const ListenInfo seen = std::exchange(listener, {middleman.address(), listener.nonce});
+    outsider = std::jthread{[&refusal, seen, middleman = std::move(middleman)] {
       const detail::Identity identity{{.rank = 1, .size = 2}, Secret{""}.with(seen.nonce)};
       const Fd socket = call(seen.address);
       send_hello(socket, identity.hello);
       refusal = error_of([&] { authenticate(socket, identity, soon()); });
       std::array<std::string, 2> said;
-      error_of([&] { pump({detour.accept(), call(seen.address)}, said); });
+      error_of([&] { pump({middleman.accept(), call(seen.address)}, said); });
     }};
   });
   run_ranks(2, [&](Rank& rank) {
@@ -342,11 +342,11 @@ TEST_CASE("seeing the mesh's invitation is not enough to join it", "[strangers]"
     engine.serve(rank, rank.index() == 1 ? overhear : nullptr);
     play_some(rank);
   });
-  stranger = {};
+  outsider = {};
   CHECK_THAT(refusal, says("it has another token"));
 }
 
-TEST_CASE("a rank calls again if it is dropped, and believes no oversized frame", "[strangers]") {
+TEST_CASE("a rank calls again if it is dropped, and believes no oversized frame", "[clients]") {
   const Frame frame =
       GENERATE(Frame{Frame::Kind::data, ~0U}, Frame{Frame::Kind::failure, ~0U}, Frame{Frame::Kind{9}, 0});
   const Listener other;
@@ -362,7 +362,7 @@ TEST_CASE("a rank calls again if it is dropped, and believes no oversized frame"
              says("what answers there is not tutti"));
 }
 
-TEST_CASE("a proof is HMAC-SHA-256 of the purpose and the facts", "[strangers]") {
+TEST_CASE("a proof is HMAC-SHA-256 of the purpose and the facts", "[clients]") {
   // printf 'purpose\0facts' | openssl dgst -sha256 -hmac key
   const detail::Proof proof = Secret{"key"}.prove("purpose", text_bytes("facts"));
   CHECK(std::ranges::equal(std::span{proof}.first(8), text_bytes("\xe3\x4f\xcc\x59\xfa\x67\xbf\x5d")));
@@ -371,7 +371,7 @@ TEST_CASE("a proof is HMAC-SHA-256 of the purpose and the facts", "[strangers]")
   CHECK(std::ranges::equal(std::span{of_long_key}.first(8), text_bytes("\xd0\x0c\x46\x46\x2e\x06\xa5\xdf")));
 }
 
-TEST_CASE("the token and the job's name come from the environment", "[strangers]") {
+TEST_CASE("the token and the job's name come from the environment", "[clients]") {
   const Options options = options_from({{"TUTTI_TOKEN", " \"se;cret;\"\r"}});
   CHECK(options.token == "se;cret;");
   CHECK(options.environment.variables.empty());

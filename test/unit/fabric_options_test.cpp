@@ -125,6 +125,19 @@ TEST_CASE("ranks whose settings do not go together all say so") {
              says("does not combine in rank order; expected order to be any"));
 }
 
+TEST_CASE("a peer that is out of reach gets as long as NCCL's settings would give it") {
+  const auto seconds = [](const Variables& variables) {
+    return std::lround(options_from(variables).reconnect_timeout.count());
+  };
+  CHECK(seconds({}) == 30);
+  CHECK(seconds({{"NCCL_IB_TIMEOUT", "23"}}) == 241);
+  CHECK(seconds({{"NCCL_IB_TIMEOUT", " 22\r"}, {"NCCL_IB_RETRY_CNT", "2"}}) == 34);
+  CHECK(seconds({{"NCCL_IB_RETRY_CNT", "13"}}) == 30);
+  CHECK(seconds({{"NCCL_IB_TIMEOUT", "0"}}) == 0);
+  CHECK(seconds({{"NCCL_IB_TIMEOUT", "40"}}) == 0);
+  CHECK(seconds({{"NCCL_IB_TIMEOUT", "23"}, {"TUTTI_RECONNECT_TIMEOUT", "8s"}}) == 8);
+}
+
 TEST_CASE("a spin limit gets one line that points to the timeout") {
   const CapturedLog log;
   Communicator{

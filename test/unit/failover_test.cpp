@@ -1,10 +1,8 @@
-// Orders of events in failover that whole ranks meet too seldom, played by hand to rank 0 of a pair.
-
-#include "lib/network/failover.hpp"
+// Orders of events in failover that whole ranks meet too seldom, played by hand to node 0 of a pair.
 
 #include <thread>
 
-#include "lib/base/socket.hpp"
+#include "lib/network/link.hpp"
 #include "support/catch.hpp"
 
 namespace tutti::detail {
@@ -13,7 +11,7 @@ namespace {
 /// Delivers each put into a region at once.
 class Wire final : public RdmaConnection {
  public:
-  explicit Wire(const Region& to) : RdmaConnection("wire"), inbound_(to.inbound()) {}
+  explicit Wire(const RegisteredMemory& to) : RdmaConnection("wire"), inbound_(to.region().inbound()) {}
 
   bool progress() override { return false; }
   bool delivered() override { return true; }
@@ -32,55 +30,54 @@ class Wire final : public RdmaConnection {
 };
 
 struct Pair final : Nic {
-  Pair() {
-    peers[0].rdma_paths[1] = peers[1].rdma_paths[0] = 1;
-    peers[1].paths.emplace_back(open(near, 0)).nic = this;
-  }
   const Port& port() const override { return no_port; }
-  std::unique_ptr<RdmaConnection> open(const Region&, int) override { return std::make_unique<Wire>(far); }
-
-  void hear(const LinkState& bulletin) const {
-    const std::span bytes = bytes_of(bulletin);
-    Wire wire{near};
-    Mailbox{far, 1, 0, 0, 2}.send(wire, {{Letter::Kind::bulletin, 1, 0}, {bytes.begin(), bytes.end()}});
-  }
+  std::unique_ptr<Registration> register_memory(std::span<std::byte>, Access) override { return nullptr; }
+  std::unique_ptr<RdmaConnection> open() override { return std::make_unique<Wire>(far); }
 
   Port no_port;
-  Region near{2, 0}, far{2, 0};
-  std::array<Peer, 2> peers;
+  RegisteredMemory near{kControlMemory, std::make_shared<ControlRegion>(2)},
+      far{kControlMemory, std::make_shared<ControlRegion>(2)};
 };
 
-TEST_CASE("a letter on a revived path stands in for the bulletin that no other path is left to bring") {
+TEST_CASE("a packet on a new connection stands in for the link state that no other is left to bring") {
   Pair pair;
-  LinkStateTable board{pair.peers, 0};
-  Link link{pair.near, board, pair.peers[1].paths[0], 0, 1, 0, 2};
+  LinkStateTable states{PortPairs{{{0, 0, 0}, {1, 0, 0}, 1024}}, 0, 2};
+  Link link{{pair.open(), &pair}, pair.near, states, 0, 1, 0};
   link.go_down(Time{});
 
   LinkState last_heard{.version = 1};
-  last_heard.ends[0][0].stage = {link.incarnation(), Stage::Phase::connected};
-  board.take(1, last_heard);
-  for (const Time deadline = deadline_after(30s); board.own().ends[1][0].stage.phase != Stage::Phase::proved;) {
-    if (Clock::now() > deadline) FAIL("the path is never proved");
-    link.revive(Clock::now());
+  last_heard.ends[0][0].phase = {link.epoch(), LinkPhase::Step::connected};
+  states.take(1, last_heard);
+  for (const Time deadline = deadline_after(30s); states.own().ends[1][0].phase.step != LinkPhase::Step::verified;) {
+    if (Clock::now() > deadline) FAIL("the link is never verified");
+    link.reconnect(Clock::now());
     std::this_thread::yield();
   }
-  link.revive(Clock::now());
-  CHECK(!link.up());
+  link.reconnect(Clock::now());
+  CHECK(!link.is_up());
 
-  pair.hear({.version = 2});
-  link.revive(Clock::now());
-  CHECK(link.up());
+  Wire wire{pair.near};
+  Mailbox{pair.far, 1, 0, 0, 2}.send(wire, {Packet::Kind::ack, 1, 0}, {});
+  link.reconnect(Clock::now());
+  CHECK(link.is_up());
 }
 
-TEST_CASE("late gossip that a peer has closed does not hide that it has failed since") {
-  const auto [before, after] =
-      GENERATE(table<Farewell, Farewell>({{Farewell::none, Farewell::closed}, {Farewell::failed, Farewell::failed}}));
+TEST_CASE("a mailbox keeps packets of any length whole, lap after lap") {
   Pair pair;
-  Failover failover{pair.near, pair.peers, 0, Log{0, LogLevel::off}};
-  publish(pair.near.inbound(), farewell_cell(1), static_cast<std::uint64_t>(before));
-  pair.hear({.version = 1, .closed = 1});
-  failover.turn(Clock::now(), true);
-  CHECK(farewell_of(pair.near, 1) == after);
+  Wire to_far{pair.far};
+  Wire to_near{pair.near};
+  Mailbox writer{pair.near, 0, 1, 0, 2};
+  Mailbox reader{pair.far, 1, 0, 0, 2};
+  const auto body_of = [](std::uint64_t number) {
+    return Bytes(number * 7919 % (Packet::kLongestBody + 1), std::byte(number));
+  };
+  std::uint64_t read = 0;
+  for (std::uint64_t written = 0; written < 200;) {
+    for (; writer.has_room_for(sizeof(Packet::Head) + body_of(written).size()); ++written)
+      writer.send(to_far, {Packet::Kind::message, 0, 1}, body_of(written));
+    reader.receive(to_near, [&](const Packet& packet) { CHECK((packet.body == body_of(read++))); });
+    REQUIRE(read == written);
+  }
 }
 
 }  // namespace

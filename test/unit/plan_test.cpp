@@ -40,13 +40,13 @@ TEST_CASE("every plan fits the slots, a relay's too, and gives each context work
       const std::uint64_t granule =
           has_epilogue(collective) && bytes != 0 ? 1 + (random() % kPayloadBytes >> random() % 17) : kLineBytes;
       const auto [kernel, cut] = planner.plan(collective, dtype, bytes, granule);
-      const std::uint64_t piece = round_up((cut.chunk_bytes + options.size - 1) / options.size, kLineBytes);
+      const std::uint64_t slice = round_up((cut.chunk_bytes + options.size - 1) / options.size, kLineBytes);
       std::uint64_t payload = cut.chunk_bytes;
-      if (kernel == Kernel::two_shot || kernel == Kernel::norm_two_shot) payload = piece * shape.widest_branch;
-      if (kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall) payload *= shape.widest_branch;
+      if (kernel == Kernel::two_shot || kernel == Kernel::norm_two_shot) payload = slice * shape.widest_subtree;
+      if (kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall) payload *= shape.widest_subtree;
       if (kernel == Kernel::ring)
         payload =
-            piece * std::max<std::size_t>(4 / size_of(dtype), 1) * (shape.is_ring || shape.widest_branch == 1 ? 1 : 2);
+            slice * std::max<std::size_t>(4 / size_of(dtype), 1) * (shape.is_ring || shape.widest_subtree == 1 ? 1 : 2);
       CAPTURE(options.size, options.blocks, bytes, cut.contexts, cut.chunk_bytes);
       REQUIRE((cut.contexts >= 1 && cut.contexts <= kContexts));
       REQUIRE((cut.chunk_bytes > 0 && cut.chunk_bytes % granule == 0 && payload <= kPayloadBytes));
@@ -110,7 +110,7 @@ TEST_CASE("a call takes more blocks while they hide more time than their puts co
   CHECK(blocks({kUsual.latency, kUsual.put, kUsual.single_context_byte, kUsual.single_context_byte}, 64 << 10) == 1);
 }
 
-TEST_CASE("a large call uses every path, whatever the trials said") {
+TEST_CASE("a large call uses every path, whatever the calibration said") {
   constexpr Costs kCrowded{kUsual.latency, kUsual.put, kUsual.single_context_byte, 2 * kUsual.single_context_byte};
   const auto blocks = [&](bool is_striped, std::uint64_t bytes) {
     const Planner planner{{.size = 2}, {.order = {}, .most_paths = is_striped ? 2 : 1}, kCrowded};
@@ -134,13 +134,13 @@ TEST_CASE("ranks agree on the costs, which neither one slow rank nor a hiccup ch
   test::run_ranks(3, [&](test::Rank& rank) {
     const Log log{rank.index(), LogLevel::off, {}};
     Bootstrap bootstrap{rank.options, log};
-    int empty_trials = 0;
+    int empty_runs = 0;
     all[rank.index()] = measure_costs(bootstrap, [&](Chunking chunking, int times) {
-      const std::uint64_t bytes = cut.chunk_bytes == kLineBytes ? 0 : cut.chunk_bytes;
-      std::uint64_t time =
-          kUsual.latency + bytes * kUsual.single_context_byte + (cut.contexts - 1) * (kUsual.put + bytes * kUsual.byte);
+      const std::uint64_t bytes = chunking.chunk_bytes == kLineBytes ? 0 : chunking.chunk_bytes;
+      std::uint64_t time = kUsual.latency + bytes * kUsual.single_context_byte +
+                           (chunking.contexts - 1) * (kUsual.put + bytes * kUsual.byte);
       if (rank.index() == 0) time *= 3;
-      if (cut.contexts == 1 && bytes == 0 && empty_trials++ < 2 * hiccups) time *= 200;
+      if (chunking.contexts == 1 && bytes == 0 && empty_runs++ < 2 * hiccups) time *= 200;
       return std::chrono::nanoseconds{time * times / 1000};
     });
   });

@@ -87,7 +87,7 @@ struct Loads {
         for (const int rank : Ranks{routes.reached(source)}) {
           const auto [from, index] = routes.hop(source, context, rank);
           const PortPair& path = paths[index];
-          const int payloads = shared ? 1 : static_cast<int>(routes.branch(source, context, rank).size());
+          const int payloads = shared ? 1 : static_cast<int>(routes.subtree(source, context, rank).size());
           sent[from][site.nodes[from].link_of(path.at(from).port)] += payloads;
           received[rank][site.nodes[rank].link_of(path.at(rank).port)] += payloads;
           cables[0][path.forwarded ? from * kMaxRanks + path.via : from * kMaxRanks + rank] += payloads;
@@ -132,7 +132,7 @@ void check_trees(const Site& site, Layout layout, const PortPairs& paths, const 
   for (int source = 0; source < size; ++source) {
     REQUIRE(routes.reached(source) == site.nodes[source].remote);
     for (int context = 0; context < kContexts; ++context) {
-      std::vector reached = routes.branch(source, context, source);
+      std::vector reached = routes.subtree(source, context, source);
       REQUIRE(std::set(reached.begin(), reached.end()).size() == reached.size());
       REQUIRE(std::ssize(reached) == size);
       for (const int rank : Ranks{routes.reached(source)}) {
@@ -185,7 +185,7 @@ TEST_CASE("on any cabling the ends of each path meet, each pair has a shortest r
 
     const Routes routes{site.nodes, paths};
     check_trees(site, layout, paths, routes);
-    REQUIRE(routes.shape().is_ring == (layout == Layout::ring && size >= 4));
+    REQUIRE(routes.summary().is_ring == (layout == Layout::ring && size >= 4));
     for (const bool shared : {true, false}) {
       CAPTURE(shared);
       const Loads loads{site, paths, routes, kContexts, shared};
@@ -193,7 +193,7 @@ TEST_CASE("on any cabling the ends of each path meet, each pair has a shortest r
       const double most = forwarded_seconds == 1.5 && size > 5 ? 1.35 : 1;
       REQUIRE(imbalance(loads.sent, 2) <= most);
       REQUIRE(imbalance(loads.received, 2) <= most);
-      if (routes.shape().is_ring) REQUIRE(imbalance(loads.cables, 2 * size) == 1);
+      if (routes.summary().is_ring) REQUIRE(imbalance(loads.cables, 2 * size) == 1);
     }
     // A small call has one context, and its first puts must leave side by side.
     for (int rank = 0; rank < size; ++rank) {
@@ -228,7 +228,7 @@ TEST_CASE("waves load the cables as their modes promise, on any ring of four") {
   for (int probed = 0; probed < 30; ++probed) {
     const Site site{Layout::ring, 4, random};
     const PortPairs paths = site.paths(1.5);
-    const RouteSummary shape = Routes{site.nodes, paths}.shape();
+    const RouteSummary shape = Routes{site.nodes, paths}.summary();
     // For each wave, the loads that directed cables have: of direct paths, and of forwarded ones.
     using Waves = std::vector<std::set<std::pair<int, int>>>;
     const auto loads = [&](WaveMode mode) {

@@ -4,8 +4,9 @@
 #include <filesystem>
 
 #include "lib/bootstrap/acceptor.hpp"
+#include "lib/network/regions.hpp"
 #include "lib/options/values.hpp"
-#include "lib/transport/region.hpp"
+#include "lib/transport/control_region.hpp"
 #include "support/script.hpp"
 
 namespace tutti::test {
@@ -206,8 +207,8 @@ TEST_CASE("closing, moving and failing leave no thread or descriptor") {
 }
 
 TEST_CASE("eight ranks pin at most 64 MiB each") {
-  const detail::Region region{8, 0, Options{}.window_bytes};
-  CHECK(region.outbound().size() + region.inbound().size() <= 64 << 20);
+  const std::size_t device_api = detail::RmaRegion{8, Options{}.window_bytes}.bytes();
+  CHECK(detail::ControlRegion{8}.bytes() + detail::GroupRegion{8, 0}.bytes() + device_api <= 64 << 20);
 }
 
 TEST_CASE("the host platform refuses a stream") {

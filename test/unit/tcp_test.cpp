@@ -1,7 +1,7 @@
 #include "lib/transport/tcp.hpp"
 
 #include "lib/base/socket.hpp"
-#include "lib/transport/region.hpp"
+#include "lib/network/regions.hpp"
 #include "support/catch.hpp"
 
 namespace tutti::detail {
@@ -12,14 +12,16 @@ struct Receiver {
     std::array<int, 2> ends{};
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data());
     sender = Fd{ends[0]};
-    connection = std::make_unique<TcpConnection>("test", Fd{ends[1]}, region.inbound());
+    connection = std::make_unique<TcpConnection>("test", Fd{ends[1]}, memories);
+    memories.add(9, region.inbound());
   }
   void feed(std::span<const std::byte> bytes) const {
     write_all(sender, bytes, deadline_after(1s));
     connection->progress();
   }
 
-  Region region{2, 0};
+  GroupRegion region{2, 0};
+  MemoryTable memories;
   Fd sender;
   std::unique_ptr<Connection> connection;
 };
@@ -27,7 +29,7 @@ struct Receiver {
 TEST_CASE("a put that trickles in signals only after its last byte") {
   const Receiver receiver;
   const struct {
-    TcpConnection::Frame frame{5, signal_cell(1, 1), kHeadBytes, 8};
+    TcpConnection::Frame frame{9, 5, signal_cell(1, 1), kHeadBytes, 8};
     std::uint64_t data = 0x1122334455667788;
   } put;
   const std::uint64_t& cell = receiver.region.inbound_head().stripes[1].from[1];
@@ -41,8 +43,8 @@ TEST_CASE("a put that trickles in signals only after its last byte") {
 
 TEST_CASE("a frame that points outside the region breaks the connection") {
   using Frame = TcpConnection::Frame;
-  const Frame frame = GENERATE(Frame{1, 0, part_bytes(2) - 7, 8}, Frame{1, 0, ~0U, 0}, Frame{1, 0, 8, ~0ULL},
-                               Frame{1, 4, 0, 0}, Frame{1, part_bytes(2), 0, 0});
+  const Frame frame = GENERATE(Frame{9, 1, 0, part_bytes(2) - 7, 8}, Frame{9, 1, 0, ~0U, 0}, Frame{9, 1, 0, 8, ~0ULL},
+                               Frame{9, 1, 4, 0, 0}, Frame{9, 1, part_bytes(2), 0, 0}, Frame{8, 1, 0, 0, 0});
   const Receiver receiver;
   receiver.feed(bytes_of(frame));
   CHECK_THAT(receiver.connection->fault(), says("outside the region"));

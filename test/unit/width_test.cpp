@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "lib/transport/region.hpp"
+#include "lib/network/regions.hpp"
 #include "support/script.hpp"
 #include "tutti/detail/collective/allgather.hpp"
 #include "tutti/detail/collective/allreduce.hpp"
@@ -47,7 +47,7 @@ TEMPLATE_LIST_TEST_CASE("neither the vector width nor the loads in flight change
       script.push_back({allreduce(TestType::kType, op, count), count % 5, count % 3});
     script.push_back({allgather(TestType::kType, 3, count)});
   }
-  std::deque<detail::Region> regions;
+  std::deque<detail::GroupRegion> regions;
   while (regions.size() < kRanks) regions.emplace_back(kRanks, 0);
 
   run_ranks(kRanks, [&](Rank& rank) {
@@ -59,7 +59,7 @@ TEMPLATE_LIST_TEST_CASE("neither the vector width nor the loads in flight change
     const auto caller = [&](const Signature& signature, const std::byte* in, std::byte* out, Stream) {
       const std::size_t row_bytes = signature.width * detail::size_of(signature.dtype);
       const detail::Chunking chunking{row_bytes > 512 ? 2 : 1, 512};
-      TestType::run(view, {in, out, signature.rows * row_bytes, row_bytes, signature.encode(), cut, signature.op},
+      TestType::run(view, {in, out, signature.rows * row_bytes, row_bytes, signature.encode(), chunking, signature.op},
                     signature);
     };
     play(rank, script, caller, [] {});

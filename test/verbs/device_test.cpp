@@ -26,7 +26,7 @@ TEST_CASE("four contexts take turns on three connections", "[device]") {
   });
 }
 
-TEST_CASE("a large put goes in pieces", "[device]") {
+TEST_CASE("a large put goes in slices", "[device]") {
   run_on(softnic::roce_rails(2, 1), 2, [](Rank& rank) {
     constexpr std::size_t kBytes = (5 << 20) + 1;
     rank.options.window_bytes = 12 << 20;
@@ -40,7 +40,7 @@ TEST_CASE("a large put goes in pieces", "[device]") {
   });
 }
 
-TEST_CASE("errands survive failover and nothing lands twice", "[device]") {
+TEST_CASE("commands survive failover and nothing lands twice", "[device]") {
   const auto [hardware, size, peer, devices] = GENERATE(
       table<Hardware, int, int, Strings>({{softnic::roce_rails(2, 2), 2, 1, {"node1_hca0"}},
                                           {softnic::spark_ring(4), 4, 1, {"node0_rocep1s0f0", "node0_roceP2p1s0f0"}},

@@ -1,7 +1,8 @@
 // Paths that die and come back while calls run.
 
+#include <sys/socket.h>
+
 #include <filesystem>
-#include <future>
 #include <optional>
 
 #include "support/variables.hpp"
@@ -91,7 +92,7 @@ TEST_CASE("forwarded paths die with their cable, in the middle of their waves", 
           [](Options& o) { o.peer_hca_maps = kUsualMaps, o.wave_mode = WaveMode::strict3, o.log = LogLevel::error; });
 }
 
-TEST_CASE("a rank that has finished stays for the detour of one that has not", "[failover]") {
+TEST_CASE("a rank that has finished stays for the tunnel of one that has not", "[failover]") {
   // Rank 2 gets all that it needs at once, while ranks 0 and 1 have yet to find out that their cable is dead.
   run_on(spark_ring(3), 3, [](Rank& rank) {
     rank.options.log = LogLevel::error, rank.options.device = Device::host();
@@ -118,22 +119,20 @@ TEST_CASE("a clean close is not taken for a dead path", "[failover]") {
   CHECK(log.text() == "");
 }
 
-TEST_CASE("no socket is left that the loss of the first network could break", "[failover]") {
-  const auto sockets = [] {
-    return std::ranges::count_if(std::filesystem::directory_iterator{"/proc/self/fd"}, [](const auto& entry) {
-      std::error_code closed;
-      return entry.is_socket(closed);
-    });
-  };
-  run_on(spark_ring(4), 4, [&](Rank& rank) {
-    rank.options.device = Device::host();
-    const auto before = sockets();
+TEST_CASE("the loss of the network that ranks met over harms nothing", "[failover]") {
+  const CapturedLog log;
+  run_on(spark_ring(4), 4, [](Rank& rank) {
+    Communicator comm{rank.options};
     rank.meet();
-    const Communicator comm{rank.options};
+    for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"})
+      if (const int fd = std::stoi(entry.path().filename()); fd > STDERR_FILENO && rank.index() == 0)
+        shutdown(fd, SHUT_RDWR);
     rank.meet();
-    expect(sockets() == before, "set-up has closed its sockets");
+    std::this_thread::sleep_for(600ms);  // long enough for every proxy to have seen it
+    play(rank, random_script(1, rank, 5, 1 << 16), comm);
     rank.meet();
   });
+  CHECK(log.text() == "");
 }
 
 TEST_CASE("a rank that is cut off on all paths is named by all the others", "[failover]") {
@@ -175,47 +174,23 @@ TEST_CASE("a rank that closes with data on a dead path still delivers it, or fai
   if (!delivered) CHECK_THAT(errors[1], says("rank 1 lost rank 0: writes get no answer"));
 }
 
-/// Freezes a rank's proxy as it finds a dead path, until `thaw` is ready.
-void freeze_at_first_warning(Options& options, const std::shared_future<void>& thaw) {
-  options.logger = [thaw](LogLevel, std::string_view) { thaw.wait(); };
-}
-
-TEST_CASE("a rank that is frozen while one of its rails dies is only late", "[failover]") {
-  std::promise<void> thaw;
+TEST_CASE("a rank that is frozen while a rail or a cable dies is only late", "[failover]") {
+  const auto [hardware, size, port] =
+      GENERATE(table<Hardware, int, std::string>({{softnic::roce_rails(2, 2), 2, "hca0"}, {spark_ring(4), 4, "f1"}}));
   const CapturedLog log;
-  run_on(softnic::roce_rails(2, 2), 2, [&](Rank& rank) {
-    if (rank.index() == 1) freeze_at_first_warning(rank.options, thaw.get_future().share());
+  run_on(hardware, size, [&, &hardware = hardware, &port = port](Rank& rank) {
     Communicator comm{rank.options};
     rank.meet();
     std::jthread warmer;
-    if (rank.index() == 0) {
-      softnic::set_cable("node1_hca0", false);
-      warmer = std::jthread{[&] {
-        std::this_thread::sleep_for(9s);  // longer than a peer with no path left may stay silent
-        thaw.set_value();
+    if (rank.index() == 1) {
+      warmer = std::jthread{[&, frozen = std::make_unique<FrozenProxy>(1)] {
+        log.await("tutti[0]: warning: still waiting for rank 1 after");
       }};
+      set_cables(hardware, "node1_", port, false);
     }
     rank.meet();
     play(rank, {{allreduce(DType::bf16, Op::sum, 1 << 18)}}, comm);
   });
-  CHECK_THAT(log.text(), says("tutti[0]: warning: still waiting for rank 1"));
-}
-
-TEST_CASE("a rank that is frozen while its cable dies is lost to all the others", "[failover]") {
-  std::promise<void> thaw;
-  std::atomic<int> failed = 0;
-  const Strings errors = try_on(spark_ring(4), 4, [&](Rank& rank) {
-    rank.options.device = Device::host(), rank.options.log = rank.index() == 0 ? LogLevel::warn : LogLevel::off;
-    if (rank.index() == 0) freeze_at_first_warning(rank.options, thaw.get_future().share());
-    const Communicator comm{rank.options};
-    rank.meet();
-    if (rank.index() == 0)
-      softnic::set_cable("node0_rocep1s0f0", false), softnic::set_cable("node0_roceP2p1s0f0", false);
-    await("it fails", [&] { return !error_of([&] { comm.check(); }).empty(); });
-    if (++failed == 3) thaw.set_value();
-    comm.check();
-  });
-  CHECK_THAT(common_error(errors), says("rank 1 lost rank 0: writes get no answer"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "lib/network/link.hpp"
 #include "support/variables.hpp"
 #include "verbs/site.hpp"
 
@@ -92,6 +93,8 @@ struct Post {
   bool after_silence;
 };
 
+constexpr std::size_t kGossipBytes = sizeof(detail::Packet::Head) + sizeof(detail::LinkState);
+
 /// Each rank's posts for a script on the usual ring. The window is off, so that a put is one post.
 std::array<std::vector<Post>, 4> posts_of(const Script& script, const Adjust& adjust) {
   run_on(spark_ring(4, Forwarding::nic), 4, [&](Rank& rank) {
@@ -100,13 +103,13 @@ std::array<std::vector<Post>, 4> posts_of(const Script& script, const Adjust& ad
     Communicator comm{rank.options};
     if (rank.index() == 0) softnic::record_events(true);
     play(rank, script, comm);
-    softnic::record_events(false);  // before the gossip of closing
+    softnic::record_events(false);
     rank.meet();
   });
   std::array<std::vector<Post>, 4> posts;
   std::array<int, 4> unacknowledged{};
   for (const Event& event : softnic::events()) {
-    if (event.bytes <= 1024) continue;  // signals and heartbeats
+    if (event.bytes <= 1024 || event.bytes == kGossipBytes) continue;  // signals, heartbeats and link states
     const int node = event.device[4] - '0';
     if (event.kind == Event::Kind::post) posts[node].push_back({event, unacknowledged[node] == 0});
     unacknowledged[node] += event.kind == Event::Kind::post ? 1 : -1;
@@ -169,7 +172,7 @@ TEST_CASE("below the threshold, or with it at 0, nothing waits") {
 TEST_CASE("balanced32 never waits, and rotates its first device with the sequence") {
   const auto adjust = [](Options& options) {
     options.wave_mode = WaveMode::balanced32, options.peer_hca_maps = kFourPathMaps, options.blocks = 1;
-    options.algorithm = Algorithm::one_shot;  // no trials, so the first call has sequence 1
+    options.algorithm = Algorithm::one_shot;  // no calibration, so the first call has sequence 1
   };
   for (const auto& posts : posts_of(Script(8, {allgather(DType::u8, 1, 128 << 10)}), adjust)) {
     REQUIRE(posts.size() == 24);

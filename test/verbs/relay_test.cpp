@@ -76,7 +76,7 @@ TEST_CASE("a relay that closes at once still passes on what others wait for", "[
 /// Runs `body` on a chain of four. No communicator that it leaves open closes before all ranks have come back.
 Strings errors_on_chain(const std::function<void(Rank&, std::optional<Communicator>&)>& body) {
   return try_on(spark_chain(4), 4, [&](Rank& rank) {
-    rank.options.log = LogLevel::off, rank.options.device = Device::host();
+    rank.options.log = LogLevel::off, rank.options.device = Device::host(), rank.options.reconnect_timeout = 1s;
     std::optional<Communicator> comm{rank.options};
     comm->set_timeout(3s);
     rank.meet();
@@ -109,7 +109,7 @@ TEST_CASE("news of a far rank crosses the relays") {
       if (rank.index() != 0) std::this_thread::sleep_for(1s);
       if (rank.index() != 3) reduce(*comm);
     });
-    CHECK_THAT(errors[0], says("waiting for rank 3 (or ranks 1, 2 on the way) in call 1, allreduce of 1 f32"));
+    CHECK_THAT(errors[0], says("waiting for rank 3 in call 1, allreduce of 1 f32"));
   }
   SECTION("its cable is pulled") {
     const Strings errors = errors_on_chain([](Rank& rank, auto& comm) {

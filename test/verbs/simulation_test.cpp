@@ -87,8 +87,7 @@ class Simulation {
     for (int count = below(5); count > 0; --count) plan_fault();
     std::ranges::stable_sort(faults_, {}, &Fault::call);
     // Only where all must survive, since each split names a loss in its own way.
-    if (const auto some = static_cast<detail::RankSet>(below(1U << size_));
-        below(2) == 0 && !may_split() && holds_together(some) && holds_together(~some))
+    if (const auto some = static_cast<detail::RankSet>(below(1U << size_)); below(2) == 0 && !may_split())
       first_split_ = some;
   }
 
@@ -152,20 +151,10 @@ class Simulation {
 
   bool may_split() const { return side_of(0) != detail::ranks_below(size_); }
 
-  /// Ranks that a split joins by itself, it keeps joined only by itself.
-  bool holds_together(detail::RankSet members) const {
-    if (!options_.peer_hca_maps.empty()) return faults_.empty();  // `reach` does not know of forwarded paths
-    for (int rank = 0; rank < size_; ++rank)
-      if (detail::contains(members, rank) && reach(rank, members, faults_) != reach(rank, members, {})) return false;
-    return true;
-  }
-
-  detail::RankSet side_of(int rank) const { return reach(rank, detail::ranks_below(size_), faults_); }
-
-  /// The `members` to which the cuts together leave `rank` a route through members.
-  detail::RankSet reach(int rank, detail::RankSet members, std::span<const Fault> faults) const {
+  /// The ranks to which the cuts together leave `rank` a route.
+  detail::RankSet side_of(int rank) const {
     std::set<std::string> cut;
-    for (const Fault& fault : faults) cut.insert(fault.devices.begin(), fault.devices.end());
+    for (const Fault& fault : faults_) cut.insert(fault.devices.begin(), fault.devices.end());
     const auto joined = [&](const softnic::Device& a, const softnic::Device& b) {
       // Paths join like PCIe link to like.
       return a.active && b.active && a.segment == b.segment && a.pcie_link % 2 == b.pcie_link % 2 &&
@@ -175,7 +164,7 @@ class Simulation {
     for (int pass = 0; pass < size_; ++pass)
       for (const softnic::Device& a : hardware_)
         for (const softnic::Device& b : hardware_)
-          if (detail::contains(reached, node_of(a)) && joined(a, b)) reached |= detail::only(node_of(b)) & members;
+          if (detail::contains(reached, node_of(a)) && joined(a, b)) reached |= detail::only(node_of(b));
     return reached;
   }
 
@@ -206,6 +195,14 @@ class Simulation {
     std::atomic<std::size_t> call = 0;
     std::jthread meddler;
     if (rank.index() == 0) softnic::set_chaos(chaos_), meddler = std::jthread{[&] { meddle(call); }};
+    // A second kind of fault beside those: one rank's proxy stands still for a while.
+    std::jthread freezer;
+    if (seed_ % 5 == 0 && std::cmp_equal(seed_ / 5 % size_, rank.index()))
+      freezer = std::jthread{[&] {
+        std::this_thread::sleep_for(seed_ % 7 * 1ms);
+        const FrozenProxy frozen{rank.index()};
+        std::this_thread::sleep_for(200ms);
+      }};
 
     const auto caller = [&](const Signature& signature, const std::byte* in, std::byte* out, Stream) {
       ++call;
@@ -221,10 +218,16 @@ class Simulation {
     const auto rounds = [&] {
       play_random(seed_, kCalls);
       if (meddler.joinable()) meddler.join();
+      if (freezer.joinable()) freezer.join();
       if (seed_ % 4 == 0) std::this_thread::sleep_for(300ms);
       split();  // of what the faults have left
       play_random(~seed_, kCalls / 2);
       if (puts) puts->verify();
+      // Ranks close at their own pace and in their own order, while others may still need them.
+      const std::uint64_t own = seed_ >> rank.index();
+      if (own % 4 == 0) std::this_thread::sleep_for(own % 16 * 1ms);
+      if (half && own % 2 == 0) half->close();
+      comm.close();
     };
     try {
       rounds();

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <future>
 #include <numeric>
 #include <set>
 
+#include "lib/network/network.hpp"
 #include "softnic/softnic.hpp"
 #include "support/script.hpp"
 
@@ -21,10 +23,14 @@ inline Strings try_on(const Hardware& hardware, int size, const std::function<vo
                       const std::vector<int>& nodes = {}) {
   softnic::install(hardware);
   Strings errors = try_ranks(size, [&](Rank& rank) {
-    rank.options.transport = Transport::verbs;
+    rank.options.transport = Transport::verbs, rank.options.reconnect_timeout = 2s;
     rank.options.hca = fmt::format("node{}_", nodes.empty() ? rank.index() : nodes[rank.index()]);
     body(rank);
   });
+  // A relay's network ends a moment after the last rank that needed it.
+  for (const auto deadline = detail::deadline_after(20s);
+       !softnic::live_objects().empty() && detail::Clock::now() < deadline;)
+    std::this_thread::sleep_for(1ms);
   CHECK(softnic::violations() == Strings{});
   CHECK(softnic::live_objects() == Strings{});
   return errors;
@@ -69,6 +75,32 @@ inline std::string kinds_of(const std::vector<PathInfo>& paths) {
   }
   return fmt::to_string(fmt::join(words, " "));
 }
+
+/// Pulls or plugs the cables of all devices whose names start and end so.
+inline void set_cables(const Hardware& hardware, const std::string& node, const std::string& port, bool plugged) {
+  for (const softnic::Device& device : hardware)
+    if (device.name.starts_with(node) && device.name.ends_with(port)) softnic::set_cable(device.name, plugged);
+}
+
+/// While it lives, a node's proxy stands still, as if its process had been stopped.
+class FrozenProxy {
+ public:
+  explicit FrozenProxy(int node) {
+    for (detail::Network::Use& network : detail::Network::all_in_use())
+      if (network->node().index == node) network_ = std::move(network);
+    holder_ = std::jthread{
+        [this] { network_->locked([&](const auto&) { frozen_.set_value(), thaw_.get_future().wait(); }); }};
+    frozen_.get_future().wait();
+  }
+  ~FrozenProxy() { thaw_.set_value(); }
+  FrozenProxy(const FrozenProxy&) = delete;
+  FrozenProxy& operator=(const FrozenProxy&) = delete;
+
+ private:
+  detail::Network::Use network_;
+  std::promise<void> frozen_, thaw_;
+  std::jthread holder_;
+};
 
 /// So that the wires set the times, whatever else this machine is doing.
 inline Hardware with_slow_wires(Hardware hardware, double slowdown = 500) {

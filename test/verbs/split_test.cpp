@@ -37,11 +37,6 @@ TEST_CASE("ranks on a ring may close their communicators in different orders", "
   CHECK(log.text() == "");
 }
 
-void cut_off(const Hardware& hardware, const std::string& node, const std::string& port = "") {
-  for (const softnic::Device& device : hardware)
-    if (device.name.starts_with(node) && device.name.ends_with(port)) softnic::set_cable(device.name, false);
-}
-
 TEST_CASE("a relayed split survives a pulled cable", "[failover]") {
   const Hardware hardware = softnic::spark_ring(4);
   const std::string cage = GENERATE("f0", "f1");
@@ -52,7 +47,7 @@ TEST_CASE("a relayed split survives a pulled cable", "[failover]") {
     rank.meet();
     std::jthread puller;
     if (rank.index() == 0)
-      puller = std::jthread{[&] { std::this_thread::sleep_for(5ms), cut_off(hardware, "node0_", cage); }};
+      puller = std::jthread{[&] { std::this_thread::sleep_for(5ms), set_cables(hardware, "node0_", cage, false); }};
     play_in(rank, split, 1, 40, 1 << 18);
     rank.meet();
   });
@@ -68,7 +63,7 @@ TEST_CASE("closing with a message for a lost peer says so, without waiting for t
     std::optional split = comm->split(in_split ? rank.index() % 2 : -1);
     rank.meet();
     if (const int word = 0; rank.index() == 0) {
-      cut_off(hardware, "node2_");
+      set_cables(hardware, "node2_", "", false);
       in_split ? split->send(&word, 1, 1) : comm->send(&word, 1, 2);
       (in_split ? split : comm).reset();
     }
@@ -90,7 +85,7 @@ TEST_CASE("a relayed peer's loss is seen, even when its neighbours have closed",
     std::optional<Communicator> comm{rank.options};
     if (in_split) comm = comm->split(rank.index() % 2 == 0 ? 0 : -1);
     if (rank.index() % 2 != 0) return;
-    if (rank.index() == 2) std::this_thread::sleep_for(200ms), cut_off(hardware, "node2_");
+    if (rank.index() == 2) std::this_thread::sleep_for(200ms), set_cables(hardware, "node2_", "", false);
     int word = 0;
     comm->recv(&word, 1, comm->rank() == 0 ? comm->size() / 2 : 0);
   });

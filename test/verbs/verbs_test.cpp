@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "lib/transport/region.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 #include "verbs/site.hpp"
 
 namespace tutti::test {

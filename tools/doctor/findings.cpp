@@ -5,6 +5,7 @@
 
 #include "lib/base/ranks.hpp"
 #include "lib/bootstrap/agreement.hpp"
+#include "lib/topology/routes.hpp"
 #include "tools/doctor/diagnosis.hpp"
 #include "tools/doctor/machine.hpp"
 #include "tools/doctor/path_benchmark.hpp"
@@ -34,18 +35,18 @@ Problems of_all_ranks(Bootstrap& bootstrap, const Problems& own) {
 }
 
 /// A wrong map is a problem to report, beside the cabling as it is.
-Fabric connect(Bootstrap& bootstrap, const Region& region, Options options, const Log& log, Problems& problems) {
+Connections connect(Bootstrap& bootstrap, Options options, const Log& log, Problems& problems) {
   const std::vector given =
       bootstrap.run_on_all([&] { return !options.peer_hca_map.empty() || !options.peer_hca_maps.empty(); });
   if (std::ranges::count(given, true) != 0) {
     try {
-      return connect_fabric(bootstrap, region, options, log);
+      return connect_nodes(bootstrap, options, log);
     } catch (const Error& error) {
       problems.push_back({true, error.what(), ""});
     }
   }
   options.peer_hca_map = options.peer_hca_maps = "";
-  return connect_fabric(bootstrap, region, options, log);
+  return connect_nodes(bootstrap, options, log);
 }
 
 void examine_network(const Options& options, Findings& findings, const Progress& progress) {
@@ -57,11 +58,11 @@ void examine_network(const Options& options, Findings& findings, const Progress&
   require_agreement(bootstrap, options);
 
   progress("trying the cables");
-  const Region region{options.size, 0};
-  const Fabric fabric = connect(bootstrap, region, options, log, findings.problems);
-  const Network& network = findings.network.emplace(Network{fabric.hosts, fabric.nodes, fabric.cabling, fabric.shape,
-                                                            measure_paths(bootstrap, region, fabric, progress),
-                                                            (fabric.same_machine & ranks_below(options.rank)) != 0});
+  const Connections connections = connect(bootstrap, options, log, findings.problems);
+  const auto& [hosts, nodes, cabling] = connections.topology;
+  const Network& network = findings.network.emplace(Network{
+      hosts, nodes, cabling, Routes{nodes, cabling.paths}.summary(), measure_paths(bootstrap, connections, progress),
+      (connections.same_machine & ranks_below(options.rank)) != 0});
   std::ranges::move(diagnose(network, options), std::back_inserter(findings.problems));
 }
 

@@ -10,7 +10,9 @@
 
 #include "lib/runtime/runtime.hpp"
 #include "lib/topology/nic_selection.hpp"
+#include "lib/transport/control_region.hpp"
 #include "tools/harness/mock_engine.hpp"
+#include "tutti/detail/protocol/layout.hpp"
 
 namespace tutti::doctor {
 namespace {
@@ -106,14 +108,20 @@ void check_subnets(const Machine& machine, Problems& problems) {
 }
 
 void check_rdma(const Options& options, int ranks, Machine& machine, Problems& problems) {
-  const Region region{ranks, 0, options.window_bytes};
+  // As much as a first communicator takes, with the device API.
+  const std::size_t part = mailbox_offset(ranks, 0) + part_bytes(ranks) + windows_offset(ranks);
+  const Region region{part, part + options.window_bytes};
   const NicList selected = select_nics(options, Log{options.rank, LogLevel::off});
   check_selection(options, selected, machine, problems);
   for (const Port& port : machine.ports) check_port(port, options.gid_index, problems);
   check_subnets(machine, problems);
   check_memlock(region, ranks, machine, problems);
-  for (const auto& nic : selected.nics)
-    if (nic->port().usable()) nic->open(region, 0);
+  for (const auto& nic : selected.nics) {
+    if (!nic->port().usable()) continue;
+    const auto outbound = nic->register_memory(region.outbound(), Nic::Access::local);
+    const auto inbound = nic->register_memory(region.inbound(), Nic::Access::remote);
+    nic->open();
+  }
 }
 
 void check_gpu(const Options& options, Machine& machine) {

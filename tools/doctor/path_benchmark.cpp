@@ -4,12 +4,14 @@
 #include <thread>
 
 #include "lib/base/ranks.hpp"
+#include "lib/transport/control_region.hpp"
 
 namespace tutti::doctor {
 namespace {
 
 using namespace detail;
 
+constexpr std::uint32_t kWriteBytes = 128 << 10;
 constexpr int kPings = 41;
 constexpr Seconds kStreamFor = 150ms;
 constexpr int kLargestBatch = 64;
@@ -22,13 +24,8 @@ struct Half {
 /// One end of a connection under measurement. The two ends keep step through their heartbeat cells.
 class PathBenchmark {
  public:
-  PathBenchmark(Connection& connection, const Region& region, int rank, int peer, int size, std::size_t path_number)
-      : connection_(connection),
-        region_(region),
-        rank_(rank),
-        peer_(peer),
-        size_(size),
-        beat_((path_number + 1) << 16) {}
+  PathBenchmark(Connection& connection, const RegisteredMemory& control, int rank, int peer, std::size_t path_number)
+      : connection_(connection), control_(control), rank_(rank), peer_(peer), beat_((path_number + 1) << 16) {}
 
   Half measure() {
     const double microseconds = latency();
@@ -38,10 +35,10 @@ class PathBenchmark {
   }
 
  private:
-  void beat(std::uint64_t value) { connection_.post({{}, 0, heartbeat_cell(rank_), value}); }
+  void beat(std::uint64_t value) { connection_.post({&control_, {}, 0, heartbeat_cell(rank_), value}); }
 
   bool hear(std::uint64_t value) {
-    std::uint64_t& cell = region_.inbound_head().heartbeats.from[peer_];
+    std::uint64_t& cell = head_of<ControlHead>(control_.region().inbound()).heartbeats.from[peer_];
     for (int polls = 1; acquire(cell) < value; ++polls) {
       connection_.progress();
       if (polls % 64 != 0) continue;
@@ -68,43 +65,45 @@ class PathBenchmark {
 
   /// Batches grow, so that a slow link is not kept long and a fast one is kept full.
   double bandwidth() {
-    const std::uint32_t slot = slot_offset(0, 0, rank_, size_);
+    const std::uint32_t slot = mailbox_offset(rank_, 0);
     const Time start = Clock::now();
     double bytes = 0;
     for (int batch = 1; Clock::now() - start < kStreamFor; batch = std::min(2 * batch, kLargestBatch)) {
-      for (int i = 0; i < batch; ++i) connection_.post({region_.outbound().subspan(slot, kSlotBytes), slot});
+      for (int i = 0; i < batch; ++i)
+        connection_.post({&control_, control_.region().outbound().subspan(slot, kWriteBytes), slot});
       while (connection_.progress(), !connection_.delivered()) {
         if (connection_.broken() || Clock::now() > deadline_) return 0;
         std::this_thread::yield();
       }
-      bytes += static_cast<double>(batch) * kSlotBytes;
+      bytes += static_cast<double>(batch) * kWriteBytes;
     }
     return bytes / Seconds{Clock::now() - start}.count() / 1e9;
   }
 
   Connection& connection_;
-  const Region& region_;
-  int rank_, peer_, size_;
+  const RegisteredMemory& control_;
+  int rank_, peer_;
   std::uint64_t beat_;
   Time deadline_ = deadline_after(kPatience);
 };
 
 /// Every connection between two ranks, in the order that both ends hold them.
-std::vector<Reading> list_connections(Bootstrap& bootstrap, const Fabric& fabric) {
+std::vector<Reading> list_connections(Bootstrap& bootstrap, const Connections& connections) {
   const std::vector joined = bootstrap.run_on_all([&] {
     RankSet peers = 0;
-    for (int peer = 0; peer < bootstrap.size(); ++peer) peers |= fabric.peers[peer].paths.empty() ? 0 : only(peer);
+    for (int peer = 0; peer < bootstrap.size(); ++peer) peers |= connections.to[peer].empty() ? 0 : only(peer);
     return peers;
   });
   std::vector<Reading> readings;
   for (int low = 0; low < bootstrap.size(); ++low) {
     for (const int high : Ranks{joined[low] & ~ranks_below(low)}) {
       const std::size_t before = readings.size();
-      for (const PortPair& path : fabric.cabling.paths)
+      for (const PortPair& path : connections.topology.cabling.paths)
         if (path.joins(low, high))
           readings.push_back({low, high, path.forwarded ? PathKind::forwarded : PathKind::direct, path});
       if (readings.size() == before)
-        readings.push_back({low, high, contains(fabric.nodes[low].remote, high) ? PathKind::tcp : PathKind::shm});
+        readings.push_back(
+            {low, high, contains(connections.topology.nodes[low].remote, high) ? PathKind::tcp : PathKind::shm});
     }
   }
   return readings;
@@ -112,10 +111,9 @@ std::vector<Reading> list_connections(Bootstrap& bootstrap, const Fabric& fabric
 
 }  // namespace
 
-std::vector<Reading> measure_paths(Bootstrap& bootstrap, const Region& region, const Fabric& fabric,
-                                   const Progress& progress) {
+std::vector<Reading> measure_paths(Bootstrap& bootstrap, const Connections& connections, const Progress& progress) {
   const int rank = bootstrap.rank();
-  std::vector<Reading> readings = list_connections(bootstrap, fabric);
+  std::vector<Reading> readings = list_connections(bootstrap, connections);
   std::array<std::size_t, kMaxRanks> next_path{};
   for (std::size_t number = 0; number < readings.size(); ++number) {
     Reading& reading = readings[number];
@@ -124,8 +122,8 @@ std::vector<Reading> measure_paths(Bootstrap& bootstrap, const Region& region, c
     const std::vector halves = bootstrap.run_on_all([&] {
       if (rank != reading.low && rank != reading.high) return Half{};
       const int peer = reading.low + reading.high - rank;
-      Connection& connection = *fabric.peers[peer].paths[next_path[peer]++].connection;
-      return PathBenchmark{connection, region, rank, peer, bootstrap.size(), number}.measure();
+      Connection& connection = *connections.to[peer][next_path[peer]++].connection;
+      return PathBenchmark{connection, *connections.control, rank, peer, number}.measure();
     });
     reading.microseconds = halves[reading.low].microseconds;
     reading.gbs_up = halves[reading.low].gbs, reading.gbs_down = halves[reading.high].gbs;

@@ -5,8 +5,8 @@
 
 namespace tutti::doctor {
 
-/// Collective. Measures every connection of the fabric, one at a time, while the other ranks keep quiet.
-std::vector<Reading> measure_paths(detail::Bootstrap& bootstrap, const detail::Region& region,
-                                   const detail::Fabric& fabric, const Progress& progress);
+/// Collective. Measures every connection, one at a time, while the other ranks keep quiet.
+std::vector<Reading> measure_paths(detail::Bootstrap& bootstrap, const detail::Connections& connections,
+                                   const Progress& progress);
 
 }  // namespace tutti::doctor

@@ -3,8 +3,10 @@
 
 #include <cuda_runtime_api.h>
 
+#include <memory>
 #include <span>
 #include <string>
+#include <tuple>
 
 #include "tutti/options.hpp"
 
@@ -78,6 +80,18 @@ inline cudaError_t add_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNo
 }
 inline cudaError_t remove_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
   return kRemoveDependencies(graph, &from, &to, nullptr, 1);
+}
+
+/// The graph keeps `token` for as long as it or an executable of it exists or runs. False if that cannot be had.
+inline bool give_to_graph(cudaGraph_t graph, std::shared_ptr<void> token) {
+  using Token = std::shared_ptr<void>;
+  auto held = std::make_unique<Token>(std::move(token));
+  const cudaHostFn_t drop = [](void* each) { delete static_cast<Token*>(each); };
+  cudaUserObject_t object = nullptr;
+  if (cudaUserObjectCreate(&object, held.get(), drop, 1, cudaUserObjectNoDestructorSync) != cudaSuccess) return false;
+  std::ignore = held.release();
+  const bool is_held = cudaGraphRetainUserObject(graph, object) == cudaSuccess;
+  return cudaUserObjectRelease(object), is_held;
 }
 
 inline cudaError_t upload(cudaGraphExec_t graph, cudaStream_t stream) { return cudaGraphUpload(graph, stream); }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -113,7 +112,7 @@ class GpuRuntime final : public Runtime {
     const std::optional capture = capture_of(where);
     const std::scoped_lock lock{mutex_};
     if (capture) {
-      has_graphs_ = true;
+      graphs_.add(*capture, stream);
       return captured_.append(*capture, reinterpret_cast<std::uintptr_t>(stream), stream,
                               [&] { replays_ ? replays_->append(*capture, stream, eager_, start) : start(); });
     }
@@ -152,12 +151,12 @@ class GpuRuntime final : public Runtime {
   }
 
   void order_replays() override { replays_.emplace(); }
-  bool has_graphs() const override { return has_graphs_; }
+  bool has_graphs() const override { return graphs_.has_graphs(); }
 
   void quiesce() noexcept override {
     const gpu::OnDevice current{index_};
     eager_.wait();
-    if (has_graphs_ && !replays_) std::ignore = TUTTI_GPU(DeviceSynchronize)();  // such replays leave no event
+    if (has_graphs() && !replays_) std::ignore = TUTTI_GPU(DeviceSynchronize)();  // such replays leave no event
   }
 
  private:
@@ -214,7 +213,7 @@ class GpuRuntime final : public Runtime {
   std::size_t gpu_bytes_ = 0;
   ContextState* states_;
   std::vector<gpu::Pinned> pinned_;
-  std::atomic<bool> has_graphs_ = false;
+  gpu::GraphTracker graphs_;
   std::mutex mutex_;
   gpu::LaunchOrder eager_, captured_;
   std::optional<gpu::ReplayOrder> replays_;

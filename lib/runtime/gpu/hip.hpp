@@ -1,9 +1,10 @@
-// Where HIP's runtime differs from CUDA's. cuda/api.hpp documents the names.
+// Where HIP's runtime differs from CUDA's. cuda.hpp documents the names.
 #pragma once
 
 #include <hip/hip_runtime_api.h>
 
 #include <atomic>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -66,6 +67,9 @@ inline hipError_t add_edge(hipGraph_t graph, hipGraphNode_t from, hipGraphNode_t
 inline hipError_t remove_edge(hipGraph_t graph, hipGraphNode_t from, hipGraphNode_t to) {
   return hipGraphRemoveDependencies(graph, &from, &to, 1);
 }
+
+/// Nothing here has shown that an executable keeps its graph's user objects, and a wrong guess would free live memory.
+inline bool give_to_graph(hipGraph_t, const std::shared_ptr<void>&) { return false; }
 
 #if HIP_VERSION >= 50300000
 inline hipError_t upload(hipGraphExec_t graph, hipStream_t stream) { return hipGraphUpload(graph, stream); }

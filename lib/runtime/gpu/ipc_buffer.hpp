@@ -40,6 +40,15 @@ class GpuIpcBuffer final : public IpcBuffer {
     shares_.clear();
   }
 
+  bool is_shared_between_processes() const override { return !opened_.empty(); }
+
+  void unmap_peers() noexcept override {
+    const gpu::OnDevice current{index_};
+    const gpu::OutsideCaptures outside;
+    opened_.clear();
+    shares_.erase(shares_.begin() + 1, shares_.end());
+  }
+
   IpcHandle ipc_handle() const override { return ipc_handle_; }
 
   std::byte* map(const IpcHandle& ipc_handle) override {

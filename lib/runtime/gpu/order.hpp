@@ -1,8 +1,11 @@
-// What keeps a communicator's kernels in order, whatever their streams.
+// What keeps track of a communicator's kernels, and keeps them in order whatever their streams.
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "lib/runtime/gpu/handles.hpp"
 
@@ -75,6 +78,25 @@ class ReplayOrder {
 
   std::optional<unsigned long long> capture_;
   Node last_ = nullptr, record_ = nullptr;
+};
+
+/// Knows whether a graph that has captured a launch still exists.
+class GraphTracker {
+ public:
+  void add(unsigned long long capture, TUTTI_GPU(Stream_t) stream) {
+    if (std::exchange(last_, capture) == capture) return;
+    TUTTI_GPU(Graph_t) graph = nullptr;
+    std::span<const TUTTI_GPU(GraphNode_t)> tail;
+    if (get_capture_tail(stream, &graph, &tail) != TUTTI_GPU(Success) || !give_to_graph(graph, token_))
+      has_lost_track_ = true;
+  }
+
+  bool has_graphs() const { return has_lost_track_ || token_.use_count() > 1; }
+
+ private:
+  const std::shared_ptr<void> token_ = std::make_shared<char>();
+  std::optional<unsigned long long> last_;
+  std::atomic<bool> has_lost_track_ = false;
 };
 
 }  // namespace tutti::detail::gpu

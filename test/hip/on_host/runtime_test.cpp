@@ -20,22 +20,42 @@ using softgpu::Peers;
 /// Whether an all-reduce and a device window took device memory. Either way the results must be exact.
 bool uses_device_memory(Rank& rank) {
   rank.options.device.index = rank.index();
-  const auto core = std::make_shared<detail::Group>(rank.options);
+  const auto group = detail::Group::create(rank.options);
   play(
       rank, {{allreduce(DType::bf16, Op::sum, 1000)}},
       [&](const Signature& call, const std::byte* in, std::byte* out, Stream stream) {
-        core->run(call, in, out, stream);
+        group->run(call, in, out, stream);
       },
-      [&] { core->check(); });
-  const int peer = (rank.index() + 1) % core->size();
+      [&] { group->check(); });
+  const int peer = (rank.index() + 1) % group->size();
   const std::span payload =
-      core->region().inbound().subspan(detail::slot_offset(0, 1, peer, core->size()) + detail::kLineBytes, 2000);
+      group->region().inbound().subspan(detail::slot_offset(0, 1, peer, group->size()) + detail::kLineBytes, 2000);
   const bool bypassed = std::ranges::all_of(payload, [](std::byte each) { return each == std::byte{}; });
 
   Communicator comm{rank.options};
   expect(!softgpu::is_device_memory(comm.make_window(8).view().data), "a host window is the host's");
   expect(softgpu::is_device_memory(comm.make_window(8, Memory::device).view().data) == bypassed, "both lie together");
   return bypassed;
+}
+
+/// Device memory that other processes had mapped is freed by a later close.
+bool nothing_is_left() {
+  await("all is freed", [] { return Communicator{Options{}}.close(), softgpu::live_objects == 0; }, 20s);
+  return softgpu::live_objects == 0;
+}
+
+TEST_CASE("device memory stays for as long as another process has it mapped", "[runtime]") {
+  if (environment().size == 1) return;  // threads share one allocation
+  REQUIRE(nothing_is_left());
+  run_ranks(3, [](Rank& rank) {
+    Communicator comm{rank.options};
+    Options on_host = rank.options;
+    on_host.device = Device::host();
+    Communicator side{on_host};
+    if (rank.index() == 0) comm.close(), expect(softgpu::live_objects > 1, "it is kept");  // beside the engine's stream
+    side.barrier();
+  });
+  CHECK(nothing_is_left());
 }
 
 TEST_CASE("ranks on one machine's GPUs use device memory, unless one is told not to", "[runtime]") {
@@ -46,7 +66,7 @@ TEST_CASE("ranks on one machine's GPUs use device memory, unless one is told not
     expect(uses_device_memory(rank) == (on_rank_1 == Memory::device), "the setting is obeyed");
   });
   CHECK(log.text() == "");
-  CHECK(softgpu::live_objects == 0);
+  CHECK(nothing_is_left());
 }
 
 TEST_CASE("GPUs that cannot reach each other use host memory, and say why", "[runtime]") {
@@ -61,7 +81,7 @@ TEST_CASE("GPUs that cannot reach each other use host memory, and say why", "[ru
   run_ranks(3, [](Rank& rank) { expect(!uses_device_memory(rank), "host memory is used"); });
   softgpu::peers = Peers::reached;
   CHECK_THAT(log.text(), says("warning: using host memory between this machine's GPUs") && says(cause));
-  CHECK(softgpu::live_objects == 0);
+  CHECK(nothing_is_left());
 }
 
 TEST_CASE("a thread may wait for the whole GPU after another has begun to close", "[threads]") {

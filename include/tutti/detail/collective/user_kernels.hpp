@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "tutti/detail/protocol/abi.hpp"
 #include "tutti/detail/protocol/call.hpp"
 #include "tutti/detail/protocol/context.hpp"
 #include "tutti/options.hpp"
@@ -18,11 +19,12 @@ namespace detail {
 using LaunchFn = const char* (*)(const GroupView& view, const Call& call, void* stream);
 
 struct UserKernels {
+  std::uint64_t abi;  // first, in every release
   Device::Platform platform;
   LaunchFn one_shot, two_shot;
 };
 
-/// Checks and plans the call, fills in `call`, and hands that to a starter.
+/// Checks and plans the call, fills in `call`, and hands that to a launch function.
 TUTTI_API void run_user_kernel(Communicator& comm, const UserKernels& kernels, Call& call, const void* in, void* out,
                                std::size_t rows, std::size_t width, DType dtype, Stream stream);
 

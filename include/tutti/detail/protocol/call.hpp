@@ -52,13 +52,12 @@ struct Message {
   Header header;
 };
 
-/// Messages that move together, on `cut.contexts` of the `channels` that they are striped over.
+/// Messages that move together, on `chunking.contexts` of the channels that they are striped over.
 struct TransferCall : Call {
   static constexpr int kMostMessages = 2 * kQueues;
 
-  std::uint64_t* slices_moved;    // [channel][queue], in the device's memory
-  const std::uint64_t* refusals;  // [queue], likewise
-  int first_channel, channels;
+  std::uint64_t* slices_moved;       // [channel][queue], in the device's memory
+  const std::uint64_t* refusals;     // [queue], likewise
   std::uint8_t starts[kQueues + 1];  // of each queue's messages
   Message messages[kMostMessages];
   std::uint32_t refused_before[kQueues]{};
@@ -66,8 +65,7 @@ struct TransferCall : Call {
 
 /// A message is shared among the channels once that is worth further puts.
 TUTTI_HOST_DEVICE std::uint32_t slice_bytes_of(std::uint64_t bytes) {
-  const auto share =
-      static_cast<std::uint32_t>(least<std::uint64_t>((bytes + kUsersChannels - 1) / kUsersChannels, kSliceBytes));
+  const auto share = static_cast<std::uint32_t>(least<std::uint64_t>((bytes + kChannels - 1) / kChannels, kSliceBytes));
   return round_up(share, kSliceBytes / 4);
 }
 

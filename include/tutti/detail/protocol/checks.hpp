@@ -15,37 +15,36 @@ TUTTI_HOST_DEVICE const Team<RailRank>& team_of(const ContextsView& view, RailRa
 template <class P, class Coop>
 class Checks {
  public:
-  using Kind = Complaint::Kind;
-
   TUTTI_DEVICE explicit Checks(const ContextsView& view) : view_(view) {}
 
-  TUTTI_DEVICE bool require(bool holds, Kind kind, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
+  TUTTI_DEVICE bool require(bool holds, Fault fault, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
+    if (view_.abi.version != kDeviceAbi) return report_other_abi(), false;
     if (holds) return true;
-    if (Coop::thread() == 0) RmaOps<P>{view_, 0}.complain(kind, a, b, c);
+    if (Coop::thread() == 0) RmaOps<P>{view_, 0}.report_fault(fault, a, b, c);
     return Coop::all(false);
   }
 
-  TUTTI_DEVICE bool index(Kind kind, int index, int limit) const {
+  TUTTI_DEVICE bool index(Fault fault, int index, int limit) const {
     const auto at = static_cast<std::uint64_t>(index);  // a negative one lands beyond any limit
     const auto end = static_cast<std::uint64_t>(limit);
-    return require(at < end, kind, at, end);
+    return require(at < end, fault, at, end);
   }
 
   template <class Rank>
   TUTTI_DEVICE bool peer(Rank peer) const {
     const Team<Rank>& team = team_of(view_, peer);
-    if (!index(Kind::peer, peer.value, team.size)) return false;
+    if (!index(Fault::peer, peer.value, team.size)) return false;
     const int world = team.to_world(peer).value;
-    return require(contains(view_.reachable, world), Kind::reach, static_cast<std::uint64_t>(world));
+    return require(contains(view_.reachable, world), Fault::reach, static_cast<std::uint64_t>(world));
   }
 
   TUTTI_DEVICE bool place(Place place, std::size_t bytes) const {
     const std::uint64_t start = offset_of({place.window, 0, 0});
     const std::uint64_t end = view_.comm.inbound_bytes;
-    return require(start >= part_bytes(view_.world.size) && start <= end && place.window_bytes <= end - start,
-                   Kind::window, 0) &&
-           require(place.offset <= place.window_bytes && bytes <= place.window_bytes - place.offset, Kind::range, bytes,
-                   place.offset, place.window_bytes);
+    return require(start >= windows_offset(view_.world.size) && start <= end && place.window_bytes <= end - start,
+                   Fault::window, 0) &&
+           require(place.offset <= place.window_bytes && bytes <= place.window_bytes - place.offset, Fault::range,
+                   bytes, place.offset, place.window_bytes);
   }
 
   TUTTI_DEVICE bool in_device_buffer(Place place) const { return start_in(true, place) <= view_.comm.inbound_bytes; }
@@ -55,9 +54,17 @@ class Checks {
   }
 
  private:
-  TUTTI_DEVICE std::uint64_t start_in(bool buffer, Place place) const {
+  /// Nothing else in the view can be trusted, not even where the abort word is.
+  TUTTI_DEVICE void report_other_abi() const {
+    for (std::uint64_t polls = 0, seen = 0; !((seen = P::load_acquire(view_.abi.fault)) & AbiStamp::kHeard); ++polls) {
+      if (seen == 0) P::store_release(view_.abi.fault, kDeviceAbi);
+      P::relax(polls);
+    }
+  }
+
+  TUTTI_DEVICE std::uint64_t start_in(bool on_device, Place place) const {
     return reinterpret_cast<std::uintptr_t>(place.window) -
-           reinterpret_cast<std::uintptr_t>(view_.comm.part(buffer, view_.world.rank.value));
+           reinterpret_cast<std::uintptr_t>(view_.comm.part(on_device, view_.world.rank.value));
   }
 
   const ContextsView& view_;

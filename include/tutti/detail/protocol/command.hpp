@@ -1,11 +1,13 @@
-// What users' kernels tell the proxy.
+// What kernels ask of the proxy.
 #pragma once
 
 #include <cstdint>
 
+#include "tutti/detail/protocol/limits.hpp"
+
 namespace tutti::detail {
 
-/// A put, a get or a signal, in the queue of a connection. A get travels on to the peer's proxy as it is.
+/// A put, a get or a signal of a user's kernel, in the queue of a path. A get travels on to the peer's proxy as it is.
 struct Command {
   enum class Kind : std::uint32_t { put, put_value, get, signal };
   static constexpr std::uint32_t kNoLine = ~0U;
@@ -19,36 +21,21 @@ struct Command {
   std::uint8_t source_on_device = 0, target_on_device = 0;
   std::uint8_t unused[14] = {};  // a cache line each
 };
-static_assert(sizeof(Command) == 64);
 
-/// What a kernel is waiting for, in one word.
-struct Awaited {
-  enum class Kind : std::uint8_t { nothing, signal, counter, barrier, queue };
-
-  Kind kind;
-  std::uint8_t peer;  // of a barrier or a queue
-  std::uint16_t context, index;
-  std::uint16_t tenths;  // of a second so far, for as long as they fit
+/// Who gets what in an exchange. It travels with the data, for relays to read.
+struct PayloadSizes {
+  std::uint16_t lines[kMaxRanks];  // of each peer's payload
+  std::uint32_t shared;            // whether all get the sender's own send slot, rather than one each
 };
 
-/// Why a kernel fails the communicator.
-struct Complaint {
-  enum class Kind : std::uint64_t {
-    none,
-    context,
-    peer,
-    signal,
-    counter,
-    barrier,
-    bits,
-    reach,
-    window,
-    range,
-    timeout
-  };
-
-  std::uint64_t kind;  // stored last
-  std::uint64_t values[3];
+/// A collective's exchange: put a header line and a payload to every peer that is not mapped, then signal `sequence` on
+/// this context.
+struct alignas(64) SlotCommand {
+  std::uint64_t sequence;  // stored last: it also says that the rest is ready
+  std::uint64_t call_bytes;
+  PayloadSizes sizes;
 };
+
+static_assert(sizeof(Command) == 64 && sizeof(SlotCommand) == 64);
 
 }  // namespace tutti::detail

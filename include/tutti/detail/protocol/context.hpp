@@ -134,7 +134,7 @@ class Context {
     for (std::uint64_t polls = 0; !P::load_acquire(&head().abort); ++polls) P::relax(polls);
   }
 
-  /// Takes a turn of the proxy's, if this platform does. True if anything moved.
+  /// Polls the network in the proxy's place, if this platform does. True if anything moved.
   TUTTI_DEVICE bool progress() const {
     if constexpr (P::kOneGroup) return view_->inline_progress && view_->inline_progress->progress();
     return false;

@@ -15,16 +15,16 @@
 
 namespace tutti::detail {
 
-/// What a turn has come to. Of several, the least counts.
-enum class Turn { failed, moved, waiting, done };
+/// What a poll has come to. Of several, the least counts.
+enum class Poll { failed, moved, waiting, done };
 
 /// One channel's queues, served by one thread group. Thread r looks after the two that join this rank and rank r.
 template <class P>
 class Channel {
  public:
-  /// For the call's `index`th channel.
+  /// False if another kernel holds the context of the same index.
   TUTTI_DEVICE bool open(const GroupView& view, const TransferCall& call, int index) {
-    call_ = &call, index_ = index, channel_ = call.first_channel + index;
+    call_ = &call, index_ = index;
     if (!context_.hold(view, index)) return false;
     for_each_queue([&](int queue, Cursor& cursor) {
       cursor.message = call.starts[queue], cursor.ready = false;
@@ -40,8 +40,8 @@ class Channel {
   TUTTI_DEVICE void close() const { context_.release(); }
   TUTTI_DEVICE bool progress() const { return context_.progress(); }
 
-  /// Moves a slice of each queue that is ready for it. `polls` counts the turns since any was.
-  TUTTI_DEVICE Turn turn(std::uint64_t polls) {
+  /// Moves a slice of each queue that is ready for it. `polls` counts those since any was.
+  TUTTI_DEVICE Poll poll(std::uint64_t polls) {
     bool done = true;
     bool stalled = true;
     for_each_queue([&](int queue, Cursor& cursor) {
@@ -49,8 +49,8 @@ class Channel {
       done &= !has_work(queue), stalled &= !cursor.ready;
       if (polls == kPollsBetweenChecks && has_work(queue)) describe(queue);
     });
-    if (P::all(done)) return Turn::done;
-    if (P::all(stalled)) return polls % kPollsBetweenChecks != 0 || P::all(is_well()) ? Turn::waiting : Turn::failed;
+    if (P::all(done)) return Poll::done;
+    if (P::all(stalled)) return polls % kPollsBetweenChecks != 0 || P::all(is_well()) ? Poll::waiting : Poll::failed;
 
     // After a failure the data may be spoilt. These loads' latency hides behind the copies'.
     bool sound = is_well();
@@ -59,12 +59,12 @@ class Channel {
       if (cursors_.get().part[queue].ready) copy_slice(queue);
     if (!P::all(sound)) {
       if (P::thread() == 0) context_.await_abort();
-      return Turn::failed;
+      return Poll::failed;
     }
     for_each_queue([&](int queue, const Cursor& cursor) {
       if (cursor.ready) finish_slice(queue);
     });
-    return Turn::moved;
+    return Poll::moved;
   }
 
  private:
@@ -110,14 +110,14 @@ class Channel {
   /// Where the next slice lies, in `parts` unless the proxy is to put it there.
   TUTTI_DEVICE std::byte* slot(std::byte* const* parts, int queue) {
     const int peer = peer_of(queue);
-    const auto offset = [&](int rank) { return slice_offset(channel_, cursor(queue).moved + 1, rank, view().size); };
+    const auto offset = [&](int rank) { return slice_offset(index_, cursor(queue).moved + 1, rank, view().size); };
     if (is_incoming(queue)) return parts[view().rank] + offset(peer);
     return contains(view().proxied, peer) ? view().outbound + offset(peer) : parts[peer] + offset(view().rank);
   }
 
   template <class Head>
   TUTTI_DEVICE std::uint64_t& cell_in(Head& head, bool of_slices, int rank) const {
-    return (of_slices ? head.slices : head.credits)[channel_].from[rank];
+    return (of_slices ? head.slices : head.credits)[index_].from[rank];
   }
   TUTTI_DEVICE InboundHead& head_of(int rank) const { return *reinterpret_cast<InboundHead*>(view().inbound[rank]); }
 
@@ -138,7 +138,7 @@ class Channel {
     const bool stray = P::load_relaxed(&cell_for(queue)) > awaited(queue) + 1;
     if (!stray && theirs.part[0] == own.count && theirs.part[1] == own.shape) return true;
     describe(queue);
-    P::store_release(&context_.head().queue_reports[channel_][queue].fault,
+    P::store_release(&context_.head().queue_reports[index_][queue].fault,
                      static_cast<std::uint64_t>(stray ? Fault::stray_signal : Fault::disagreement));
     return false;
   }
@@ -178,12 +178,12 @@ class Channel {
     P::store_release(contains(view().proxied, peer) ? &cell_in(context_.head(), sends, peer)
                                                     : &cell_in(head_of(peer), sends, view().rank),
                      at.moved);
-    at.offset += call_->channels * slice_bytes_of(bytes);
+    at.offset += kChannels * slice_bytes_of(bytes);
     if (at.offset >= bytes) ++at.message, seek(queue);
   }
 
   TUTTI_DEVICE void describe(int queue) {
-    Report& report = context_.head().queue_reports[channel_][queue];
+    Report& report = context_.head().queue_reports[index_][queue];
     P::store_relaxed(&report.header.count, header(queue).count);
     P::store_relaxed(&report.header.shape, header(queue).shape);
     P::store_release(&report.sequence, awaited(queue));
@@ -191,7 +191,7 @@ class Channel {
 
   Context<P> context_;
   const TransferCall* call_ = nullptr;
-  int index_ = 0, channel_ = 0;
+  int index_ = 0;
   P::template Shared<Pack<Cursor, kQueues>> cursors_;
 };
 
@@ -200,17 +200,17 @@ class Channel {
 template <class P>
 TUTTI_DEVICE bool move_messages(const GroupView& view, const TransferCall& call) {
   const int count = P::kOneGroup ? call.chunking.contexts : 1;
-  Channel<P> channels[P::kOneGroup ? kUsersChannels : 1];
+  Channel<P> channels[P::kOneGroup ? kChannels : 1];
   for (int i = 0; i < count; ++i)
     if (!channels[i].open(view, call, P::group() + i)) return false;
 
   for (std::uint64_t polls = 1;; ++polls) {
-    Turn all = Turn::done;
-    for (int i = 0; i < count && all != Turn::failed; ++i) all = least(all, channels[i].turn(polls));
-    if (all == Turn::failed) return false;
-    if (all == Turn::done) break;
-    if (all == Turn::moved) polls = 0;
-    if (!channels[0].progress() && all == Turn::waiting) P::relax(polls);
+    Poll all = Poll::done;
+    for (int i = 0; i < count && all != Poll::failed; ++i) all = least(all, channels[i].poll(polls));
+    if (all == Poll::failed) return false;
+    if (all == Poll::done) break;
+    if (all == Poll::moved) polls = 0;
+    if (!channels[0].progress() && all == Poll::waiting) P::relax(polls);
   }
   for (int i = 0; i < count; ++i) channels[i].close();
   return true;

@@ -64,11 +64,11 @@ class RmaOps {
     enqueue(peer, command);
   }
 
-  /// Waits for every command that is in the queue of this context's connection to a peer.
+  /// Waits for every command that is in the queue of this context's path to a peer.
   TUTTI_DEVICE bool drain(int peer) const {
     if (!contains(view_.comm.proxied | view_.comm.copied, peer)) return true;
     const std::uint64_t last = P::load_relaxed(&queue(peer).taken);
-    return await(Awaited::Kind::queue, 0, peer, [&] { return is_done(peer, last); });
+    return await(Wait::Kind::queue, 0, peer, [&] { return is_done(peer, last); });
   }
 
   TUTTI_DEVICE void arrive(int peer, int barrier) const {
@@ -77,7 +77,7 @@ class RmaOps {
   TUTTI_DEVICE bool await_arrival(int peer, int barrier) const {
     const std::uint32_t line = barrier_line(barrier);
     const std::uint64_t due = P::fetch_add(&state(line)[peer], 1) + 1;
-    return await(Awaited::Kind::barrier, barrier, peer, [&] {
+    return await(Wait::Kind::barrier, barrier, peer, [&] {
       const std::uint64_t queued = has_copy_queue(peer) ? P::load_acquire(cell(rank(), line, size() + peer)) : 0;
       return queued + P::load_acquire(cell(rank(), line, peer)) >= due;
     });
@@ -85,7 +85,7 @@ class RmaOps {
 
   /// Polls until `done`. False if the communicator has failed, which a wait past the timeout brings about.
   template <class Done>
-  TUTTI_DEVICE bool await(Awaited::Kind kind, int index, int peer, Done done) const {
+  TUTTI_DEVICE bool await(Wait::Kind kind, int index, int peer, Done done) const {
     std::uint64_t since = 0;
     bool over = false;
     // `done` runs inside the loop, or its effects would wait for the slowest of the threads in lockstep.
@@ -95,22 +95,22 @@ class RmaOps {
       if (P::load_acquire(&head().abort)) return false;
       const std::uint64_t now = P::load_relaxed(&head().now_ms);
       if (polls == kPollsBetweenChecks) since = now;
-      const Awaited awaited{kind, static_cast<std::uint8_t>(peer), static_cast<std::uint16_t>(context_),
-                            static_cast<std::uint16_t>(index),
-                            static_cast<std::uint16_t>(least<std::uint64_t>((now - since) / 100, 0xffff))};
-      const auto word = __builtin_bit_cast(std::uint64_t, awaited);
-      if (now - since > P::load_relaxed(&head().timeout_ms)) return complain(Complaint::Kind::timeout, word), false;
-      P::store_relaxed(&head().awaited, word);
+      const Wait wait{kind, static_cast<std::uint8_t>(peer), static_cast<std::uint16_t>(context_),
+                      static_cast<std::uint16_t>(index),
+                      static_cast<std::uint16_t>(least<std::uint64_t>((now - since) / 100, 0xffff))};
+      const auto word = __builtin_bit_cast(std::uint64_t, wait);
+      if (now - since > P::load_relaxed(&head().timeout_ms)) return report_fault(Fault::timeout, word), false;
+      P::store_relaxed(&head().users_report.wait, word);
     }
     return true;
   }
 
   /// Fails the communicator, and stays until the proxy has acted, so that `check()` knows when the kernel ends.
-  TUTTI_DEVICE void complain(Complaint::Kind kind, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
-    if (P::exchange(&view_.comm.state->complained, 1) == 0) {
-      Complaint& complaint = head().complaint;
-      complaint.values[0] = a, complaint.values[1] = b, complaint.values[2] = c;
-      P::store_release(&complaint.kind, static_cast<std::uint64_t>(kind));
+  TUTTI_DEVICE void report_fault(Fault fault, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
+    if (P::exchange(&view_.comm.state->has_reported, 1) == 0) {
+      Report& report = head().users_report;
+      report.values[0] = a, report.values[1] = b, report.values[2] = c;
+      P::store_release(&report.fault, static_cast<std::uint64_t>(fault));
     }
     for (std::uint64_t polls = 0; !P::load_acquire(&head().abort); ++polls) P::relax(polls);
   }
@@ -118,12 +118,12 @@ class RmaOps {
  private:
   TUTTI_DEVICE int rank() const { return view_.world.rank.value; }
   TUTTI_DEVICE int size() const { return view_.world.size; }
-  TUTTI_DEVICE OutboundHead& head() const { return *reinterpret_cast<OutboundHead*>(view_.comm.outbound); }
+  TUTTI_DEVICE OutboundHead& head() const { return *view_.comm.head; }
   TUTTI_DEVICE std::uint64_t* cell(int holder, std::uint32_t line, int other) const {
     return reinterpret_cast<SignalStripe*>(view_.comm.inbound[holder] + line_offset(line, size()))->from + other;
   }
-  TUTTI_DEVICE int connection(int peer) const { return context_ % view_.comm.connections[peer]; }
-  TUTTI_DEVICE DeviceState::Queue& queue(int peer) const { return view_.comm.state->queues[peer][connection(peer)]; }
+  TUTTI_DEVICE int path(int peer) const { return context_ % view_.comm.paths[peer]; }
+  TUTTI_DEVICE DeviceState::Queue& queue(int peer) const { return view_.comm.state->queues[peer][path(peer)]; }
 
   /// Then each line has a second cell for the peer, `size()` further on, which the host writes: its adds and a GPU's
   /// are not atomic to each other.
@@ -139,16 +139,16 @@ class RmaOps {
   TUTTI_DEVICE bool is_done(int peer, std::uint64_t number) const {
     // A GPU reads its own memory much sooner than the host's.
     if (P::load_acquire(&queue(peer).done) >= number) return true;
-    const std::uint64_t done = P::load_acquire(&head().commands_done[peer][connection(peer)]);
+    const auto* const shared = reinterpret_cast<const RmaOutboundHead*>(view_.comm.outbound);
+    const std::uint64_t done = P::load_acquire(&shared->commands_done[peer][path(peer)]);
     if (done >= number) P::store_release(&queue(peer).done, done);  // if that lowers it, somebody only looks again
     return done >= number;
   }
 
   TUTTI_DEVICE void enqueue(int peer, const Command& command) const {
     const std::uint64_t number = P::fetch_add(&queue(peer).taken, 1) + 1;
-    auto& entry =
-        *reinterpret_cast<Command*>(view_.comm.outbound + command_offset(peer, connection(peer), number, size()));
-    await(Awaited::Kind::queue, 0, peer, [&] {
+    auto& entry = *reinterpret_cast<Command*>(view_.comm.outbound + command_offset(peer, path(peer), number));
+    await(Wait::Kind::queue, 0, peer, [&] {
       if (number > kQueueCommands && !is_done(peer, number - kQueueCommands)) return false;
       entry.value = command.value, entry.amount = command.amount, entry.kind = command.kind;
       entry.source = command.source, entry.target = command.target, entry.bytes = command.bytes;

@@ -1,0 +1,51 @@
+// Sizes that kernels, the proxy and peers must agree on. Changing one changes the wire version and the device ABI.
+#pragma once
+
+#include <cstdint>
+
+#include "tutti/detail/platform/qualifiers.hpp"
+
+namespace tutti::detail {
+
+inline constexpr int kMaxRanks = 16;
+inline constexpr int kContexts = 8;
+/// Between two ranks.
+inline constexpr int kMaxPaths = 4;
+/// Send and recv stripe a message over these.
+inline constexpr int kChannels = 4;
+
+/// A GPU's cache line. Shares are cut at multiples of it.
+inline constexpr std::uint32_t kLineBytes = 128;
+/// A slot is a line for the header and the payloads' sizes, then the payload.
+inline constexpr std::uint32_t kPayloadBytes = 128 << 10;
+inline constexpr std::uint32_t kSlotBytes = kLineBytes + kPayloadBytes;
+/// The same for a channel, whose line has the slice's length after the header.
+inline constexpr std::uint32_t kSliceBytes = 64 << 10;
+inline constexpr std::uint32_t kSliceSlotBytes = kLineBytes + kSliceBytes;
+/// For users' kernels: the commands that a path's queue holds, and the lines of all contexts' stripes.
+inline constexpr std::uint32_t kQueueCommands = 256;
+inline constexpr std::uint32_t kStripeLines = 4096;
+
+/// All blocks share the abort word, and many readers make a host line slow.
+inline constexpr std::uint64_t kPollsBetweenChecks = 256;
+
+/// A set of ranks, one bit each.
+using RankSet = std::uint32_t;
+
+TUTTI_HOST_DEVICE RankSet only(int rank) { return RankSet{1} << rank; }
+TUTTI_HOST_DEVICE bool contains(RankSet set, int rank) { return set >> rank & 1; }
+
+/// A channel has a queue of messages to each peer, and one from each.
+inline constexpr int kQueues = 2 * kMaxRanks;
+
+TUTTI_HOST_DEVICE int queue_of(int peer, bool incoming) { return 2 * peer + incoming; }
+TUTTI_HOST_DEVICE int peer_of(int queue) { return queue / 2; }
+TUTTI_HOST_DEVICE bool is_incoming(int queue) { return queue % 2 != 0; }
+
+/// One context's signal cells, by sender. Each has one writer, and one load reads them all.
+struct alignas(kLineBytes) SignalStripe {
+  std::uint64_t from[kMaxRanks];
+};
+static_assert(sizeof(SignalStripe) == kLineBytes);
+
+}  // namespace tutti::detail

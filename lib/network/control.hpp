@@ -1,0 +1,99 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+
+#include "lib/network/connect.hpp"
+#include "lib/network/link.hpp"
+#include "lib/network/out_of_band.hpp"
+#include "lib/network/tunnel.hpp"
+
+namespace tutti::detail {
+
+/// What one proxy says to another.
+struct ControlMessage {
+  enum class Kind : std::uint64_t {
+    ping,  // which asks only for the tunnel's ack
+    // Of failover.
+    query,
+    answer,
+    // Of a meeting.
+    contribution,
+    gave_up,
+    // Of a communicator's member.
+    failed,
+    closed,
+    released
+  };
+
+  Kind kind;
+  std::uint64_t subject = 0;  // the path, the meeting or the group
+  std::span<const std::byte> body{};
+};
+
+/// Carries proxies' messages to any node, in order and over any transport, and spreads the link states.
+class ControlChannel {
+ public:
+  /// The message lasts for the call.
+  using Handler = std::function<void(int node, const ControlMessage&)>;
+
+  /// Takes over the connections and sockets.
+  ControlChannel(Connections& connections, LinkStateTable& states, int node, Handler handler);
+
+  std::deque<Link>& links(int node) { return peers_[node].links; }
+  Tunnel& tunnel(int node) { return peers_[node].tunnel; }
+  const OutOfBandSocket* out_of_band(int node) const { return peers_[node].socket ? &*peers_[node].socket : nullptr; }
+  void add_doorbells(Doorbells& doorbells) const;
+
+  /// It does nothing if the node has gone.
+  void send(int node, const ControlMessage& message);
+
+  /// Lets the connections move. True if a communicator's data did.
+  bool progress();
+  /// Takes what has arrived in the mailboxes. True if a communicator's data has passed through a tunnel.
+  bool receive();
+  void receive_out_of_band();
+  /// Sends what is due.
+  void transmit(Time now);
+  /// For when links have changed, and so packets may have been lost.
+  void rewind();
+  /// Ends all traffic with a node.
+  void abandon(int node);
+
+  /// Whether some put needs further polls in order to leave.
+  bool is_backed_up() const;
+  /// Whether only a packet, or a connection that breaks, can give it work.
+  bool is_at_rest() const;
+  /// Whether its messages and this node's link state would still arrive if the process ended now. It does not count
+  /// nodes that are out of reach, or that have owed an answer for `patience`.
+  bool has_delivered(Time now, Seconds patience);
+
+ private:
+  struct Peer {
+    Peer(const MemoryTable& memories, int own, int its) : node(its), tunnel(memories, own, its) {}
+
+    bool is_linked_without_rdma() const { return !links.empty() && !links[0].is_rdma(); }
+
+    int node;
+    std::deque<Link> links;
+    Tunnel tunnel;
+    std::optional<OutOfBandSocket> socket;
+    std::deque<Packet> outgoing;  // for it, or to pass on
+    std::size_t outgoing_bytes = 0;
+  };
+
+  Peer* next_hop(int node);
+  void take(Packet packet);
+  void route(Packet packet);
+  static void send_packets(Peer& peer);
+
+  LinkStateTable& states_;
+  int node_;
+  Handler handler_;
+  std::deque<Peer> peers_;
+  std::vector<Link*> links_;
+  bool has_moved_data_ = false;
+};
+
+}  // namespace tutti::detail
