@@ -1,14 +1,14 @@
-/* lib/failover/ between two ranks, on one context. Its carrier is its own path, a sibling path, or a tunnel. Either
- * end of a path may find it broken at any time, and the own path may come back once. Gossip and the tunnel are late,
- * but never fail.
+/* lib/network/failover.cpp between two ranks, on one path. Its active connection is its own link's, a sibling link's,
+ * or the tunnel. Either end of a link may find it broken at any time, and the own link may come back once. Gossip and
+ * the tunnel are late, but never fail.
  *
  * Checked: a kernel reads the right data, a signal cell never goes back, and both ranks finish.
  *
- * A lost acknowledgement is a break with writes still landing. Left out: other contexts, relays, closing, the tunnel's
- * own workings, and weak memory. Data and signal land in one step.
+ * A lost acknowledgement is a break with writes still landing. Left out: other flows, relays, closing, the tunnel's own
+ * workings, and weak memory. Data and signal land in one step.
  *
- * Weakenings: REPORT_FIRST (publish before destroying the queue pair), REPLAY_UNACKNOWLEDGED (ignore the snapshot),
- * TRUST_SNAPSHOT (use it even if it is older than the last move), HASTY_RETURN (leave a live carrier at once). */
+ * Weakenings: ANSWER_FIRST (answer a query before shutting the queue pair), REPLAY_UNACKNOWLEDGED (ignore the answer),
+ * HASTY_RETURN (leave a live connection at once). */
 
 #ifndef EXCHANGES
 #define EXCHANGES 3
@@ -16,7 +16,7 @@
 #ifndef DEATHS
 #define DEATHS 2
 #endif
-/* With 1, rank 1 sends through the tunnel alone: the two directions share only the paths' stages. */
+/* With 1, rank 1 sends through the tunnel alone: the two directions share only the links' phases. */
 #ifndef SENDERS
 #define SENDERS 1
 #endif
@@ -25,18 +25,17 @@
 #define SIBLING 1
 #define TUNNEL 2
 
-/* A stage is an incarnation and how far it has come, in one number that only grows. */
+/* A phase is an epoch and how far it has come, in one number that only grows. */
 #define OFFERED 0
 #define CONNECTED 1
-#define PROVED 2
-#define STAGE(incarnation, step) (3 * (incarnation) + (step))
-#define INCARNATION(stage) ((stage) / 3)
-#define STEP(stage) ((stage) % 3)
+#define VERIFIED 2
+#define PHASE(epoch, step) (3 * (epoch) + (step))
+#define EPOCH(phase) ((phase) / 3)
+#define STEP(phase) ((phase) % 3)
 
-typedef Bulletin {
-  byte stage[2] = PROVED;
-  byte cell
-}
+#define NONE 255
+
+typedef LinkState { byte phase[2] = VERIFIED }
 
 typedef Rank {
   byte queued;  /* the kernel's last command */
@@ -45,24 +44,25 @@ typedef Rank {
   byte cell;
   bool finished;
 
-  byte stage[2] = PROVED;
-  bool doomed[2]; /* only with REPORT_FIRST: a queue pair that has yet to be destroyed */
-  Bulletin published;
-  Bulletin coming; /* the peer's, on its way: what is heard may be old, and may skip versions */
-  Bulletin heard;
+  byte phase[2] = VERIFIED;
+  bool doomed[2]; /* only with ANSWER_FIRST: a queue pair that has yet to be destroyed */
+  LinkState published;
+  LinkState coming; /* the peer's, on its way: what is heard may be old, and may skip versions */
+  LinkState heard;
 
-  byte carrier;
-  byte incarnation; /* the carrier's */
-  bool died;        /* this end has given up the carrier */
-  bool lost;        /* a put on the carrier will never be acknowledged */
+  byte connection; /* the active one */
+  byte epoch; /* the active connection's */
+  bool died;  /* this end has given it up */
+  bool lost;  /* a put on it will never be acknowledged */
   byte sent;
-  byte delivered /* what the peer was known to have when the context took its carrier */
+  byte answer = NONE; /* how many puts have landed, on its way from the peer */
+  byte delivered /* what the peer was known to have when the path took its connection */
 }
 
 Rank rank[2];
 chan wire[6] = [EXCHANGES] of { byte };
 byte deaths = DEATHS;
-bool may_revive = true;
+bool may_reconnect = true;
 hidden byte k;
 
 #define r _pid
@@ -71,34 +71,33 @@ hidden byte k;
 #define OUT(c) wire[3 * r + (c)]
 #define IN(c) wire[3 * (1 - r) + (c)]
 
-#define USABLE(p) (r < SENDERS && STEP(me.stage[p]) == PROVED && me.heard.stage[p] == me.stage[p])
+#define USABLE(p) (r < SENDERS && STEP(me.phase[p]) == VERIFIED && me.heard.phase[p] == me.phase[p])
 #define BEST (USABLE(OWN) -> OWN : (USABLE(SIBLING) -> SIBLING : TUNNEL))
-#define PAUSED (me.died || BEST != me.carrier)
-#define PEER_HAS_CLOSED (INCARNATION(me.heard.stage[me.carrier]) > me.incarnation)
+#define PAUSED (me.died || BEST != me.connection)
+#define PEER_HAS_SHUT (EPOCH(peer.phase[me.connection]) > me.epoch)
 #ifdef HASTY_RETURN
 #define QUIET true
 #else
-#define QUIET (len(OUT(me.carrier)) == 0 && !me.lost)
+#define QUIET (len(OUT(me.connection)) == 0 && !me.lost)
 #endif
-#define DIFFER(a, b) (a.stage[OWN] != b.stage[OWN] || a.stage[SIBLING] != b.stage[SIBLING])
-#define COPY(to, from, snapshot) \
-  to.stage[OWN] = from.stage[OWN]; to.stage[SIBLING] = from.stage[SIBLING]; to.cell = snapshot
+#define DIFFER(a, b) (a.phase[OWN] != b.phase[OWN] || a.phase[SIBLING] != b.phase[SIBLING])
+#define COPY(to, from) to.phase[OWN] = from.phase[OWN]; to.phase[SIBLING] = from.phase[SIBLING]
 
 inline destroy(p) {
   do
-  :: IN(p) ? _ -> peer.lost = peer.lost || peer.carrier == p
+  :: IN(p) ? _ -> peer.lost = peer.lost || peer.connection == p
   :: empty(IN(p)) -> break
   od
 }
 
 inline go_down(p) {
-#ifdef REPORT_FIRST
+#ifdef ANSWER_FIRST
   me.doomed[p] = true;
 #else
   destroy(p);
 #endif
-  me.stage[p] = STAGE(INCARNATION(me.stage[p]) + 1, OFFERED);
-  me.died = me.died || me.carrier == p
+  me.phase[p] = PHASE(EPOCH(me.phase[p]) + 1, OFFERED);
+  me.died = me.died || me.connection == p
 }
 
 inline land(c) {
@@ -109,16 +108,17 @@ inline land(c) {
 }
 
 inline move() {
-  me.carrier = BEST;
-  me.incarnation = (me.carrier == TUNNEL -> 0 : INCARNATION(me.stage[me.carrier]));
+  me.connection = BEST;
+  me.epoch = (me.connection == TUNNEL -> 0 : EPOCH(me.phase[me.connection]));
   me.delivered = me.sent;
+  me.answer = NONE;
   me.died = false;
   me.lost = false
 }
 
-#define PATH_STEPS(p) \
-  :: d_step { deaths > 0 && STEP(me.stage[p]) != OFFERED -> deaths--; go_down(p) } \
-  :: d_step { INCARNATION(me.heard.stage[p]) > INCARNATION(me.stage[p]) -> go_down(p) } \
+#define LINK_STEPS(p) \
+  :: d_step { deaths > 0 && STEP(me.phase[p]) != OFFERED -> deaths--; go_down(p) } \
+  :: d_step { EPOCH(me.heard.phase[p]) > EPOCH(me.phase[p]) -> go_down(p) } \
   :: d_step { me.doomed[p] -> destroy(p); me.doomed[p] = false } \
   :: d_step { nempty(IN(p)) -> land(p) }
 
@@ -140,54 +140,52 @@ active [2] proctype run_rank() {
        !PAUSED && me.sent < me.queued && me.queued <= me.sent + 2 ->
        me.sent++;
        if
-       :: me.carrier == TUNNEL -> OUT(TUNNEL) ! me.sent
+       :: me.connection == TUNNEL -> OUT(TUNNEL) ! me.sent
        :: else ->
           if
-          :: INCARNATION(peer.stage[me.carrier]) == me.incarnation || peer.doomed[me.carrier] ->
-             OUT(me.carrier) ! me.sent
+          :: EPOCH(peer.phase[me.connection]) == me.epoch || peer.doomed[me.connection] ->
+             OUT(me.connection) ! me.sent
           :: else -> me.lost = true
           fi
        fi
      }
   :: d_step { nempty(IN(TUNNEL)) -> land(TUNNEL) }
-  PATH_STEPS(OWN)
-  PATH_STEPS(SIBLING)
+  LINK_STEPS(OWN)
+  LINK_STEPS(SIBLING)
 
   /* Gossip. */
-  :: d_step { DIFFER(me.published, me) -> COPY(me.published, me, (1 - r < SENDERS -> me.cell : 0)) }
+  :: d_step { DIFFER(me.published, me) -> COPY(me.published, me) }
   :: d_step {
        !DIFFER(me.coming, me.heard) && DIFFER(me.coming, peer.published) ->
-       COPY(me.coming, peer.published, peer.published.cell)
+       COPY(me.coming, peer.published)
      }
-  :: d_step { DIFFER(me.heard, me.coming) -> COPY(me.heard, me.coming, me.coming.cell) }
+  :: d_step { DIFFER(me.heard, me.coming) -> COPY(me.heard, me.coming) }
 
-  /* The own path comes back. */
+  /* The own link comes back. */
   :: d_step {
-       may_revive && me.stage[OWN] == STAGE(1, OFFERED) && INCARNATION(me.heard.stage[OWN]) == 1 && !me.doomed[OWN] ->
-       me.stage[OWN]++
+       may_reconnect && me.phase[OWN] == PHASE(1, OFFERED) && EPOCH(me.heard.phase[OWN]) == 1 && !me.doomed[OWN] ->
+       me.phase[OWN]++
      }
   :: d_step {
-       may_revive && me.stage[OWN] == STAGE(1, CONNECTED) && INCARNATION(peer.stage[OWN]) == 1 &&
-       STEP(peer.stage[OWN]) != OFFERED -> me.stage[OWN]++
+       may_reconnect && me.phase[OWN] == PHASE(1, CONNECTED) && EPOCH(peer.phase[OWN]) == 1 &&
+       STEP(peer.phase[OWN]) != OFFERED -> me.phase[OWN]++
      }
 
-  /* The context leaves a dead carrier, or a live one for a better. */
+  /* The path leaves a dead connection once the peer has answered its query, and a live one for a better. */
+  :: d_step { me.died && me.answer == NONE && PEER_HAS_SHUT -> me.answer = peer.cell }
   :: d_step {
-       me.died && PEER_HAS_CLOSED ->
-#if defined(REPLAY_UNACKNOWLEDGED)
+       me.answer != NONE ->
+#ifdef REPLAY_UNACKNOWLEDGED
        me.sent = me.delivered; /* when every acknowledgement was lost */
-#elif defined(TRUST_SNAPSHOT)
-       me.sent = me.heard.cell;
 #else
-       /* The snapshot may be older than the context's move to this carrier. */
-       me.sent = (me.heard.cell > me.delivered -> me.heard.cell : me.delivered);
+       me.sent = me.answer;
 #endif
        move()
      }
   :: d_step { !me.died && PAUSED && QUIET -> move() }
 
   /* Faults and repairs may stop, so that they cannot hide a deadlock. */
-  :: d_step { deaths > 0 || may_revive -> deaths = 0; may_revive = false }
+  :: d_step { deaths > 0 || may_reconnect -> deaths = 0; may_reconnect = false }
   :: timeout && me.finished -> break
   od
 }
