@@ -18,7 +18,7 @@ foreach name, ranks : {'decode': '3', 'ping_pong': '2', 'dispatch': '4'}
   endforeach
 endforeach
 
-foreach name : with_cuda ? ['hello_cuda', 'pass_on'] : []
+foreach name : with_cuda ? ['hello_cuda', 'decode_graph', 'pass_on'] : []
   example = executable(name.replace('_', '-'), compile_gpu.process(name + '.cu'), dependencies: [tutti_dep, gpu_dep],
                        link_language: 'cpp')
   if with_command
