@@ -1,14 +1,16 @@
 if with_hip
   # For `check`: all that is compiled for HIP, linked without waiting for the rest of the library. The link fails if
   # lib/runtime/hip/functions.cpp lacks a function.
-  shared_library('hip-parts', gpu_runtime_source, gpu_engine_source, gpu_kernels, compile_hip.process('signals.cu'),
-    # Only compiled, since it calls the rest.
-    link_with: static_library('hip-example', compile_hip.process('../../examples/dispatch.cpp', '../collective/running_sums.cu'),
-                              build_by_default: false),
-    dependencies: [fmt_dep, hip_binding_dep],
-    include_directories: private_includes,
-    build_by_default: false,
-  )
+  foreach name, kernels : {'hip-sample': compile_hip.process('sample.cu'), 'hip-kernels': gpu_kernels}
+    shared_library(name, gpu_runtime_source, gpu_engine_source, kernels, compile_hip.process('signals.cu'),
+      dependencies: [fmt_dep, hip_binding_dep],
+      include_directories: private_includes,
+      build_by_default: false,
+    )
+  endforeach
+  # Only compiled, since it calls the rest.
+  static_library('hip-examples', compile_hip.process('../../examples/dispatch.cpp', '../collective/running_sums.cu'),
+                 build_by_default: false)
   test('HIP binding', find_program('binding/run'), suite: 'install', args: [
     executable('binding-probe', 'binding/probe.cpp', compile_hip.process('signals.cu'), dependencies: hip_binding_dep),
     shared_module('counting-runtime', 'binding/runtime.cpp'),
