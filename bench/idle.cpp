@@ -36,8 +36,8 @@ double proxy_seconds() {
   return seconds;
 }
 
-/// The share of a core that this thread takes to do nothing but nap as a proxy does.
-double nap_for(std::chrono::duration<double> time) {
+/// The share of a core that this thread takes to do nothing but sleep as a proxy does.
+double idle_for(std::chrono::duration<double> time) {
   timespec before{};
   timespec after{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &before);
@@ -85,17 +85,17 @@ void measure(const Options& options, const harness::Meet& meet) {
 
   std::this_thread::sleep_for(200ms);
   const double before = proxy_seconds();
-  const double bare = nap_for(5s);
+  const double bare = idle_for(5s);
   const double busy = (proxy_seconds() - before) / 5 / kRanks;
-  if (prints) fmt::print("idle: {:.2f}% of a core a proxy, and {:.2f}% for naps alone\n", 100 * busy, 100 * bare);
+  if (prints) fmt::print("idle: {:.2f}% of a core a proxy, and {:.2f}% for a thread that only sleeps as often\n", 100 * busy, 100 * bare);
   {
-    // Splits share their parent's proxy, as all of the drop-in's communicators do.
-    std::array<std::optional<Communicator>, 7> splits;
+    // Splits share their parent's proxy, so they should add nothing.
+    std::array<std::optional<Communicator>, 30> splits;
     for (auto& split : splits) split = comm.split(0);
     std::this_thread::sleep_for(200ms);
     const double start = proxy_seconds();
     std::this_thread::sleep_for(5s);
-    if (prints) fmt::print("idle: {:.2f}% for a rank's eight\n", 100 * (proxy_seconds() - start) / 5 / kRanks);
+    if (prints) fmt::print("idle: {:.2f}% with thirty splits\n", 100 * (proxy_seconds() - start) / 5 / kRanks);
     meet();
   }
   std::fflush(stdout);
