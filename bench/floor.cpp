@@ -8,6 +8,7 @@
 #include "lib/base/shared_word.hpp"
 #include "lib/base/socket.hpp"
 #include "lib/runtime/gpu/handles.hpp"
+#include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::bench {
 namespace {

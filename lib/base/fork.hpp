@@ -25,14 +25,14 @@ unsigned fork_generation();
 /// This process's one T, which is never destroyed. A forked child gets a new one.
 template <class T>
 T& of_this_process() {
-  struct Instance {
+  struct PerProcess {
     unsigned generation = fork_generation();
     T value;
   };
-  static std::atomic<Instance*> current = nullptr;
-  Instance* seen = current;
+  static std::atomic<PerProcess*> current = nullptr;
+  PerProcess* seen = current;
   if (seen && seen->generation == fork_generation()) return seen->value;
-  auto fresh = std::make_unique<Instance>();
+  auto fresh = std::make_unique<PerProcess>();
   return (current.compare_exchange_strong(seen, fresh.get()) ? fresh.release() : seen)->value;
 }
 

@@ -35,22 +35,22 @@ struct Process {
 /// A rank can finish its last call before its own part of it has left, and many programs never close.
 struct ExitHooks {
   /// It runs ahead of the handlers of the GPU's runtime, which set-up had started by the time that it was registered.
-  static void await_kernels(int status, void* /*unused*/) {
+  static void stop_kernels(int status, void* /*unused*/) {
     of_this_process<Process>().exit_status = status;
-    for (const Group::Shared& group : Group::all_open())
-      if (const std::unique_lock lock{group->closing_, std::try_to_lock};
-          lock && status == 0 && !group->health_->failed())
+    for (const Group::Shared& group : Group::all_open()) {
+      if (status != 0) group->health_->abort(fmt::format("rank {} exited with status {}", group->rank(), status));
+      if (const std::unique_lock lock{group->closing_, std::try_to_lock}; lock && !group->health_->failed())
         group->await_kernels();
+    }
   }
 
   /// It runs after the program's own handlers and destructors, which may still make calls. So may other threads, and so
   /// nothing is freed.
   [[gnu::destructor]] static void close_all() noexcept try {
+    if (Network::is_locked_by_this_thread()) return;  // a signal's handler is exiting
     auto& process = of_this_process<Process>();
     const std::vector<Group::Shared>& groups = process.left_open = Group::all_open();
     for (const Group::Shared& group : groups) {
-      if (process.exit_status != 0)
-        group->health_->abort(fmt::format("rank {} exited with status {}", group->rank(), process.exit_status));
       const std::unique_lock lock{group->closing_, std::try_to_lock};
       if (!lock || !group->network_) continue;
       group->drain();
@@ -79,7 +79,7 @@ void Group::enlist() {
   process.open.insert(this);
   const RankSet platform = only(static_cast<int>(options_.device.platform));
   if (!(std::exchange(process.platforms_hooked, process.platforms_hooked | platform) & platform))
-    on_exit(ExitHooks::await_kernels, nullptr);
+    on_exit(ExitHooks::stop_kernels, nullptr);
 }
 
 std::vector<Group::Shared> Group::all_open() {
@@ -109,7 +109,7 @@ Group::~Group() {
 }
 
 void Group::close() {
-  const std::scoped_lock lock{closing_};
+  std::unique_lock lock{closing_};
   if (std::exchange(is_closed_, true)) return;
   {
     auto& process = of_this_process<Process>();
@@ -124,6 +124,7 @@ void Group::close() {
   if (attachment_ && network_) detach();
   network_ = nullptr;
   free_memory();
+  lock.unlock();  // the logger may be closing too
   log_.release_logger();
   if (has_failed) throw Error(std::string{health_->cause()});
 }
@@ -173,7 +174,7 @@ void Group::detach() {
 void Group::await_release() {
   const Time deadline = deadline_after(kLateAfter);
   network_->await([&](const Proxy&, Time now) {
-    return !health_->must_exit() &&
+    return (!health_->must_exit() || health_->defers_exit()) &&
            (now >= deadline || attachment_->awaited() == attachment_->silent_for(kLateAfter, now));
   });
 }

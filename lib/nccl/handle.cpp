@@ -16,17 +16,6 @@ struct Registry {
 
 Registry& registry() { return of_this_process<Registry>(); }
 
-/// An engine makes its communicators one after another on the same ranks. It has no time limit of its own, and must not
-/// wait out ours for a rank that is known to be dead.
-void require_no_dead_peer(Time start) {
-  constexpr auto kPatience = 10s;
-  if (Clock::now() - start < kPatience) return;
-  for (const Group::Shared& group : Group::all_open())
-    if (const Health& health = group->health(); health.dead_peers && health.must_log())
-      throw std::runtime_error(
-          fmt::format("the set-up is late, and another communicator has failed: {}", health.cause()));
-}
-
 }  // namespace
 
 Handle::Shared Handle::open(Device device, bool blocking) {
@@ -66,8 +55,8 @@ std::shared_ptr<const void> Handle::keep_busy(const Shared& handle) {
   return {nullptr, [handle](const void*) { --handle->busy_; }};
 }
 
-void Handle::set_up(const std::function<std::shared_ptr<Group>()>& make) try {
-  const CancelScope cancel_scope{abort_.get_token(), [start = Clock::now()] { require_no_dead_peer(start); }};
+void Handle::set_up(const std::function<std::shared_ptr<Group>()>& make, Poll poll) try {
+  const CancelScope cancel_scope{abort_.get_token(), [poll, start = Clock::now()] { poll ? poll(start) : void(); }};
   Communicator made = Access::wrap(make());
   static std::once_flag first;
   std::call_once(first, [&] {

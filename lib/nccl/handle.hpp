@@ -43,8 +43,10 @@ class Handle {
 
   /// Counts as in progress while the result lives.
   static std::shared_ptr<const void> keep_busy(const Shared& handle);
+  /// Called now and then while a set-up waits. It may throw.
+  using Poll = void (*)(Time start);
   /// Keeps the communicator that `make` returns, or what it throws, which it also throws on.
-  void set_up(const std::function<std::shared_ptr<Group>()>& make);
+  void set_up(const std::function<std::shared_ptr<Group>()>& make, Poll poll);
   bool is_busy() const { return busy_ != 0; }
   /// Throws NcclError if it is not set up, or has failed.
   void check();

@@ -65,15 +65,26 @@ Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<in
   return options;
 }
 
+/// An engine makes its communicators one after another on the same ranks. It has no time limit of its own, and must not
+/// wait out ours for a rank that is known to be dead.
+void require_no_dead_peer(Time start) {
+  constexpr auto kPatience = 10s;
+  if (Clock::now() - start < kPatience) return;
+  for (const Group::Shared& group : Group::all_open())
+    if (const Health& health = group->health(); health.gone_peers && health.must_log())
+      throw std::runtime_error(
+          fmt::format("the set-up is late, and another communicator has failed: {}", health.cause()));
+}
+
 /// Gives `place` a new handle at once, and returns the work of setting it up, for `owner`'s batch.
 std::function<void()> prepare_set_up(Batch& owner, const Handle::Shared& made, ncclComm_t& place,
-                                     std::function<std::shared_ptr<Group>()> make) {
+                                     std::function<std::shared_ptr<Group>()> make, Handle::Poll poll = nullptr) {
   place = made->comm();
   owner.sets_up = true;
   const std::array busy{Handle::keep_busy(owner.handle), Handle::keep_busy(made)};
-  return [blocking = owner.handle->blocking, made, busy, &place, make = std::move(make)] {
+  return [blocking = owner.handle->blocking, made, busy, &place, poll, make = std::move(make)] {
     try {
-      made->set_up(make);
+      made->set_up(make, poll);
     } catch (...) {
       if (blocking) Handle::forget(made), place = nullptr;
       throw;
@@ -90,7 +101,7 @@ void add_rank(ncclComm_t* comm, const ncclUniqueId& id, int rank, int size, cons
   const Handle::Shared made = Handle::open(options.device, config.blocking_or(true));
   const auto make = [options] { return Group::create(options); };
   Batch& batch = batch_for(made);
-  batch.steps.push_back({prepare_set_up(batch, made, *comm, make)});
+  batch.steps.push_back({prepare_set_up(batch, made, *comm, make, require_no_dead_peer)});
 }
 
 /// `make` takes what the config changes in the parent's options.

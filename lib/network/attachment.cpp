@@ -86,13 +86,13 @@ void Attachment::watch(Time now) {
 }
 
 void Attachment::probe_relays(RankSet late, Time now) const {
-  for (const int peer : Ranks{late}) services_.membership.ping_relays_to(node_of(peer), now);
+  for (const int peer : Ranks{late}) services_.membership.ping_relays_to(node_of(peer), nodes_of(peers()), now);
 }
 
 std::string Attachment::blame(RankSet late, Time now) const {
   RankSet relays = 0;
   for (const int peer : Ranks{late}) {
-    const RankSet frozen = services_.membership.frozen_relays_to(node_of(peer), now);
+    const RankSet frozen = services_.membership.frozen_relays_to(node_of(peer), nodes_of(peers()), now);
     if (frozen) relays |= frozen, late &= ~only(peer);
   }
   late |= ranks_of(relays);

@@ -119,6 +119,7 @@ class Attachment {
   void send(int peer, ControlMessage::Kind kind, std::span<const std::byte> body = {}) const;
   void take_closed(int peer, std::span<const std::byte> body);
   void check_members(Time now);
+  RankSet missed() const;
   void broadcast_error(Time now);
   void exit_if_due(Time now);
   void release_peers();

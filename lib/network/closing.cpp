@@ -62,9 +62,9 @@ void Attachment::check_members(Time now) {
   const Membership& membership = services_.membership;
   // Nothing more is needed of a peer that has closed, unless it has lent its windows.
   const RankSet needed = serves_windows() ? peers() : peers() & ~closed_;
-  gone_ = ranks_of(membership.gone()), health_->dead_peers = ranks_of(membership.dead()) & ~closed_;
+  gone_ = ranks_of(membership.gone()), health_->gone_peers = gone_;
   if (health_->failed() || phase_ == Phase::closed) return;
-  if (const RankSet lost = gone_ & needed & (gone_ && phase_ == Phase::draining ? undelivered() : peers())) {
+  if (const RankSet lost = gone_ & needed ? gone_ & needed & missed() : 0) {
     const auto [witness, node, cause] = membership.explain(node_of(*Ranks{lost}), nodes_of(needed));
     return health_->fail(loss_of(*Ranks{ranks_of(only(node))}, *Ranks{ranks_of(only(witness))}, cause));
   }
@@ -76,6 +76,14 @@ void Attachment::check_members(Time now) {
   if (const Seconds limit = membership.reconnect_timeout(); out_of_reach_ & ~before)
     log_.warn("no path has led to {} for {} s. Still trying, {}", name_ranks(out_of_reach_ & ~before),
               kLateAfter.count(), limit == 0s ? "with no limit" : fmt::format("for up to {:.3g} s", limit.count()));
+}
+
+/// The peers whose going would fail this rank.
+RankSet Attachment::missed() const {
+  if (phase_ == Phase::draining) return undelivered();
+  if (serves_windows() || (monitor_ && monitor_->is_waiting())) return peers();
+  // One that has left in good order had closed, though an outage may have kept that news from this rank.
+  return peers() & ~ranks_of(services_.membership.left_in_order());
 }
 
 /// Each rank that hears it does the same, since this one's process may end before all have heard.
@@ -144,6 +152,7 @@ RankSet Attachment::busy_flows() const {
 RankSet Attachment::undelivered() const {
   RankSet peers = 0;
   for (const auto& protocol : protocols_) peers |= protocol->undelivered();
+  for (const auto& [peer, flow] : flows_) peers |= flow->is_in_send_buffer() ? only(peer) : 0;
   return peers & ~(serves_windows() ? shut_ : closed_);
 }
 

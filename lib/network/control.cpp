@@ -51,6 +51,13 @@ void ControlChannel::receive_out_of_band() {
     if (peer.socket) peer.socket->receive(states_);
 }
 
+void ControlChannel::check_liveness() {
+  RankSet frozen = 0;
+  for (Peer& peer : peers_)
+    for (Link& link : peer.links) link.check_liveness(), frozen |= link.is_peer_frozen() ? only(peer.node) : 0;
+  if (frozen != states_.own().frozen) states_.change_own().frozen = frozen;
+}
+
 void ControlChannel::take(Packet packet) {
   const int from = static_cast<int>(packet.head.from);
   if (std::span<const std::byte> body = packet.body; packet.head.kind == Packet::Kind::link_state)

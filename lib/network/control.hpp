@@ -54,6 +54,8 @@ class ControlChannel {
   /// Takes what has arrived in the mailboxes. True if a communicator's data has passed through a tunnel.
   bool receive();
   void receive_out_of_band();
+  /// Called a few times a second.
+  void check_liveness();
   /// Sends what is due.
   void transmit(Time now);
   /// For when links have changed, and so packets may have been lost.

@@ -59,7 +59,7 @@ class Health {
 
   /// For a late peer. A change applies to a wait that has already begun.
   std::atomic<Seconds> timeout{};
-  std::atomic<RankSet> closed_peers = 0, dead_peers = 0;
+  std::atomic<RankSet> closed_peers = 0, gone_peers = 0;
   /// Set before the first send or recv. Until then the proxy need not look for any.
   std::atomic<bool> uses_messages = false;
 

@@ -19,6 +19,7 @@ std::future<void> in_background(Work work) {
 
 /// Between attempts, which on a dead cable take up to three seconds more.
 constexpr auto kRest = 250ms;
+constexpr int kChecksUntilFrozen = 8;
 
 static_assert(sizeof(LinkState) <= Packet::kLongestBody);
 
@@ -111,8 +112,12 @@ void Link::reconnect(Time now) {
 void Link::check_liveness() {
   if (!is_up()) return;
   connection_->check_liveness();
+  const std::uint64_t before = std::exchange(last_read_by_peer_, mailbox_.bytes_read_by_peer());
+  checks_unread_ = mailbox_.is_unread() && last_read_by_peer_ == before ? checks_unread_ + 1 : 0;
   if (is_rdma() && connection_->delivered()) connection_->post({&control_, {}, 0, heartbeat_cell(node_), 1});
 }
+
+bool Link::is_peer_frozen() const { return is_up() && is_rdma() && checks_unread_ >= kChecksUntilFrozen; }
 
 bool Link::try_send(const Packet::Head& head, std::span<const std::byte> body) {
   if (!mailbox_.has_room_for(sizeof head + body.size())) return false;

@@ -44,6 +44,8 @@ class Link {
   /// Takes it down for good.
   void abandon();
   void check_liveness();
+  /// Whether a packet has lain unread at the peer for about two seconds of those checks.
+  bool is_peer_frozen() const;
 
   // For a link that is up.
 
@@ -74,6 +76,8 @@ class Link {
   std::shared_ptr<LinkCounters> counters_ = std::make_shared<LinkCounters>();
   Mailbox mailbox_;
   std::array<std::uint64_t, kMaxRanks> versions_sent_{};
+  std::uint64_t last_read_by_peer_ = 0;
+  int checks_unread_ = 0;
 
   // While it is down.
   std::unique_ptr<Connection> abandoned_;  // shut, and slow to destroy

@@ -1,5 +1,7 @@
 #include "lib/network/link_state.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "lib/base/ranks.hpp"
@@ -7,7 +9,9 @@
 namespace tutti::detail {
 namespace {
 
-constexpr int kNoWay = 2 * kMaxRanks;
+constexpr int kNoWay = 1 << 20;
+
+int cost_of_hop(int a, int b, RankSet avoided) { return 1 + kMaxRanks * std::popcount(avoided & (only(a) | only(b))); }
 
 }  // namespace
 
@@ -48,30 +52,41 @@ bool LinkStateTable::update_routes() {
       links_up_[a] |= links_up(a, b) << b * kMaxPaths;
     }
   }
-  for (int source = 0; source < size(); ++source) measure_from(source, up);
   reachable_ = reached_from(node_, up, ranks_below(size()));
   recoverable_ = reached_from(node_, possible, ranks_below(size()));
-  return links_up_ != before;
-}
-
-void LinkStateTable::measure_from(int source, const Graph& graph) {
-  hops_[source].fill(kNoWay), hops_[source][source] = 0;
-  for (RankSet seen = only(source), front = seen; front;) {
-    for (const int node : Ranks{std::exchange(front, 0)}) {
-      const RankSet fresh = graph[node] & ~seen;
-      for (const int next : Ranks{fresh}) {
-        hops_[source][next] = hops_[source][node] + 1;
-        if (source == node_) next_hop_[next] = node == node_ ? next : next_hop_[node];
-      }
-      seen |= fresh, front |= fresh;
+  const RankSet frozen_before = std::exchange(frozen_, 0);
+  for (const int node : Ranks{reachable_}) frozen_ |= of(node).frozen;
+  hops_ = distances(up, 0), costs_ = distances(up, frozen_);
+  for (const int node : Ranks{reachable_ & ~only(node_)}) {
+    const auto is_first_step = [&](int next) {
+      return cost_of_hop(node_, next, frozen_) + costs_[next][node] == costs_[node_][node];
+    };
+    for (const int next : Ranks{up[node_]}) {
+      if (!is_first_step(next)) continue;
+      next_hop_[node] = next;
+      break;
     }
   }
+  return links_up_ != before || frozen_ != frozen_before;
 }
 
-RankSet LinkStateTable::between(int a, int b) const {
+/// Floyd and Warshall's.
+LinkStateTable::Matrix LinkStateTable::distances(const Graph& graph, RankSet avoided) const {
+  Matrix all{};
+  for (int a = 0; a < size(); ++a) {
+    all[a].fill(kNoWay), all[a][a] = 0;
+    for (const int b : Ranks{graph[a]}) all[a][b] = cost_of_hop(a, b, avoided);
+  }
+  for (int via = 0; via < size(); ++via)
+    for (int a = 0; a < size(); ++a)
+      for (int b = 0; b < size(); ++b) all[a][b] = std::min(all[a][b], all[a][via] + all[via][b]);
+  return all;
+}
+
+RankSet LinkStateTable::between(const Matrix& distances, int a, int b) const {
   RankSet nodes = 0;
   for (const int node : Ranks{peers_of(a, size()) & ~only(b)})
-    if (hops_[a][node] + hops_[node][b] == hops_[a][b] && hops_[a][b] != kNoWay) nodes |= only(node);
+    if (distances[a][node] + distances[node][b] == distances[a][b] && distances[a][b] != kNoWay) nodes |= only(node);
   return nodes;
 }
 

@@ -32,7 +32,8 @@ struct LinkState {
   FixedText<192> faults[kMaxRanks]{};  // why a link to each node last went down
   RankSet partners = 0;                // the nodes that it may still have to talk to
   RankSet dead = 0;                    // those that it has given up
-  std::uint64_t has_left = 0;
+  RankSet frozen = 0;                  // the neighbours that have stopped reading its packets
+  std::uint32_t has_left = 0;
 };
 
 /// The newest link state of every node, and the routes that follow from them. Pure logic.
@@ -48,7 +49,7 @@ class LinkStateTable {
   /// Keeps another node's state if it is news.
   void take(int node, const LinkState& state);
 
-  /// Works the routes out again if any state has changed. True if some link has gone down or come up.
+  /// Works the routes out again if any state has changed. True if packets may have been lost or held up.
   bool update_routes();
 
   /// Whether set-up found an RDMA link between them.
@@ -57,23 +58,27 @@ class LinkStateTable {
   RankSet reachable() const { return reachable_; }
   /// The same if all links came up again, but for those of nodes that have gone.
   RankSet recoverable() const { return recoverable_; }
-  /// The neighbour on a shortest way to a reachable node.
+  /// The neighbour on a best way to a reachable node: a shortest, but through a frozen node only if there is no other.
   int next_hop(int node) const { return next_hop_[node]; }
-  /// The nodes on any shortest way between two others.
-  RankSet between(int a, int b) const;
+  /// The nodes on any best way between two others, and on any shortest way.
+  RankSet on_best_way(int a, int b) const { return between(costs_, a, b); }
+  RankSet on_shortest_way(int a, int b) const { return between(hops_, a, b); }
 
  private:
+  using Matrix = std::array<std::array<int, kMaxRanks>, kMaxRanks>;
+
   bool may_join(int a, int b) const;
   /// The links between them that are up, a bit each.
   std::uint64_t links_up(int a, int b) const;
-  void measure_from(int source, const Graph& graph);
+  Matrix distances(const Graph& graph, RankSet avoided) const;
+  RankSet between(const Matrix& distances, int a, int b) const;
 
   int node_;
   std::vector<LinkState> states_;
-  std::array<std::array<int, kMaxRanks>, kMaxRanks> links_{}, hops_{};
+  Matrix links_{}, hops_{}, costs_{};
   std::array<int, kMaxRanks> next_hop_{};
   std::array<std::uint64_t, kMaxRanks> links_up_{};  // of each node, a bit each
-  RankSet reachable_ = 0, recoverable_ = 0;
+  RankSet reachable_ = 0, recoverable_ = 0, frozen_ = 0;
   bool is_stale_ = true;
 };
 

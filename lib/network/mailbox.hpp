@@ -49,6 +49,7 @@ class Mailbox {
   bool has_room_for(std::size_t bytes) const { return written_ + bytes - acquire(cells_.read) <= kRingBytes; }
   /// Whether the peer has yet to read some packet.
   bool is_unread() const { return acquire(cells_.read) != written_; }
+  std::uint64_t bytes_read_by_peer() const { return acquire(cells_.read); }
   bool has_packets() const { return acquire(cells_.written) != read_; }
   void add_doorbells(Doorbells& doorbells) const { doorbells.add(cells_.written); }
 

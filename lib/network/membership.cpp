@@ -47,7 +47,8 @@ std::optional<Membership::Departure> Membership::judge(int node, Time now) {
   const bool is_reachable = contains(states_.reachable(), node);
   since = is_reachable ? std::nullopt : std::optional{since.value_or(now)};
   // A reset alone might come from a firewall. Its other neighbours may be too frozen to confirm it.
-  if (has_hung_up(node) && (links.empty() ? !is_reachable : std::ranges::none_of(links, &Link::is_up)))
+  if (has_hung_up(node) &&
+      (links.empty() ? !is_reachable || is_confirmed_dead(node) : std::ranges::none_of(links, &Link::is_up)))
     return Departure{true, links.empty() ? kHasEnded : fmt::format("{} ({})", kHasEnded, links[0].name())};
   if (is_overdue(node, now) || !contains(states_.recoverable(), node) || contains(states_.of(node).dead, node_))
     return Departure{true, ""};
@@ -61,6 +62,12 @@ std::optional<Membership::Departure> Membership::judge_without_rdma(int node, co
   const std::string_view fault =
       connection.broken() ? connection.fault() : std::string_view{"its machine does not answer"};
   return Departure{true, fmt::format("{} ({})", fault, connection.name())};
+}
+
+bool Membership::is_confirmed_dead(int node) const {
+  for (const int other : Ranks{peers_of(node_, states_.size())})
+    if (contains(states_.of(other).dead, node)) return true;
+  return false;
 }
 
 bool Membership::has_hung_up(int node) const {
@@ -92,20 +99,32 @@ Membership::Loss Membership::explain(int node, RankSet group) const {
   return {*Ranks{here}, *Ranks{away}, "no route to it is left"};
 }
 
-void Membership::ping_relays_to(int node, Time now) {
-  for (const int relay : Ranks{states_.between(node_, node)}) {
+RankSet Membership::left_in_order() const {
+  RankSet nodes = 0;
+  for (const int node : Ranks{gone_ & ~dead()})
+    nodes |= states_.of(node).has_left && !states_.of(node).dead ? only(node) : 0;
+  return nodes;
+}
+
+/// A tunnel goes round a frozen node, but a collective's route through a member is fixed.
+RankSet Membership::relays_to(int node, RankSet group) const {
+  return states_.on_best_way(node_, node) | (states_.on_shortest_way(node_, node) & group);
+}
+
+void Membership::ping_relays_to(int node, RankSet group, Time now) {
+  for (const int relay : Ranks{relays_to(node, group)}) {
     if (now < next_ping_[relay] || !control_.tunnel(relay).is_idle()) continue;
     control_.send(relay, {ControlMessage::Kind::ping});
     next_ping_[relay] = now + kPingPeriod;
   }
 }
 
-RankSet Membership::frozen_relays_to(int node, Time now) const {
+RankSet Membership::frozen_relays_to(int node, RankSet group, Time now) const {
   RankSet silent = 0;
-  for (const int relay : Ranks{states_.between(node_, node)})
+  for (const int relay : Ranks{relays_to(node, group)})
     silent |= control_.tunnel(relay).unanswered_for(now) > kPingPeriod ? only(relay) : 0;
   RankSet nearest = 0;
-  for (const int relay : Ranks{silent}) nearest |= states_.between(node_, relay) & silent ? 0 : only(relay);
+  for (const int relay : Ranks{silent}) nearest |= states_.on_shortest_way(node_, relay) & silent ? 0 : only(relay);
   return nearest;
 }
 
@@ -116,7 +135,9 @@ bool Membership::is_needed_as_relay() const {
   const RankSet others = states_.reachable() & ~gone_;
   for (const int a : Ranks{others})
     for (const int b : Ranks{others & states_.of(a).partners & ranks_below(a)})
-      if (contains(states_.of(b).partners, a) && contains(states_.between(a, b), node_)) return true;
+      if (contains(states_.of(b).partners, a) &&
+          contains(states_.on_best_way(a, b) | states_.on_shortest_way(a, b), node_))
+        return true;
   return false;
 }
 

@@ -29,6 +29,8 @@ class Membership {
 
   RankSet gone() const { return gone_; }
   RankSet dead() const { return states_.own().dead; }
+  /// Those that have left with no loss of their own.
+  RankSet left_in_order() const;
   /// Since when no route has led to a node that is still alive.
   std::optional<Time> out_of_reach_since(int node) const { return out_of_reach_since_[node]; }
   Seconds reconnect_timeout() const { return reconnect_timeout_; }
@@ -36,10 +38,10 @@ class Membership {
   /// Why a node has gone, for a group of these nodes. If the fabric has split, all on one side give the same answer.
   Loss explain(int node, RankSet group) const;
 
-  /// Asks the relays on the way to a node whether their proxies run.
-  void ping_relays_to(int node, Time now);
+  /// Asks the relays on a group's way to a node whether their proxies run.
+  void ping_relays_to(int node, RankSet group, Time now);
   /// The nearest of those that have not answered.
-  RankSet frozen_relays_to(int node, Time now) const;
+  RankSet frozen_relays_to(int node, RankSet group, Time now) const;
   /// Whether two other nodes that still talk to each other have a route through this one.
   bool is_needed_as_relay() const;
 
@@ -51,6 +53,8 @@ class Membership {
 
   std::optional<Departure> judge(int node, Time now);
   std::optional<Departure> judge_without_rdma(int node, const Connection& connection, Time now);
+  RankSet relays_to(int node, RankSet group) const;
+  bool is_confirmed_dead(int node) const;
   bool has_hung_up(int node) const;
   bool is_overdue(int node, Time now) const;
 

@@ -137,6 +137,7 @@ void Network::await(const std::function<bool(Proxy&, Time)>& done, const std::fu
 }
 
 bool Network::try_poll_for(Attachment& attachment, bool& owes_puts) noexcept {
+  const Locking locking;
   std::unique_lock lock{mutex_, std::defer_lock};
   owes_puts = waiting_for_lock_.load(std::memory_order_relaxed) != 0 || !lock.try_lock();
   if (!lock || !proxy_ || !attachment.is_open() || attachment.health().failed()) return false;

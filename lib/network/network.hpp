@@ -30,6 +30,9 @@ class Network : public std::enable_shared_from_this<Network> {
   /// while other nodes need it.
   static void end_all(std::optional<Seconds> limit);
 
+  /// Whether this thread may hold some network's lock, which only a signal's handler needs to ask.
+  static bool is_locked_by_this_thread() { return Locking::depth != 0; }
+
   Network(NetworkId id, Connections connections, const Options& options);
   ~Network();
   Network(const Network&) = delete;
@@ -45,6 +48,7 @@ class Network : public std::enable_shared_from_this<Network> {
   /// Runs `work(proxy)` with the lock held. Only for a holder of a `Use`.
   template <class Work>
   auto locked(Work work) {
+    const Locking locking;
     const std::unique_lock lock = take_lock();
     return work(*proxy_);
   }
@@ -55,6 +59,15 @@ class Network : public std::enable_shared_from_this<Network> {
   bool try_poll_for(Attachment& attachment, bool& owes_puts) noexcept;
 
  private:
+  struct Locking {
+    Locking() { ++depth; }
+    ~Locking() { --depth; }
+    Locking(const Locking&) = delete;
+    Locking& operator=(const Locking&) = delete;
+
+    static inline thread_local int depth = 0;
+  };
+
   std::unique_lock<std::mutex> take_lock();
   void run();
   bool can_end() const;

@@ -73,6 +73,7 @@ void Flow::enqueue(const Path::Entry& entry) {
 
 void Flow::finish(const Put& put) {
   ++finished_, --on_path_, bytes_on_path_ -= put.data.size();
+  if (path_.active_) buffered_through_ = path_.active_->bytes_buffered();
   for (; !waiting_.empty() && bytes_on_path_ < kMostBytesOnPath; waiting_.pop_front()) path_.submit(waiting_.front());
 }
 

@@ -91,6 +91,8 @@ class Flow {
   const Path& path() const { return path_; }
   /// Whether every put has finished, and none was dropped.
   bool has_delivered() const { return finished_ == pushed_; }
+  /// Whether some put that has finished would still be lost with this process.
+  bool is_in_send_buffer() const { return path_.active_ && path_.active_->bytes_acknowledged() < buffered_through_; }
   /// Whether none needs its data any more.
   bool is_idle() const { return on_path_ == 0 && waiting_.empty(); }
   /// Whether some put needs further polls in order to leave.
@@ -108,7 +110,7 @@ class Flow {
   PeerTraffic& traffic_;
   std::deque<Path::Entry> waiting_;
   std::size_t on_path_ = 0, bytes_on_path_ = 0;
-  std::uint64_t pushed_ = 0, finished_ = 0;
+  std::uint64_t pushed_ = 0, finished_ = 0, buffered_through_ = 0;
   bool is_shut_ = false;
 };
 

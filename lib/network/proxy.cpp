@@ -126,8 +126,7 @@ bool Proxy::poll_control(Time now) {
   const bool checks_liveness = now >= next_liveness_check_;
   if (watches) next_watch_ = now + kWatchEvery;
   if (checks_liveness) next_liveness_check_ = now + kCheckLivenessEvery;
-  for (int node = 0; checks_liveness && node < states_.size(); ++node)
-    for (Link& link : control_.links(node)) link.check_liveness();
+  if (checks_liveness) control_.check_liveness();
   if (checks_liveness || (watches && !failover_.is_at_rest())) control_.receive_out_of_band();
 
   const bool has_moved_data = control_.receive();

@@ -47,6 +47,10 @@ class Connection {
   virtual bool backed_up() const { return false; }
   /// Whether everything posted has reached the peer's machine.
   virtual bool delivered() = 0;
+  /// For a connection whose puts finish in a send buffer: how many bytes have gone into that, and have been
+  /// acknowledged.
+  virtual std::uint64_t bytes_buffered() const { return 0; }
+  virtual std::uint64_t bytes_acknowledged() const { return 0; }
   /// Called a few times a second, so that a dead peer is noticed on an idle connection.
   virtual void check_liveness() = 0;
   /// For a connection that outlives an outage: how long the peer's machine had not answered at that check.

@@ -44,7 +44,7 @@ bool TcpConnection::send_some() {
   const ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
   if (sent <= 0) return false;
   has_moved_data_ |= frame.memory != kControlMemory;
-  sent_ += static_cast<std::size_t>(sent);
+  sent_ += static_cast<std::size_t>(sent), buffered_ += static_cast<std::size_t>(sent);
   if (sent_ == sizeof frame + put.data.size()) outgoing_.pop_front(), sent_ = 0, finish_put();
   return true;
 }
@@ -70,10 +70,10 @@ bool TcpConnection::receive_some() {
   return true;
 }
 
-bool TcpConnection::delivered() {
+std::uint64_t TcpConnection::bytes_acknowledged() const {
   int unacknowledged = 0;
   ioctl(socket_.get(), SIOCOUTQ, &unacknowledged);
-  return outgoing_.empty() && unacknowledged == 0;
+  return buffered_ - std::min<std::uint64_t>(unacknowledged, buffered_);
 }
 
 void TcpConnection::check_liveness() {

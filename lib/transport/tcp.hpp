@@ -27,7 +27,9 @@ class TcpConnection final : public Connection {
 
   bool progress() override;
   bool backed_up() const override { return !outgoing_.empty() && !broken(); }
-  bool delivered() override;
+  bool delivered() override { return outgoing_.empty() && bytes_acknowledged() == buffered_; }
+  std::uint64_t bytes_buffered() const override { return buffered_; }
+  std::uint64_t bytes_acknowledged() const override;
   void check_liveness() override;
   Clock::duration silence() const override { return silence_; }
 
@@ -43,6 +45,7 @@ class TcpConnection final : public Connection {
   const MemoryTable& memories_;
   std::deque<Put> outgoing_;
   std::size_t sent_ = 0;  // of the first outgoing put, frame included
+  std::uint64_t buffered_ = 0;
   Frame incoming_{};
   std::span<std::byte> part_;  // that it goes to
   std::size_t received_ = 0;

@@ -195,6 +195,62 @@ TEST_CASE("a rank that exits without closing loses nothing, and still relays", "
   CHECK(log.news() == "");
 }
 
+TEST_CASE("child that exits from a signal's handler", "[.]") {
+  run_ranks(2, [](Rank& rank) {
+    rank.options.device = Device::host();
+    Communicator comm{rank.options};
+    std::signal(SIGALRM, [](int) { std::exit(3); });  // NOLINT(concurrency-mt-unsafe, bugprone-signal-handler)
+    const std::jthread alarm{
+        [caller = pthread_self()] { std::this_thread::sleep_for(100ms), pthread_kill(caller, SIGALRM); }};
+    comm.barrier();
+  });
+}
+
+TEST_CASE("a signal's handler may exit in the middle of a call", "[process]") {
+  environment();
+  const harness::ReservedPort port;
+  Child child{"child that exits from a signal's handler", 2, port.address()};
+  const auto errors = try_beside(port, 2, [&](Rank& rank) {
+    rank.options.log = LogLevel::off;
+    const Communicator comm{rank.options};
+    await("it hears", [&] { return !error_of([&] { comm.check(); }).empty(); });
+    expect(WEXITSTATUS(child.wait()) == 3, "the child has ended");
+  });
+  CHECK(errors == std::vector<std::string>{""});
+}
+
+/// All that a send can leave in its slots.
+constexpr std::size_t kUnawaitedBytes = 512 << 10;
+
+TEST_CASE("child that freezes before it receives", "[.]") {
+  run_ranks(2, [](Rank& rank) {
+    rank.options.algorithm = Algorithm::one_shot,
+    rank.options.blocks = 1;  // a calibration would grow its socket's buffer
+    Communicator comm{rank.options};
+    const Buffer buffer{rank, std::vector<char>(kUnawaitedBytes)};
+    std::this_thread::sleep_for(200ms), raise(SIGSTOP);
+    comm.recv(buffer.at(), kUnawaitedBytes, DType::i8, 0, rank.engine.stream());
+    expect(buffer.read() == std::vector<char>(kUnawaitedBytes, 7), "its message has arrived");
+  });
+}
+
+TEST_CASE("a close does not return with data that only its own send buffer holds", "[process]") {
+  if (environment().transport != Transport::tcp) return;
+  const harness::ReservedPort port;
+  Child child{"child that freezes before it receives", 2, port.address()};
+  const auto errors = try_beside(port, 2, [&](Rank& rank) {
+    rank.options.algorithm = Algorithm::one_shot, rank.options.blocks = 1, rank.options.log = LogLevel::off;
+    Communicator comm{rank.options};
+    const Buffer buffer{rank, std::vector<char>(kUnawaitedBytes, 7)};
+    std::this_thread::sleep_for(1s);
+    const std::jthread thaw{[&] { std::this_thread::sleep_for(13s), child.signal(SIGCONT); }};
+    comm.send(buffer.at(), kUnawaitedBytes, DType::i8, 1, rank.engine.stream());
+    comm.close();
+  });
+  CHECK(errors == std::vector<std::string>{""});
+  CHECK(child.wait() == 0);
+}
+
 TEST_CASE("a forked child gets an error from what it has inherited, and may drop it", "[process]") {
   run_ranks(2, [](Rank& rank) {
     rank.options.device = Device::host();

@@ -1,6 +1,6 @@
 """Binds NCCL through ctypes, as vLLM and SGLang do, and plays one rank on the platform that TUTTI_DEVICE names.
 
-usage: client.py FOLDER work|leave|die|again|abort
+usage: client.py FOLDER work|leave|outlive|die|again|abort
 """
 
 import ctypes
@@ -153,8 +153,9 @@ def main(mode):
         return print("it is free")
     if RANK == 1:
         time.sleep(0.1)
-        # By exit(3) it leaves, and by _exit(2) it dies.
-        (ctypes.CDLL(None).exit if mode == "leave" else os._exit)(0)
+        if mode in ("leave", "again"):
+            ctypes.CDLL(None).exit(0 if mode == "leave" else 1)
+        os._exit(0)
     time.sleep(1)
     state = c_int(-1)
     call("CommGetAsyncError", comm, byref(state))

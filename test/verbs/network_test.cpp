@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "lib/communicator/group.hpp"
 #include "verbs/site.hpp"
 
 namespace tutti::test {
@@ -140,6 +141,40 @@ TEST_CASE("two ranks on one cable outlive its outage, and name each other meanwh
     require_sum(comm);
   });
   CHECK_THAT(log.text(), says("tutti[0]: warning: no path has led to rank 1 for 5 s. Still trying, for up to 30 s"));
+}
+
+TEST_CASE("on a ring, a subgroup is made and works round a frozen rank", "[failover][host]") {
+  run_on(spark_ring(4), 4, [&](Rank& rank) {
+    Communicator world{rank.options};
+    std::optional<FrozenProxy> frozen;
+    if (rank.meet(); rank.index() == 1) frozen.emplace(1);
+    if (rank.meet(); rank.index() % 2 == 0) {
+      Communicator across = detail::Access::wrap(detail::Access::group_of(world).make_subgroup(std::array{0, 2}));
+      require_sum(across);
+    }
+    rank.meet();
+  });
+}
+
+TEST_CASE("a rank that leaves in good order while its cable is out fails nobody", "[failover][host]") {
+  const Hardware hardware = softnic::roce_rails(2, 1);
+  run_on(hardware, 2, [&](Rank& rank) {
+    rank.options.reconnect_timeout = 0s, rank.options.log = LogLevel::off;
+    Communicator comm{rank.options};
+    int word = rank.index();
+    if (rank.index() == 1) comm.send(&word, 1, 0);
+    if (rank.meet(); rank.index() == 1) {
+      std::this_thread::sleep_for(200ms);  // for the message to land
+      set_cables(hardware, "node0_", "", false);
+      // As its exit would.
+      const detail::Network::Use network = network_of(1);
+      return comm.close(), network->locked([](detail::Proxy& proxy) { proxy.leave(100ms); });
+    }
+    await("the peer has gone", [&] { return detail::Access::group_of(comm).health().gone_peers != 0; });
+    comm.recv(&word, 1, 1);
+    expect(word == 1, "its message is there");
+    expect(error_of([&] { comm.barrier(); }).starts_with("rank 0 lost rank 1"), "a call that needs it fails");
+  });
 }
 
 TEST_CASE("a frozen relay is named in the place of the rank behind it", "[failover][host]") {

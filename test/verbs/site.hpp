@@ -82,12 +82,17 @@ inline void set_cables(const Hardware& hardware, const std::string& node, const 
     if (device.name.starts_with(node) && device.name.ends_with(port)) softnic::set_cable(device.name, plugged);
 }
 
+inline detail::Network::Use network_of(int node) {
+  const std::vector all = detail::Network::all_in_use();
+  const auto found = std::ranges::find(all, node, [](const auto& network) { return network->node().index; });
+  expect(found != all.end(), "the node has a network");
+  return *found;
+}
+
 /// While it lives, a node's proxy stands still, as if its process had been stopped.
 class FrozenProxy {
  public:
-  explicit FrozenProxy(int node) {
-    for (detail::Network::Use& network : detail::Network::all_in_use())
-      if (network->node().index == node) network_ = std::move(network);
+  explicit FrozenProxy(int node) : network_(network_of(node)) {
     holder_ = std::jthread{
         [this] { network_->locked([&](const auto&) { frozen_.set_value(), thaw_.get_future().wait(); }); }};
     frozen_.get_future().wait();

@@ -111,7 +111,7 @@ void print(const Json& entry) {
     fmt::print("  a kernel   waits for {}, for {:.1f} s\n", text(entry["kernel_waiting_for"]),
                entry["kernel_waiting_seconds"].get<double>());
   if (entry.contains("most_often_last"))
-    fmt::print("  last most  rank {}, {:.0f}% of the time that one alone was\n", text(entry["most_often_last"]),
+    fmt::print("  slowest    rank {}, in {:.0f}% of the samples with one late peer\n", text(entry["most_often_last"]),
                100 * entry["share_last"].get<double>());
   for (const Json& path : entry["paths"])
     fmt::print(
