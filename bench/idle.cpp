@@ -87,7 +87,9 @@ void measure(const Options& options, const harness::Meet& meet) {
   const double before = proxy_seconds();
   const double bare = idle_for(5s);
   const double busy = (proxy_seconds() - before) / 5 / kRanks;
-  if (prints) fmt::print("idle: {:.2f}% of a core a proxy, and {:.2f}% for a thread that only sleeps as often\n", 100 * busy, 100 * bare);
+  if (prints)
+    fmt::print("idle: {:.2f}% of a core a proxy, and {:.2f}% for a thread that only sleeps as often\n", 100 * busy,
+               100 * bare);
   {
     // Splits share their parent's proxy, so they should add nothing.
     std::array<std::optional<Communicator>, 30> splits;

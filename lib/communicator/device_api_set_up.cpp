@@ -69,7 +69,7 @@ std::vector<RmaProtocol::Route> DeviceApi::make_routes() {
   std::vector<RmaProtocol::Route> routes;
   auto copy_queue = copy_queues_.begin();
   for (const int peer : Ranks{peers_of(group_.rank(), group_.size())}) {
-    for (int path = 0; path < comm_.paths[peer]; ++path) {
+    for (int path = 0; std::cmp_less(path, comm_.paths[peer]); ++path) {
       RmaProtocol::Route& route = routes.emplace_back(RmaProtocol::Route{peer, path});
       if (contains(comm_.proxied, peer)) route.flow = &attachment.make_flow(peer, path);
       if (contains(comm_.copied, peer))
@@ -87,7 +87,7 @@ void DeviceApi::flush_all() {
   const auto is_flushed = [&](const Proxy&, Time now) {
     RankSet late = protocol_->unflushed();  // a command raises its counter here when it is done
     for (const int peer : Ranks{peers_of(group_.rank(), group_.size())})
-      for (int path = 0; path < comm_.paths[peer]; ++path)
+      for (int path = 0; std::cmp_less(path, comm_.paths[peer]); ++path)
         if (acquire(group_.rma_region_->inbound_head().flushes[path].from[peer]) < number) late |= only(peer);
     if (const Seconds timeout = group_.health().timeout; late && now >= deadline_after(timeout, start))
       group_.health().fail(

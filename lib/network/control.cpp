@@ -136,7 +136,7 @@ bool ControlChannel::is_at_rest() const {
 bool ControlChannel::has_delivered(Time now, Seconds patience) {
   return std::ranges::all_of(peers_, [&](Peer& peer) {
     const Peer* const hop = next_hop(peer.node);
-    if (!hop || peer.tunnel.unanswered_for(now) > patience || (peer.socket && peer.socket->is_closed())) return true;
+    if (!hop || peer.tunnel.unanswered_for(now) > patience || peer.has_hung_up()) return true;
     // A neighbour finds what is in its mailbox even if it is frozen now. Only an ack tells that of a node further off.
     const auto is_done = [](const Link& link) {
       return !link.is_up() || link.connection()->broken() || (!link.has_gossip() && link.connection()->delivered());

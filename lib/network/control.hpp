@@ -43,7 +43,8 @@ class ControlChannel {
 
   std::deque<Link>& links(int node) { return peers_[node].links; }
   Tunnel& tunnel(int node) { return peers_[node].tunnel; }
-  const OutOfBandSocket* out_of_band(int node) const { return peers_[node].socket ? &*peers_[node].socket : nullptr; }
+  /// Whether a node's end of its out-of-band socket has been closed or reset.
+  bool has_hung_up(int node) const { return peers_[node].has_hung_up(); }
   void add_doorbells(Doorbells& doorbells) const;
 
   /// It does nothing if the node has gone.
@@ -75,6 +76,7 @@ class ControlChannel {
   struct Peer {
     Peer(const MemoryTable& memories, int own, int its) : node(its), tunnel(memories, own, its) {}
 
+    bool has_hung_up() const { return socket && socket->is_closed(); }
     bool is_linked_without_rdma() const { return !links.empty() && !links[0].is_rdma(); }
 
     int node;

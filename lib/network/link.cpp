@@ -125,21 +125,19 @@ bool Link::try_send(const Packet::Head& head, std::span<const std::byte> body) {
 }
 
 /// Only RDMA has nodes that are no neighbours, and so must hear of each other through a third.
-RankSet Link::sources() const { return is_rdma() ? peers_of(peer_, states_.size()) : only(node_); }
-
-bool Link::has_gossip() const {
-  for (const int source : Ranks{sources()})
-    if (states_.of(source).version != versions_sent_[source]) return true;
-  return false;
+RankSet Link::unsent_states() const {
+  RankSet nodes = 0;
+  for (const int node : Ranks{is_rdma() ? peers_of(peer_, states_.size()) : only(node_)})
+    nodes |= states_.of(node).version != versions_sent_[node] ? only(node) : 0;
+  return nodes;
 }
 
 void Link::gossip() {
-  for (const int source : Ranks{sources()}) {
+  for (const int source : Ranks{unsent_states()}) {
     const LinkState& state = states_.of(source);
     const Packet::Head head{Packet::Kind::link_state, static_cast<std::uint32_t>(source),
                             static_cast<std::uint32_t>(peer_)};
-    if (state.version != versions_sent_[source] && try_send(head, bytes_of(state)))
-      versions_sent_[source] = state.version;
+    if (try_send(head, bytes_of(state))) versions_sent_[source] = state.version;
   }
 }
 

@@ -55,14 +55,14 @@ class Link {
   bool try_send(const Packet::Head& head, std::span<const std::byte> body);
   /// Passes on the link states that have not yet gone this way, as far as there is room.
   void gossip();
-  bool has_gossip() const;
+  bool has_gossip() const { return unsent_states() != 0; }
 
  private:
   const LinkState::End& own() const { return states_.own().ends[peer_][index_]; }
   LinkState::End& change_own() { return states_.change_own().ends[peer_][index_]; }
   const LinkState::End& theirs() const { return states_.of(peer_).ends[node_][index_]; }
   bool peer_has_moved_on() const { return theirs().phase.epoch > epoch(); }
-  RankSet sources() const;
+  RankSet unsent_states() const;
   void start_over(Time now);
   void discard(std::unique_ptr<Connection> connection);
 

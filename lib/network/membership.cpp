@@ -47,7 +47,7 @@ std::optional<Membership::Departure> Membership::judge(int node, Time now) {
   const bool is_reachable = contains(states_.reachable(), node);
   since = is_reachable ? std::nullopt : std::optional{since.value_or(now)};
   // A reset alone might come from a firewall. Its other neighbours may be too frozen to confirm it.
-  if (has_hung_up(node) &&
+  if (control_.has_hung_up(node) &&
       (links.empty() ? !is_reachable || is_confirmed_dead(node) : std::ranges::none_of(links, &Link::is_up)))
     return Departure{true, links.empty() ? kHasEnded : fmt::format("{} ({})", kHasEnded, links[0].name())};
   if (is_overdue(node, now) || !contains(states_.recoverable(), node) || contains(states_.of(node).dead, node_))
@@ -65,14 +65,9 @@ std::optional<Membership::Departure> Membership::judge_without_rdma(int node, co
 }
 
 bool Membership::is_confirmed_dead(int node) const {
-  for (const int other : Ranks{peers_of(node_, states_.size())})
-    if (contains(states_.of(other).dead, node)) return true;
-  return false;
-}
-
-bool Membership::has_hung_up(int node) const {
-  const OutOfBandSocket* const socket = control_.out_of_band(node);
-  return socket && socket->is_closed();
+  RankSet dead = 0;
+  for (int other = 0; other < states_.size(); ++other) dead |= states_.of(other).dead;
+  return contains(dead, node);
 }
 
 bool Membership::is_overdue(int node, Time now) const {
@@ -85,7 +80,8 @@ Membership::Loss Membership::explain(int node, RankSet group) const {
   for (const RankSet suspects : {group & states_.of(node).dead & ~only(node_), only(node), group & dead()}) {
     for (const int suspect : Ranks{suspects}) {
       if (!causes_[suspect].empty()) return {node_, suspect, causes_[suspect]};
-      if (suspect != node && !contains(gone_, suspect) && has_hung_up(suspect)) return {node_, suspect, kHasEnded};
+      if (suspect != node && !contains(gone_, suspect) && control_.has_hung_up(suspect))
+        return {node_, suspect, kHasEnded};
     }
   }
   RankSet away = only(node);

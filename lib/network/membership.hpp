@@ -55,7 +55,6 @@ class Membership {
   std::optional<Departure> judge_without_rdma(int node, const Connection& connection, Time now);
   RankSet relays_to(int node, RankSet group) const;
   bool is_confirmed_dead(int node) const;
-  bool has_hung_up(int node) const;
   bool is_overdue(int node, Time now) const;
 
   ControlChannel& control_;

@@ -20,7 +20,7 @@ constexpr auto kCheckLivenessEvery = 250ms;
 /// Between looks at the clock and at the control channel, and between offers of the core to whoever else wants it.
 constexpr unsigned kPollsInARow = 32;
 /// How long a node that leaves tries to say so.
-constexpr Seconds kFarewellLimit = 1s;
+constexpr Seconds kLeaveLimit = 1s;
 
 }  // namespace
 
@@ -43,8 +43,8 @@ std::shared_ptr<Attachment> Proxy::attach(Attachment::Identity identity, std::sh
 }
 
 template <class Work>
-bool Proxy::guarded(
-    Work work) noexcept {  // NOLINT(bugprone-exception-escape): the format is checked when it is compiled
+// NOLINTNEXTLINE(bugprone-exception-escape): the format is checked when it is compiled
+bool Proxy::guarded(Work work) noexcept {
   try {
     return work();
   } catch (const std::exception& error) {
@@ -54,7 +54,7 @@ bool Proxy::guarded(
                        error.what());
       attachment->health().fail(cause.data());
     }
-    leave(kFarewellLimit);
+    leave(kLeaveLimit);
     return false;
   }
 }
@@ -213,7 +213,7 @@ void Proxy::advance_leaving(Time now) {
   if (states_.own().has_left) return has_left_ = true, abandon(membership_.isolate());
   // Only now, since a node that hears this expects nothing more.
   states_.change_own().has_left = 1;
-  leave_by_ = deadline_after(kFarewellLimit, now);
+  leave_by_ = deadline_after(kLeaveLimit, now);
   control_.transmit(now);
 }
 

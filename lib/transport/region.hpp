@@ -27,7 +27,10 @@ class Region {
   Fd take_file() { return std::move(file_); }
   void map_peer(int rank, const Fd& file) { peers_[rank].emplace(file, inbound().size()); }
   /// A peer's inbound part. Empty unless it is mapped.
-  std::span<std::byte> mapped(int rank) const { return peers_[rank] ? peers_[rank]->bytes() : std::span<std::byte>{}; }
+  std::span<std::byte> mapped(int rank) const {
+    const std::optional<Mapping>& peer = peers_[rank];
+    return peer ? peer->bytes() : std::span<std::byte>{};
+  }
 
  private:
   Fd file_;
