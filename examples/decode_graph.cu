@@ -12,6 +12,7 @@ namespace {
 constexpr int kHidden = 1024;
 constexpr int kLayers = 4;
 constexpr int kTokens = 16;
+constexpr int kSkipped = 77;  // to test runners
 
 void require(cudaError_t code) {
   if (code != cudaSuccess) throw std::runtime_error(cudaGetErrorString(code));
@@ -24,7 +25,7 @@ __global__ void run_layer(float* hidden, int rank) { hidden[threadIdx.x] = rank 
 
 int main() try {
   int gpus = 0;
-  require(cudaGetDeviceCount(&gpus));
+  if (cudaGetDeviceCount(&gpus) != cudaSuccess || gpus == 0) return std::cout << "there is no GPU\n", kSkipped;
   tutti::Options options = tutti::Options::from_env();
   options.device = tutti::Device::cuda(options.rank % gpus);
   require(cudaSetDevice(options.device.index));

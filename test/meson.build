@@ -1,3 +1,6 @@
+add_test_setup('usual', exclude_suites: 'slow', is_default: not meson.is_subproject())
+add_test_setup('all')
+
 test_includes = include_directories('.')
 catch_main_lib = static_library('catch-main', 'support/main.cpp', dependencies: catch_dep,
                                 override_options: 'optimization=0')
@@ -102,7 +105,7 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
     env = variables + {'TUTTI_DEVICE': device}
     common = {'suite': suite, 'depends': stand_in, 'timeout': 150} + turns[suite]
     test(transport + ' results', collective_test, args: suite == 'gpu' ? '[results]~[host]' : '[results]', env: env,
-         kwargs: common + {'timeout': 300})
+         kwargs: common + {'suite': transport in ['tcp', 'relays'] and suite == 'host' ? 'slow' : suite, 'timeout': 300})
     test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure]~[host],[gpu],[replay]' : '[failure]', env: env, kwargs: common)
     # A slot or a command is free again once the peer has answered. TSan cannot follow that order through another
     # process's writes, so it judges the stand-in only with ranks as threads.

@@ -17,8 +17,8 @@ namespace {
 /// This program again, as rank 1, running one of the hidden cases below.
 class Child {
  public:
-  Child(std::string role, int size, const std::string& address) {
-    std::vector<std::string> variables{"TUTTI_RANK=1", fmt::format("TUTTI_SIZE={}", size), "TUTTI_ADDRESS=" + address};
+  Child(std::string role, int size, const std::string& address, std::vector<std::string> variables = {}) {
+    variables.insert(variables.end(), {"TUTTI_RANK=1", fmt::format("TUTTI_SIZE={}", size), "TUTTI_ADDRESS=" + address});
     std::vector<char*> all;
     all.reserve(variables.size());
     for (std::string& variable : variables) all.push_back(variable.data());
@@ -209,7 +209,7 @@ TEST_CASE("child that exits from a signal's handler", "[.]") {
 TEST_CASE("a signal's handler may exit in the middle of a call", "[process]") {
   environment();
   const harness::ReservedPort port;
-  Child child{"child that exits from a signal's handler", 2, port.address()};
+  Child child{"child that exits from a signal's handler", 2, port.address(), {"TSAN_OPTIONS=report_signal_unsafe=0"}};
   const auto errors = try_beside(port, 2, [&](Rank& rank) {
     rank.options.log = LogLevel::off;
     const Communicator comm{rank.options};

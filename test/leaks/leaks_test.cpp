@@ -121,7 +121,7 @@ TEST_CASE("a close leaves nothing", "[setup]") {
   for (const Transport transport : kTransports) prepare(transport), check_clean_run(transport);
 }
 
-TEST_CASE("a sample of set-up's allocations fail in turn", "[setup]") { sweep_ranks(Resource::heap, 13); }
+TEST_CASE("a sample of set-up's allocations fail in turn", "[setup][slow]") { sweep_ranks(Resource::heap, 13); }
 
 TEST_CASE("each of set-up's allocations fails in turn", "[.][exhaustive]") { sweep_ranks(Resource::heap, 1); }
 
@@ -129,7 +129,7 @@ TEST_CASE("each of set-up's sockets, memory files and mappings fails in turn", "
   sweep_ranks(Resource::kernel, 1);
 }
 
-TEST_CASE("each of set-up's verbs calls fails in turn", "[setup]") {
+TEST_CASE("each of set-up's verbs calls fails in turn", "[setup][slow]") {
   for (const char* call :
        {"ibv_get_device_list", "ibv_open_device", "ibv_query_device", "ibv_query_port", "ibv_query_gid_ex",
         "ibv_alloc_pd", "ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "ibv_modify_qp"})

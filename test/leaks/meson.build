@@ -12,8 +12,9 @@ leaks_test = executable('leaks-test',
   override_options: quick_build,
 )
 leaks_env = {'LD_LIBRARY_PATH': softnic_dir}
-# First, since it spends its minutes asleep.
-test('failed set-ups', leaks_test, args: '[setup]', suite: ['host', 'long'], env: leaks_env, timeout: 900, priority: 1)
+common = {'env': leaks_env, 'timeout': 900, 'priority': 1}
+test('failed set-ups', leaks_test, args: '[setup]~[slow]', suite: ['host', 'long'], kwargs: common)
+test('failed allocations and verbs calls', leaks_test, args: '[slow]', suite: ['slow', 'long'], kwargs: common)
 if not meson.is_cross_build()
   # TSan cannot follow the stand-in's writes from another process.
   if get_option('b_sanitize') != 'thread'

@@ -45,6 +45,7 @@ TEST_CASE("thirty splits add no thread and no queue pair", "[ring][host]") {
     await("each rank has one proxy", [] { return count_proxies() == 4; });
     const std::size_t queue_pairs = softnic::queue_pairs().size();
     std::vector<Communicator> splits;
+    splits.reserve(30);
     for (int index = 0; index < 30; ++index) splits.push_back(*comm.split(rank.index() >> index % 3 & 1));
     for (Communicator& split : splits) require_sum(split, 1000);
     expect(count_proxies() == 4 && softnic::queue_pairs().size() == queue_pairs, "they share all");

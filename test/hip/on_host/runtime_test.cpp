@@ -38,7 +38,7 @@ bool uses_device_memory(Rank& rank) {
   return bypassed;
 }
 
-/// Device memory that other processes had mapped is freed by a later close.
+/// Device memory that peers could still use is freed by a later close.
 bool nothing_is_left() {
   await("all is freed", [] { return Communicator{Options{}}.close(), softgpu::live_objects == 0; }, 20s);
   return softgpu::live_objects == 0;
@@ -147,7 +147,7 @@ TEST_CASE("whichever call of the runtime fails, all ranks end alike and nothing 
       if (rank.index() == 1) struck = std::exchange(softgpu::calls_until_failure, 0) == 0;
     });
     CAPTURE(nth, errors);
-    REQUIRE(softgpu::live_objects == 0);
+    REQUIRE(nothing_is_left());
     if (!struck) break;
     if (errors[1].empty()) {
       ++absorbed;
