@@ -283,7 +283,7 @@ def test_a_restarted_job_meets_on_the_store_of_one_that_was_killed_in_set_up(gon
             assert comm.allreduce(torch.ones(1)) == 3
 
     with monkeypatch.context() as patch:
-        patch.setattr(tutti._store.StoreAllgather, "give_up", lambda *_: None)  # a killed rank cannot say that it gives up
+        patch.setattr(tutti._store.StoreAllgather, "give_up", lambda *_: None)  # a killed rank cannot
         for rank in gone:
             with pytest.raises(Killed):
                 tutti.Communicator.from_store(store, rank, 3, poll=kill)
