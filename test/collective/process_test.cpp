@@ -209,7 +209,10 @@ TEST_CASE("child that exits from a signal's handler", "[.]") {
 TEST_CASE("a signal's handler may exit in the middle of a call", "[process]") {
   environment();
   const harness::ReservedPort port;
-  Child child{"child that exits from a signal's handler", 2, port.address(), {"TSAN_OPTIONS=report_signal_unsafe=0"}};
+  Child child{"child that exits from a signal's handler",
+              2,
+              port.address(),
+              {"TSAN_OPTIONS=report_signal_unsafe=0:report_thread_leaks=0"}};
   const auto errors = try_beside(port, 2, [&](Rank& rank) {
     rank.options.log = LogLevel::off;
     const Communicator comm{rank.options};
