@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/base/error.hpp"
+#include "lib/transport/landing.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -35,7 +36,7 @@ void Tunnel::send_message(std::span<const std::byte> message) {
 void Tunnel::add_fragments(Packet::Head head, std::span<const std::byte> data) {
   if (fragments_.empty()) last_answer_ = last_try_ = Clock::now();
   do {
-    const std::span body = data.first(std::min<std::size_t>(data.size(), Packet::kLongestBody));
+    const std::span body = data.first(first_cut(head.target, data.size(), Packet::kLongestBody));
     data = data.subspan(body.size());
     head.number = numbered_, head.is_last = data.empty();
     fragments_.push_back({head, copy_of(body)});
@@ -83,7 +84,7 @@ std::optional<Bytes> Tunnel::take(const Packet& packet) {
   }
   const std::span part = memories_.part_for(head.memory, head.target, packet.body.size(), head.cell);
   if (part.empty()) fail("rank {} sent a put that lies outside the region", peer_);
-  std::copy_n(packet.body.data(), packet.body.size(), part.data() + head.target);
+  land(part, head.target, packet.body);
   if (head.is_last) publish(part, head.cell, head.signal);
   return std::nullopt;
 }

@@ -8,9 +8,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+#include <utility>
 
+#include "lib/base/bytes.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/socket.hpp"
+#include "lib/transport/landing.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -29,7 +33,7 @@ void TcpConnection::start(const Put& put) {
 
 bool TcpConnection::progress() {
   has_moved_data_ = false;
-  while (!broken() && receive_some()) has_moved_data_ |= incoming_.memory != kControlMemory;
+  while (!broken() && receive_some()) continue;
   while (!broken() && !outgoing_.empty() && send_some()) continue;
   return has_moved_data_;
 }
@@ -50,23 +54,33 @@ bool TcpConnection::send_some() {
 }
 
 bool TcpConnection::receive_some() {
-  const std::span rest = received_ < sizeof incoming_
-                             ? writable_bytes_of(incoming_).subspan(received_)
-                             : part_.subspan(incoming_.target, incoming_.bytes).subspan(received_ - sizeof incoming_);
-  const ssize_t got = recv(socket_.get(), rest.data(), rest.size(), 0);
+  const std::span room = std::span{arrivals_}.subspan(waiting_);
+  const ssize_t got = recv(socket_.get(), room.data(), room.size(), 0);
   if (got <= 0) {
     if (got == 0 || errno != EAGAIN) break_off(got == 0 ? "its process has ended" : errno_text());
     return false;
   }
-  received_ += static_cast<std::size_t>(got);
-  if (received_ == sizeof incoming_)
+  std::span<const std::byte> arrived{arrivals_.data(), waiting_ + static_cast<std::size_t>(got)};
+  while (land_some(arrived)) continue;
+  waiting_ = arrived.size();
+  std::memmove(arrivals_.data(), arrived.data(), waiting_);
+  return std::cmp_equal(got, room.size());
+}
+
+bool TcpConnection::land_some(std::span<const std::byte>& arrived) {
+  if (part_.empty()) {
+    if (arrived.size() < sizeof incoming_) return false;
+    incoming_ = take_value<Frame>(arrived), landed_ = 0;
     part_ = memories_.part_for(incoming_.memory, incoming_.target, incoming_.bytes, incoming_.cell);
-  if (received_ == sizeof incoming_ && part_.empty()) {
-    break_off("it sent a put that lies outside the region");
-  } else if (received_ >= sizeof incoming_ && received_ == sizeof incoming_ + incoming_.bytes) {
-    publish(part_, incoming_.cell, incoming_.signal);
-    received_ = 0;
+    if (part_.empty()) return break_off("it sent a put that lies outside the region"), false;
   }
+  has_moved_data_ |= incoming_.memory != kControlMemory;
+  const std::size_t target = incoming_.target + landed_;
+  const std::size_t bytes = first_cut(target, incoming_.bytes - landed_, arrived.size());
+  land(part_, target, arrived.first(bytes));
+  arrived = arrived.subspan(bytes), landed_ += bytes;
+  if (landed_ < incoming_.bytes) return false;
+  publish(std::exchange(part_, {}), incoming_.cell, incoming_.signal);
   return true;
 }
 

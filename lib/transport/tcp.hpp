@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <span>
@@ -10,7 +11,7 @@
 
 namespace tutti::detail {
 
-/// Puts as frames on a socket. The receiving proxy plays the NIC: it reads the data into place, then stores the signal.
+/// Puts as frames on a socket. The receiving proxy plays the NIC: it lands the data, then stores the signal.
 class TcpConnection final : public Connection {
  public:
   /// What precedes a put's data.
@@ -38,7 +39,10 @@ class TcpConnection final : public Connection {
 
  private:
   bool send_some();
+  /// True if the socket may hold more.
   bool receive_some();
+  /// Takes what it can of one put off the front of `arrived`. True if that ends the put.
+  bool land_some(std::span<const std::byte>& arrived);
 
   Fd socket_;
   CloseOnFork kept_{socket_.get()};
@@ -47,10 +51,13 @@ class TcpConnection final : public Connection {
   std::size_t sent_ = 0;  // of the first outgoing put, frame included
   std::uint64_t buffered_ = 0;
   Frame incoming_{};
-  std::span<std::byte> part_;  // that it goes to
-  std::size_t received_ = 0;
+  std::span<std::byte> part_;  // that it goes to; empty between puts
+  std::size_t landed_ = 0;     // of its data
   bool has_moved_data_ = false;
   Clock::duration silence_{};
+  /// Reads go here and not into place, since one may end inside a word and the kernel may store a word in parts.
+  std::array<std::byte, 64 << 10> arrivals_;
+  std::size_t waiting_ = 0;  // at its start: the first bytes of a frame or of a word
 };
 
 }  // namespace tutti::detail

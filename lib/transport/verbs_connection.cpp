@@ -7,6 +7,7 @@
 #include <deque>
 #include <random>
 
+#include "lib/transport/landing.hpp"
 #include "lib/transport/memory_table.hpp"
 #include "lib/transport/verbs.hpp"
 
@@ -148,7 +149,7 @@ class VerbsConnection final : public RdmaConnection {
   bool write_some(Put& put) {
     while (!broken() && in_flight_ < kMostPutsInFlight) {
       // Half a window at a time, so that one half is on the wire while the other's acknowledgement comes back.
-      const std::size_t bytes = std::min(put.data.size(), window_ / 2);
+      const std::size_t bytes = first_cut(put.target, put.data.size(), window_ / 2);
       if (unacknowledged_ + bytes > window_) break;
       if (bytes == put.data.size()) return write(put, kEndsPut), true;
       write({put.memory, put.data.first(bytes), put.target}, 0);
