@@ -1,7 +1,10 @@
 #include "chaos.hpp"
 
+#include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <thread>
+#include <vector>
 
 #include "hardware.hpp"
 #include "queues.hpp"
@@ -12,13 +15,15 @@ namespace {
 constexpr double kMostLateNs = 2e6;
 constexpr double kResendNs = 1e6;
 constexpr double kMostPauseNs = 5e6;
+constexpr std::chrono::microseconds kHalfLanded{20};
+constexpr std::uint64_t kWordBytes = 8;
 constexpr double kLeastLingerNs = 20e6;
 constexpr double kMostLingerNs = 150e6;
 
 // Relaxed throughout: an order made here would hide the caller's races from ThreadSanitizer.
 constexpr auto kRelaxed = std::memory_order_relaxed;
 std::atomic<std::uint64_t> seed, throws;
-std::atomic<double> late_writes, lost_writes, late_acks, pauses;
+std::atomic<double> late_writes, lost_writes, late_acks, pauses, scrambled_writes;
 
 /// SplitMix64, which costs nothing to seed.
 class Dice {
@@ -28,6 +33,7 @@ class Dice {
   }
 
   double up_to(double most) { return most * static_cast<double>(next() >> 11) * 0x1p-53; }
+  std::size_t below(std::size_t bound) { return next() % bound; }
   bool hits(const std::atomic<double>& chance) { return up_to(1) < chance.load(kRelaxed); }
 
  private:
@@ -41,13 +47,26 @@ class Dice {
   std::uint64_t state_ = seed.load(kRelaxed);
 };
 
-enum Subject : std::uint64_t { kWrite, kAck };
+enum Subject : std::uint64_t { kWrite, kAck, kScramble, kOrder };
 
 Dice dice_for(Subject subject, const QueuePair& qp, const Write& write) {
   return Dice{subject, adapter_of(qp.context).index, qp.route.peer ? qp.route.peer->index : 0, write.sequence};
 }
 
 Dice next_dice() { return Dice{throws.fetch_add(1, kRelaxed)}; }
+
+/// Lands what a write has for the aligned word at address `word`.
+void land_word(const Write& write, std::uint64_t word) {
+  const std::size_t at = std::max(word, write.target) - write.target;
+  const std::size_t bytes = std::min<std::size_t>(word + kWordBytes - write.target, write.bytes) - at;
+  if (bytes == kWordBytes) {
+    std::uint64_t value = 0;
+    std::memcpy(&value, write.from() + at, sizeof value);
+    std::atomic_ref{*std::bit_cast<std::uint64_t*>(word)}.store(value, kRelaxed);
+  } else {
+    std::memcpy(write.to() + at, write.from() + at, bytes);
+  }
+}
 
 }  // namespace
 
@@ -60,6 +79,25 @@ double write_delay_ns(const QueuePair& qp, const Write& write) {
 double ack_delay_ns(const QueuePair& qp, const Write& write) {
   Dice dice = dice_for(kAck, qp, write);
   return dice.hits(late_acks) ? dice.up_to(kMostLateNs) : 0;
+}
+
+// A single word has no order to lose, and may be a signal, which takes a release store.
+bool is_scrambled(const QueuePair& receiver, const Write& write) {
+  return write.bytes > kWordBytes && dice_for(kScramble, receiver, write).hits(scrambled_writes);
+}
+
+void land_scrambled(const QueuePair& receiver, const Write& write) {
+  std::vector<std::uint64_t> words;
+  for (auto word = write.target / kWordBytes * kWordBytes; word < write.target + write.bytes; word += kWordBytes)
+    words.push_back(word);
+  Dice dice = dice_for(kOrder, receiver, write);
+  const std::size_t left_at_pause = 1 + dice.below(words.size() - 1);
+  for (; !words.empty(); words.pop_back()) {
+    // A yield might not hand the core to a reader.
+    if (words.size() == left_at_pause) std::this_thread::sleep_for(kHalfLanded);
+    std::swap(words[dice.below(words.size())], words.back());
+    land_word(write, words.back());
+  }
 }
 
 double linger_ns() { return kLeastLingerNs + next_dice().up_to(kMostLingerNs - kLeastLingerNs); }
@@ -80,5 +118,7 @@ void softnic::set_chaos(const Chaos& chaos) {
   lost_writes.store(chaos.lost_writes, kRelaxed);
   late_acks.store(chaos.late_acks, kRelaxed);
   pauses.store(chaos.pauses, kRelaxed);
-  any_chaos.store(chaos.late_writes + chaos.lost_writes + chaos.late_acks + chaos.pauses > 0, kRelaxed);
+  scrambled_writes.store(chaos.scrambled_writes, kRelaxed);
+  any_chaos.store(chaos.late_writes + chaos.lost_writes + chaos.late_acks + chaos.pauses + chaos.scrambled_writes > 0,
+                  kRelaxed);
 }

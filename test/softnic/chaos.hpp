@@ -22,6 +22,12 @@ double write_delay_ns(const QueuePair& qp, const Write& write);
 /// How late its completion is. Mostly 0.
 double ack_delay_ns(const QueuePair& qp, const Write& write);
 
+/// Whether a write's words land out of order.
+bool is_scrambled(const QueuePair& receiver, const Write& write);
+
+/// Lands them so, each one whole.
+void land_scrambled(const QueuePair& receiver, const Write& write);
+
 /// How long after their sender gave up lingering writes land.
 double linger_ns();
 

@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <chrono>
 #include <memory>
+#include <numeric>
+#include <span>
 #include <vector>
 
 #include "softnic/endpoint.hpp"
@@ -22,9 +25,10 @@ struct Hop {
     REQUIRE((a->connect() == 0 && b->connect() == 0));
   }
 
-  /// Writes `value` from word `from` to word `to`.
-  void post(std::size_t from, std::size_t to, std::uint64_t value) const {
-    a->words.at(from) = a->request.wr_id = value;
+  /// Writes `value` from `count` words at `from` to those at `to`.
+  void post(std::size_t from, std::size_t to, std::uint64_t value, std::uint32_t count = 1) const {
+    std::fill_n(&a->words.at(from), count, a->request.wr_id = value);
+    a->sge.length = count * sizeof value;
     a->sge.addr = reinterpret_cast<std::uint64_t>(&a->words.at(from));
     a->request.wr.rdma.remote_addr = reinterpret_cast<std::uint64_t>(&b->words.at(to));
     REQUIRE(a->post() == 0);
@@ -65,6 +69,69 @@ TEST_CASE("each kind of chaos takes time") {
   const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < 20; ++i) REQUIRE(link.a->write() == IBV_WC_SUCCESS);
   CHECK(std::chrono::steady_clock::now() - start > 10ms);
+}
+
+TEST_CASE("late writes are overtaken by those of another queue pair") {
+  const Hop link;
+  Endpoint a{0};
+  Endpoint b{1};
+  a.aim_at(b.card());
+  b.aim_at(a.card());
+  REQUIRE((a.connect() == 0 && b.connect() == 0));
+  REQUIRE(a.write() == IBV_WC_SUCCESS);  // in step, two queue pairs of the same devices have the same luck
+  softnic::set_chaos({.seed = test_seed(), .late_writes = 0.5});
+  bool overtaken = false;
+  for (std::uint64_t value = 1; value < 1000 && !overtaken; ++value) {
+    link.post(0, 0, value);
+    a.words[0] = value;
+    REQUIRE(a.write() == IBV_WC_SUCCESS);
+    overtaken = link.word(0) != value;
+    REQUIRE(link.a->completion().status == IBV_WC_SUCCESS);
+  }
+  CHECK(overtaken);
+}
+
+TEST_CASE("a scrambled write shows whole words out of order, and ends before the next write and its completion") {
+  constexpr std::uint32_t kWords = 1024;
+  constexpr std::uint64_t kEachByte = 0x0101010101010101;
+  const Hop link{GENERATE(false, true)};
+  softnic::set_chaos({.seed = test_seed(), .scrambled_writes = 1});
+  int most_gaps = 0;
+  for (std::uint64_t lap = 1; lap < 256; ++lap) {
+    const std::uint64_t value = lap * kEachByte;
+    link.post(0, 0, value, kWords);
+    link.post(kWords, kWords, lap);
+    for (bool is_due = false; !is_due; std::this_thread::yield()) {
+      is_due = link.word(kWords) == lap;
+      // Read backwards, a write that lands in order shows no old word after a new one.
+      int gaps = 0;
+      bool was_new = false;
+      for (std::size_t index = kWords; index-- > 0;) {
+        const std::uint64_t word = link.word(index);
+        if (word != value && (is_due || word != value - kEachByte)) FAIL("word " << index << " is " << word);
+        gaps += was_new && word != value;
+        was_new = word == value;
+      }
+      most_gaps = std::max(most_gaps, gaps);
+    }
+    for (int i = 0; i < 2; ++i) REQUIRE(link.a->completion().status == IBV_WC_SUCCESS);
+  }
+  CHECK(most_gaps > 100);
+  CHECK(softnic::violations().empty());
+}
+
+TEST_CASE("a scrambled write that starts or ends inside a word has landed exactly by its completion") {
+  const Hop link;
+  softnic::set_chaos({.seed = test_seed(), .scrambled_writes = 1});
+  const std::size_t target = GENERATE(0, 3);
+  link.a->sge.length = GENERATE(9, 16, 5001);
+  link.a->request.wr.rdma.remote_addr += target;
+  std::iota(link.a->words.begin(), link.a->words.end(), 0x1122334455667788);
+  auto expected = link.b->words;
+  std::ranges::copy(std::as_bytes(std::span{link.a->words}).first(link.a->sge.length),
+                    &std::as_writable_bytes(std::span{expected})[target]);
+  REQUIRE(link.a->write() == IBV_WC_SUCCESS);
+  CHECK(link.b->words == expected);
 }
 
 TEST_CASE("writes whose acknowledgements are lost land, and fail") {

@@ -197,10 +197,15 @@ Engine::Outcome Engine::attempt(const Write& write, bool last_try, bool landed) 
 Verdict Engine::deliver_here(const Write& write, QueuePair& peer) {
   const auto receive = write.with_immediate ? peer.take_receive() : std::nullopt;
   if (write.with_immediate && !receive) return {IBV_WC_RNR_RETRY_EXC_ERR, "the peer posted no receive"};
-  for (std::size_t at = 0; at < write.bytes; at += kPacketBytes) {
-    const std::size_t bytes = std::min(kPacketBytes, write.bytes - at);
-    occupy_wire(bytes);
-    copy_packet(write.to() + at, write.from() + at, bytes);
+  if (chaotic() && is_scrambled(peer, write)) {
+    occupy_wire(write.bytes);
+    land_scrambled(peer, write);
+  } else {
+    for (std::size_t at = 0; at < write.bytes; at += kPacketBytes) {
+      const std::size_t bytes = std::min(kPacketBytes, write.bytes - at);
+      occupy_wire(bytes);
+      copy_packet(write.to() + at, write.from() + at, bytes);
+    }
   }
   if (!write.bytes) occupy_wire(0);
   finish_copy();

@@ -81,13 +81,16 @@ enum class Cut { clean, acks_lost, writes_linger };
 /// set_cable(device, true) mends it.
 void cut_cable(const std::string& device, Cut how);
 
-/// Chances, from 0 to 1, of delays that lose nothing.
+/// Chances, from 0 to 1, of delays and disorder that lose nothing.
 struct Chaos {
   std::uint64_t seed = 0;
   double late_writes = 0;  // a write is held up to 2 ms, with those behind it on its queue pair, and is read only then
   double lost_writes = 0;  // a write is lost once, and sent again 1 ms later
   double late_acks = 0;    // a completion is up to 2 ms late; order within a queue pair holds
   double pauses = 0;       // a thread sleeps up to 5 ms in ibv_post_send, or in an ibv_poll_cq that finds something
+  /// A write's aligned 8-byte words land in a random order, with a pause partway. It still ends before the next of its
+  /// queue pair begins, and before its completion. Only within a process.
+  double scrambled_writes = 0;
 };
 
 /// For this process, at any time. install() turns it off.
