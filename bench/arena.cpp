@@ -11,7 +11,7 @@
 namespace tutti::bench {
 namespace {
 
-/// Calls rotate over this many inputs, a stride apart, so that a stale slot cannot pass for a fresh one.
+/// Calls rotate over this many inputs, a stride apart, so that a stale tile cannot pass for a fresh one.
 constexpr std::size_t kInputs = 3;
 constexpr std::size_t kStride = 4096;
 /// In elements. No chunk or row is a multiple of this prime.

@@ -24,6 +24,11 @@ __device__ uint4 sum_in_rank_order(const uint4 (&packs)[Ranks]) {
   return out;
 }
 
+__device__ uint4 load_fresh(const uint4& pack) {
+  const auto words = Cuda::load_words<detail::Pack<std::uint64_t, 2>>(reinterpret_cast<const std::byte*>(&pack));
+  return __builtin_bit_cast(uint4, words);
+}
+
 __device__ void await(const Cell& flag, std::uint32_t sequence) {
   for (const long long start = clock64(); Cuda::load_acquire(&flag.value) != sequence;)
     if (clock64() - start > kSpinCycles) __trap();
@@ -58,9 +63,7 @@ __global__ void one_shot(View view, const uint4* in, uint4* out, int packs) {
     const uint4 own = in[i];
     uint4 all[Ranks];
     for (int rank = 0; rank < Ranks; ++rank)
-      all[rank] = rank == view.rank
-                      ? own
-                      : Cuda::load_slot<uint4>(reinterpret_cast<const std::byte*>(&region.receive[rank][slot][i]));
+      all[rank] = rank == view.rank ? own : load_fresh(region.receive[rank][slot][i]);
     out[i] = sum_in_rank_order(all);
   }
   __threadfence();

@@ -17,7 +17,7 @@
 namespace tutti::bench::soak {
 namespace {
 
-/// The calls of a round, which on a GPU is one graph. Odd, so that each meets both of a context's slots.
+/// The calls of a round, which on a GPU is one graph.
 constexpr std::uint32_t kRound = 125;
 constexpr std::uint32_t kMostWords = 8201;
 /// Keeps the launch queue from filling, where one rank's launch could hold up another's.
@@ -148,7 +148,7 @@ bool run(const Flags& flags) {
   common.size = flags.ranks, common.address = port.address();
 
   const std::uint64_t rounds = std::max<std::uint64_t>((flags.calls + kRound - 1) / kRound, 4);
-  const std::uint64_t warm_up = std::max<std::uint64_t>(rounds / 10, 2);  // two rounds touch every slot
+  const std::uint64_t warm_up = std::max<std::uint64_t>(rounds / 10, 2);  // by then every ring has been touched
   std::vector<Tally> tallies(static_cast<std::size_t>(flags.ranks));
   std::vector<long> resident;
   resident.reserve(3);

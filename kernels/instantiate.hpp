@@ -26,6 +26,7 @@ template <class P, std::size_t Index>
 struct Body {
   static constexpr Kernel kKernel = kernel_at(Index);
   static constexpr DType kDType = kKernelTable.instances[Index].dtype;
+  static constexpr int kThreads = most_threads(Index);
   using Arguments = CallOf<kKernel>;
   using T = TypeOf<kDType>;
   using Operator = std::conditional_t<kKernelTable.instances[Index].any_op, AnyOp<T>, Sum<T>>;
@@ -54,6 +55,8 @@ struct Body {
       transfer<P>(view, call);
     } else if constexpr (kKernel == Kernel::scale) {
       scale_any<P>(call, static_cast<const ElementTypes*>(nullptr));
+    } else if constexpr (kKernel == Kernel::norm) {
+      rmsnorm<P, T>(view, call);
     } else if constexpr (kKernel == Kernel::argmax) {
       argmax<P, T>(view, call);
     } else {

@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "tutti/detail/protocol/call.hpp"
-#include "tutti/detail/protocol/context.hpp"
+#include "tutti/detail/protocol/group_view.hpp"
 #include "tutti/dtype.hpp"
 
 namespace tutti::detail {
@@ -30,6 +30,7 @@ enum class Kernel : std::uint8_t {
   // For the types of activations.
   norm_one_shot,
   norm_two_shot,
+  norm,
   argmax
 };
 inline constexpr std::size_t kKindsOfKernel = static_cast<std::size_t>(Kernel::argmax) + 1;
@@ -51,7 +52,7 @@ constexpr Instance instance_for(Kernel kernel, DType dtype, bool any_op) {
   return {kernel, typed ? dtype : otherwise, kernel <= Kernel::two_shot ? any_op : kernel < Kernel::allgather};
 }
 
-inline constexpr std::size_t kKernels = 6 * kDTypes + 6 + 3 * 3;
+inline constexpr std::size_t kKernels = 6 * kDTypes + 6 + 4 * 3;
 
 /// Every instance, and the index of the one for each kind of call.
 inline constexpr auto kKernelTable = [] {
@@ -79,17 +80,38 @@ constexpr std::size_t table_index(Kernel kernel, DType dtype = {}, Op op = Op::s
 }
 constexpr Kernel kernel_at(std::size_t index) { return kKernelTable.instances[index].kernel; }
 
-/// Whether a GPU's block must have `kFixedThreads`.
-constexpr bool has_fixed_threads(Kernel kernel) { return kernel >= Kernel::transfer; }
+constexpr bool is_fused_norm(Kernel kernel) {
+  return kernel == Kernel::norm_one_shot || kernel == Kernel::norm_two_shot;
+}
+
+/// The sizes that a GPU's block may have.
+constexpr int fewest_threads(Kernel kernel) { return kernel >= Kernel::transfer ? kFixedThreads : 0; }
+constexpr int most_threads(std::size_t index) {
+  const auto [kernel, dtype, any_op] = kKernelTable.instances[index];
+  // `kMostThreads` leave each thread 96 registers: too few to take a pack apart into bytes, or to hold the ring's
+  // planes.
+  const bool is_light =
+      kernel >= Kernel::allgather ? kernel <= Kernel::alltoall : kernel != Kernel::ring && is_activation(dtype);
+  return is_light || is_fused_norm(kernel) ? kMostThreads : kFixedThreads;
+}
 
 template <Kernel Which>
-using CallOf = std::conditional_t<
-    Which == Kernel::transfer, TransferCall,
-    std::conditional_t<Which == Kernel::scale, ScaleCall,
-                       std::conditional_t<Which == Kernel::norm_one_shot || Which == Kernel::norm_two_shot, NormCall,
-                                          std::conditional_t<Which == Kernel::count, CountCall, Call>>>>;
+constexpr auto call_of() {
+  if constexpr (Which == Kernel::count)
+    return CountCall{};
+  else if constexpr (Which == Kernel::transfer)
+    return TransferCall{};
+  else if constexpr (Which == Kernel::scale)
+    return ScaleCall{};
+  else if constexpr (Which == Kernel::norm)
+    return LocalNormCall{};
+  else
+    return std::conditional_t<is_fused_norm(Which), NormCall, Call>{};
+}
+template <Kernel Which>
+using CallOf = decltype(call_of<Which>());
 
-/// Zeroed, it is an empty call of any kind.
+/// Value-initialised, it is an empty call of any kind.
 using LargestCall = TransferCall;
 
 }  // namespace tutti::detail

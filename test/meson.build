@@ -33,6 +33,7 @@ unit_test = executable('unit-test',
   'unit/routes_test.cpp',
   'unit/startup_test.cpp',
   'unit/tcp_test.cpp',
+  'unit/tile_test.cpp',
   'unit/width_test.cpp',
   dependencies: fixture_dep,
   override_options: quick_build,
@@ -107,7 +108,7 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
     test(transport + ' results', collective_test, args: suite == 'gpu' ? '[results]~[host]' : '[results]', env: env,
          kwargs: common + {'suite': transport in ['tcp', 'relays'] and suite == 'host' ? 'slow' : suite, 'timeout': 300})
     test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure]~[host],[gpu],[replay]' : '[failure]', env: env, kwargs: common)
-    # A slot or a command is free again once the peer has answered. TSan cannot follow that order through another
+    # A command or a window is free again once the peer has answered. TSan cannot follow that order through another
     # process's writes, so it judges the stand-in only with ranks as threads.
     hidden_from_tsan = 'SOFTNIC_NODES' in variables and get_option('b_sanitize') == 'thread'
     if native and with_command and not hidden_from_tsan

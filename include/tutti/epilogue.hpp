@@ -32,19 +32,19 @@ struct EpilogueKernel {
   template <bool TwoShot>
   struct Body {
     static TUTTI_DEVICE void run(const GroupView& view, const Arguments& call) {
-      const auto epilogue = [&](Range chunk) {
-        if (chunk.bytes == 0) return;
+      const auto epilogue = [&](Streams<P>& streams, Range chunk, auto write) {
+        write();
+        if (!streams.sync_block() || chunk.bytes == 0) return;
         call.epilogue(Rows<T>{reinterpret_cast<T*>(call.out + chunk.begin), chunk.begin / call.row_bytes,
                               chunk.bytes / call.row_bytes, call.row_bytes / sizeof(T)});
       };
-      allreduce_sum<P, TypeOf<dtype_of<T>>, TwoShot>(view, call, after_writing(epilogue));
+      allreduce_sum<P, TypeOf<dtype_of<T>>, TwoShot>(view, call, epilogue);
     }
   };
 
   template <bool TwoShot>
   static const char* launch(const GroupView& view, const Call& call, void* stream) {
-    return start<Body<TwoShot>, kFixedThreads>(view, static_cast<const Arguments&>(call), call.chunking.contexts,
-                                               stream);
+    return start<Body<TwoShot>, kFixedThreads>(view, static_cast<const Arguments&>(call), call.chunking.blocks, stream);
   }
 };
 

@@ -120,7 +120,7 @@ struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): programs 
 
   /// Room for the device API's windows, at most 2 GiB. It is pinned at the first use of that API.
   std::size_t window_bytes = 4 << 20;
-  /// Where payloads and device windows lie if all ranks are on GPUs of one machine that can map each other's memory.
+  /// Where streams and device windows lie if all ranks are on GPUs of one machine that can map each other's memory.
   Memory memory = Memory::device;
   /// The smallest put of the device API that the copy engine takes to a mapped peer, for up to 8 ranks. 0 means none.
   std::size_t copy_threshold = 0;

@@ -4,8 +4,6 @@
 
 namespace tutti::detail {
 
-inline constexpr unsigned kGpuPackBytes = 16;
-
 /// The handles by which the runtime launches them.
 const std::array<const void*, kKernels>& gpu_kernels();
 

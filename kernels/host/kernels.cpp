@@ -10,7 +10,7 @@ namespace {
 
 /// On copies, which no store through a buffer can alias.
 template <class Which>
-void kernel(const GroupView& view, const void* call) {
+TUTTI_FLAT void kernel(const GroupView& view, const void* call) {
   const GroupView own_view = view;
   typename Which::Arguments own_call;
   __builtin_memcpy(static_cast<void*>(&own_call), call, sizeof own_call);

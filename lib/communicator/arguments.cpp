@@ -34,10 +34,12 @@ void require_valid(const Signature& call, int size) {
   if ((call.collective == Collective::allreduce_rmsnorm || call.collective == Collective::argmax) &&
       !is_activation(call.dtype))
     fail("{} got {}; expected f16, bf16 or f32", name_of(call.collective), name_of(call.dtype));
-  const std::uint64_t widest = has_epilogue(call.collective) ? kPayloadBytes / size_of(call.dtype) : kWidestArgmax;
+  const std::uint64_t widest = has_epilogue(call.collective) ? kLongestRowBytes / size_of(call.dtype) : kWidestArgmax;
   if ((has_epilogue(call.collective) || call.collective == Collective::argmax) && call.width > widest)
     fail("{} got rows of {} {}; expected at most {}", name_of(call.collective), call.width, name_of(call.dtype),
          widest);
+  if (call.collective == Collective::argmax && call.rows > kMaxCallBytes / kCandidateBytes)
+    fail("argmax got {} rows; expected less than 2^36", call.rows);
   if (call.collective == Collective::allgatherv && std::cmp_not_equal(call.counts.size(), size))
     fail("allgatherv got {} counts; expected {}, one a rank", call.counts.size(), size);
 }
@@ -63,7 +65,7 @@ Layout lay_out(const Signature& signature, Call& call, int rank, int size) {
   if (collective == Collective::allgather || !has_users_data(collective))
     return {bytes, size * bytes, rank * bytes, signature.rows == 1 || size == 1 ? "in == out + rank * count" : ""};
 
-  const std::span starts{call.parts.starts};
+  const std::span starts{call.starts};
   for (int each = 0; each < size; ++each) {
     const std::uint64_t part = signature.counts.empty() ? bytes : signature.counts[each] * size_of(signature.dtype);
     starts[each + 1] = starts[each] + (has_root(collective) && each != signature.root ? 0 : part);

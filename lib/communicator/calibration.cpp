@@ -2,22 +2,31 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
+#include <utility>
+#include <vector>
 
 namespace tutti::detail {
 namespace {
 
 using namespace std::chrono_literals;
 using Picoseconds = std::chrono::duration<std::int64_t, std::pico>;
-constexpr std::size_t kCases = 4;
-using Times = std::array<Picoseconds, kCases>;
+/// A call of one tile, and five grids.
+using Times = std::array<Picoseconds, 6>;
+static_assert(kMostBlocks <= 1 << 4);
 
-/// Each chunking is timed over a batch of calls, which hides the cost of starting and awaiting it.
+/// The usual call, of a decode step, is shorter than the long one by this factor.
+constexpr std::uint64_t kLongOverUsual = 8;
+/// If the usual call takes longer, the wire is the limit on any grid.
+constexpr Picoseconds kSlowCall = 500us;
+
+/// Each trial is timed over a batch of calls, which hides the cost of starting and awaiting it.
 constexpr Picoseconds kBatch = 1ms;
 constexpr std::int64_t kMostCalls = 32;
 /// Threads that have just started may share a core for a while, so passes go on until the times have settled.
 constexpr int kFewestPasses = 3;
 constexpr int kMostPasses = 12;
-constexpr Picoseconds kTimeToSpend = 200ms;
+constexpr Picoseconds kTimeToSpend = 60ms;
 
 Picoseconds median(const std::vector<Times>& of_ranks, std::size_t index) {
   std::vector<Picoseconds> times(of_ranks.size());
@@ -26,8 +35,8 @@ Picoseconds median(const std::vector<Times>& of_ranks, std::size_t index) {
   return std::clamp<Picoseconds>(times[times.size() / 2], Picoseconds{1}, 1s);
 }
 
-/// Collective. Each cut's best time a call, where the first cut is the least work.
-Times best_times(Bootstrap& bootstrap, const RunCalls& run, const std::array<Chunking, kCases>& chunkings) {
+/// Collective. Each trial's best time a call, where the first trial is the least work.
+Times best_times(Bootstrap& bootstrap, const RunCalls& run, std::span<const Trial> trials) {
   Times best;
   best.fill(Picoseconds::max());
   const auto calls = [&](std::size_t index) {
@@ -36,16 +45,16 @@ Times best_times(Bootstrap& bootstrap, const RunCalls& run, const std::array<Chu
   Picoseconds spent{};
   for (int pass = 1; pass <= kMostPasses && spent < kTimeToSpend; ++pass) {
     const std::vector of_ranks = bootstrap.run_on_all([&] {
-      run(chunkings[0], 1);  // brings the ranks into step
+      run(trials[0], 1);  // brings the ranks into step
       Times times{};
-      for (std::size_t index = 0; index < kCases; ++index)
-        times[index] = Picoseconds{run(chunkings[index], calls(index))} / calls(index);
+      for (std::size_t index = 0; index < trials.size(); ++index)
+        times[index] = Picoseconds{run(trials[index], calls(index))} / calls(index);
       return times;
     });
     bool improved = false;
-    for (std::size_t index = 0; index < kCases; ++index) {
+    for (std::size_t index = 0; index < trials.size(); ++index) {
       const Picoseconds time = median(of_ranks, index);
-      // The first pass also pays for waking proxies and touching slots, which says nothing of what more would cost.
+      // The first pass also pays for waking proxies and touching rings, which says nothing of what more would cost.
       if (pass > 1) spent += time * calls(index);
       improved |= time + time / 8 < best[index];
       best[index] = std::min(best[index], time);
@@ -55,21 +64,39 @@ Times best_times(Bootstrap& bootstrap, const RunCalls& run, const std::array<Chu
   return best;
 }
 
+struct Fastest {
+  Picoseconds latency, time;
+  std::uint64_t blocks;
+};
+
+/// Collective. A wider grid takes more of the GPU from the engine, so it must be clearly faster.
+Fastest fastest_grid(Bootstrap& bootstrap, const RunCalls& run, Trial trial, int most_blocks) {
+  std::vector<Trial> trials{{trial.kernel, 1, sizeof(float)}, trial};
+  while (trial.blocks < most_blocks) trial.blocks = std::min(2 * trial.blocks, most_blocks), trials.push_back(trial);
+  const Times times = best_times(bootstrap, run, trials);
+  std::size_t best = 1;
+  for (std::size_t index = best; index < trials.size(); ++index)
+    if (times[index] + times[index] / 32 < times[best]) best = index;
+  return {times[0], times[best], static_cast<std::uint64_t>(trials[best].blocks)};
+}
+
 }  // namespace
 
-Costs measure_costs(Bootstrap& bootstrap, const RunCalls& run) {
-  // A rank sends about a slot's worth a context, however many peers share it.
-  const std::uint32_t chunk = kPayloadBytes / kLineBytes / std::max(bootstrap.size() - 1, 1) * kLineBytes;
-  const auto [empty, many_empty, single_context, many] =
-      best_times(bootstrap, run, {{{1, kLineBytes}, {kContexts, kLineBytes}, {1, chunk}, {kContexts, chunk}}});
-
-  const auto allocation = [](Picoseconds time, std::uint64_t among) {
-    return std::max<std::uint64_t>(std::max<std::int64_t>(time.count(), 0) / among, 1);
+Costs measure_costs(Bootstrap& bootstrap, int fewest_blocks, int most_blocks, const RunCalls& run) {
+  const auto cost_of = [&](Kernel kernel, std::uint64_t long_bytes) {
+    const std::uint64_t bytes = long_bytes / kLongOverUsual / sizeof(float) * sizeof(float);
+    const auto [latency, time, blocks] = fastest_grid(bootstrap, run, {kernel, fewest_blocks, bytes}, most_blocks);
+    Cost cost{static_cast<std::uint64_t>(latency.count()),
+              std::max<std::uint64_t>(std::max(time - latency, Picoseconds{}).count() / bytes, 1), blocks, blocks,
+              3 * bytes};
+    if (std::cmp_less(blocks, most_blocks) && time < kSlowCall)
+      cost.long_blocks =
+          fastest_grid(bootstrap, run, {kernel, static_cast<int>(blocks), bytes * kLongOverUsual}, most_blocks).blocks;
+    return cost;
   };
-  return {.latency = allocation(empty, 1),
-          .put = allocation(many_empty - empty, kContexts - 1),
-          .single_context_byte = allocation(single_context - empty, chunk),
-          .byte = allocation(many - single_context - (many_empty - empty), std::uint64_t{kContexts - 1} * chunk)};
+  // A rank sends about the same in both, however many peers share it.
+  const Cost one_shot = cost_of(Kernel::one_shot, kCalibrationBytes / std::max(bootstrap.size() - 1, 1));
+  return {one_shot, bootstrap.size() > 2 ? cost_of(Kernel::two_shot, kCalibrationBytes / 2) : one_shot};
 }
 
 }  // namespace tutti::detail

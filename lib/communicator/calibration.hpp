@@ -4,27 +4,40 @@
 #include <cstdint>
 #include <functional>
 
+#include "kernels/table.hpp"
 #include "lib/bootstrap/bootstrap.hpp"
-#include "tutti/detail/protocol/call.hpp"
 
 namespace tutti::detail {
 
-/// What a one-shot exchange costs this communicator, in picoseconds. Whole calls are timed, so the platform, the
-/// transport and the hops to the farthest peer are all in it. Integers, so that unlike processors plan alike.
+/// What an all-reduce costs this communicator, in picoseconds. Whole calls are timed, so the platform, the transport
+/// and the hops to the farthest peer are all in it. Integers, so that unlike processors plan alike.
+struct Cost {
+  std::uint64_t of(std::uint64_t bytes) const { return latency + bytes * byte; }
+
+  std::uint64_t latency = 0, byte = 0;
+  /// The fastest grids. More blocks keep more loads in flight, but their polling takes the bus from the data, which
+  /// matters less in a long call.
+  std::uint64_t blocks = 1, long_blocks = 1;
+  std::uint64_t long_from = 0;  // in bytes
+};
+
 struct Costs {
-  std::uint64_t latency;              // of an empty one
-  std::uint64_t put;                  // what each further chunk adds, however short
-  std::uint64_t single_context_byte;  // through one context: staged, sent and read in turn
-  std::uint64_t byte;                 // through all contexts at once, and so at the slowest stage
+  Cost one_shot, two_shot;
 };
 
 /// The most bytes that `measure_costs` has a call take.
-inline constexpr std::size_t kCalibrationBytes = std::size_t{kContexts} * kPayloadBytes;
+inline constexpr std::size_t kCalibrationBytes = 2 << 20;
 
-/// Makes a one-shot all-reduce of one chunk a context, `times` times in a row, and returns how long that took.
-using RunCalls = std::function<std::chrono::nanoseconds(Chunking chunking, int times)>;
+struct Trial {
+  Kernel kernel;
+  int blocks;
+  std::uint64_t bytes;
+};
 
-/// Collective. All ranks get the same costs.
-Costs measure_costs(Bootstrap& bootstrap, const RunCalls& run);
+/// Makes an all-reduce `times` times in a row, and returns how long that took.
+using RunCalls = std::function<std::chrono::nanoseconds(const Trial& trial, int times)>;
+
+/// Collective. It tries grids from `fewest_blocks` to `most_blocks`, by doubling. All ranks get the same costs.
+Costs measure_costs(Bootstrap& bootstrap, int fewest_blocks, int most_blocks, const RunCalls& run);
 
 }  // namespace tutti::detail

@@ -14,18 +14,12 @@
 namespace tutti::detail {
 namespace {
 
-/// Set while the rank whose inbound part this is has closed, but still has its peers' device buffers mapped.
-std::uint64_t& unmapping_flag(std::span<std::byte> inbound) {
-  static_assert(sizeof(InboundHead) + sizeof(std::uint64_t) <= kHeadBytes);
-  return word_at(inbound, sizeof(InboundHead));
-}
-
 /// Device memory that another process may still have mapped.
 struct LentBuffers {
   bool is_mapped() const {
     bool mapped = attachment->is_lending();
     for (const int peer : Ranks{peers_of(attachment->rank(), attachment->size())})
-      mapped |= acquire(unmapping_flag(region->mapped(peer))) != 0;
+      mapped |= acquire(head_of<InboundHead>(region->mapped(peer)).is_unmapping) != 0;
     return mapped;
   }
 
@@ -67,6 +61,8 @@ struct ExitHooks {
     for (const Group::Shared& group : groups) {
       const std::unique_lock lock{group->closing_, std::try_to_lock};
       if (!lock || !group->network_) continue;
+      // The rest of its tiles would depend on what its peers' programs do.
+      if (group->is_in_collective_) group->health_->abort(fmt::format("rank {} exited during a call", group->rank()));
       group->drain();
       group->network_->locked([&](const Proxy&) { group->attachment_->close(); });
     }
@@ -187,7 +183,7 @@ void Group::detach() {
 /// Peers learn when this is done from the region, since it may be long after the closing.
 void Group::unmap_peers() {
   if (device_buffers_.empty()) return;
-  std::uint64_t& is_unmapping = unmapping_flag(region_->inbound());
+  std::uint64_t& is_unmapping = region_->inbound_head().is_unmapping;
   release(is_unmapping, 1);
   const std::shared_ptr<void> until_done{&is_unmapping, [region = region_](std::uint64_t* word) { release(*word, 0); }};
   for (const auto& buffer : device_buffers_) buffer->unmap_peers(until_done);

@@ -72,7 +72,13 @@ void Communicator::allreduce_rmsnorm(const void* in, void* out, void* residual, 
     detail::NormCall call = checked_norm(signature, in, out, residual, weight, norm, size());
     group().runtime().require_reachable("residual", call.residual, stream);
     group().runtime().require_reachable("weight", call.weight, stream);
-    group().launch(group().plan(signature, call), call, stream);
+    const std::size_t kernel = group().plan(signature, call);
+    group().start(kernel, call, stream);
+    if (!detail::is_fused_norm(detail::kernel_at(kernel))) {
+      call.chunking = detail::Planner::cut_rows(call.bytes, call.row_bytes);
+      group().start(table_index(detail::Kernel::norm, dtype), detail::LocalNormCall{call}, stream);
+    }
+    group().finish();
   });
 }
 

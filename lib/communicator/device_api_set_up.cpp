@@ -44,10 +44,10 @@ void DeviceApi::fill_comm() {
   const RmaRegion& region = *group_.rma_region_;
   const GroupView& view = group_.view();
   comm_.head = reinterpret_cast<OutboundHead*>(view.outbound), comm_.proxied = view.proxied;
-  runtime.keep(group_.rma_region_);
-  comm_.outbound = runtime.expose(region.outbound());
-  comm_.inbound[view.rank] = runtime.expose(region.inbound());
-  for (const int peer : Ranks{view.mapped}) comm_.inbound[peer] = runtime.expose(region.mapped(peer));
+  comm_.outbound = runtime.expose(region.outbound(), group_.rma_region_);
+  comm_.inbound[view.rank] = runtime.expose(region.inbound(), group_.rma_region_);
+  for (const int peer : Ranks{view.mapped})
+    comm_.inbound[peer] = runtime.expose(region.mapped(peer), group_.rma_region_);
   std::ranges::copy(comm_.inbound, comm_.buffers);
   comm_.state = reinterpret_cast<DeviceState*>(runtime.allocate(sizeof(DeviceState)));
   comm_.inbound_bytes = static_cast<std::uint32_t>(region.inbound().size());

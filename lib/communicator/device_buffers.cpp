@@ -12,7 +12,7 @@ class PeerAccessCheck {
   PeerAccessCheck(Runtime& runtime, const GroupRegion& region, const GroupView& view)
       : runtime_(runtime),
         view_(view),
-        single_rank_(single_rank_view(reinterpret_cast<ContextState*>(runtime.allocate(sizeof(ContextState))))),
+        single_rank_(single_rank_view(reinterpret_cast<GroupState*>(runtime.allocate(sizeof(GroupState))))),
         words_(reinterpret_cast<std::uint64_t*>(region.outbound_head().gathered), static_cast<std::size_t>(view.size)),
         scratch_(view.outbound + offsetof(OutboundHead, gathered)) {}
 
@@ -36,7 +36,7 @@ class PeerAccessCheck {
   /// The all-gather of a single rank is a copy, by the stores that collectives use.
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
     runtime_.run(table_index(Kernel::allgather, DType::u8, Op::sum), single_rank_,
-                 {from, to, bytes, bytes, {}, {1, kLineBytes}, Op::sum}, 1);
+                 {from, to, bytes, bytes, {}, {.last_bytes = static_cast<std::uint32_t>(bytes)}, Op::sum}, 1);
   }
 
   Runtime& runtime_;
@@ -94,7 +94,7 @@ std::unique_ptr<IpcBuffer> make_device_buffers(Bootstrap& bootstrap, Group& grou
     bootstrap.run_on_all([&] { memory ? memory->unmap_peers({}) : void(); });  // before any is freed
     return {};
   }
-  log.info("payloads and device windows lie in device memory");
+  log.info("streams and device windows lie in device memory");
   std::ranges::copy(buffers, addresses.begin());
   return memory;
 }

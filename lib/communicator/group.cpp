@@ -16,7 +16,7 @@ std::size_t Group::plan(const Signature& signature, Call& call) const {
   const Plan plan = planner_.plan(signature.collective, signature.dtype, call.bytes, call.row_bytes);
   call.chunking = plan.chunking;
   call.header = with_refusals(call.header, refused_collectives_ * kRefusedBefore);
-  return table_index(plan.kernel, signature.dtype, signature.op);
+  return table_index(plan.kernel, kernel_type(signature.collective, signature.dtype), signature.op);
 }
 
 void Group::run(const Signature& signature, const void* in, void* out, Stream stream) {
@@ -29,7 +29,7 @@ void Group::run(const Signature& signature, const void* in, void* out, Stream st
 void Group::refuse_collective() noexcept {
   if (has_stopped()) return;
   ++refused_collectives_;
-  count_refusals(&view_.states->refusals, 1);
+  count_refusals(&view_.state->refusals, 1);
 }
 
 void Group::refuse_transfer(int peer, bool incoming, std::size_t times) noexcept {
@@ -39,16 +39,15 @@ void Group::refuse_transfer(int peer, bool incoming, std::size_t times) noexcept
 }
 
 TransferCall Group::empty_transfer() const {
-  TransferCall call{{}, slices_moved_, transfer_refusals_, {}, {}};
+  TransferCall call{{}, {}, message_positions_, transfer_refusals_, {}, {}};
+  std::ranges::copy(message_peers_, call.peers);
   std::ranges::copy(refused_transfers_, call.refused_before);
   return call;
 }
 
 void Group::count_refusals(std::uint64_t* counter, std::size_t times) noexcept {
   try {
-    CountCall call{{}, counter, times};
-    call.chunking = {1, kLineBytes};
-    runtime_->post(table_index(Kernel::count), view_, call);
+    runtime_->post(table_index(Kernel::count), view_, CountCall{{}, counter, times});
   } catch (const std::exception& error) {
     health_->fail(error.what());
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -11,9 +12,11 @@
 #include "lib/base/fork.hpp"
 #include "lib/communicator/host_progress.hpp"
 #include "lib/communicator/plan.hpp"
+#include "lib/communicator/rings.hpp"
 #include "lib/network/join.hpp"
 #include "lib/network/path_table.hpp"
 #include "lib/network/regions.hpp"
+#include "lib/network/tile_protocol.hpp"
 #include "lib/runtime/runtime.hpp"
 #include "tutti/communicator.hpp"
 
@@ -31,8 +34,8 @@ class Group : public std::enable_shared_from_this<Group> {
   /// Changes the options that a subgroup takes from its parent.
   using Adjust = std::function<void(Options&)>;
 
-  /// Collective. Sequences count on from `first_sequence`, which all ranks must share.
-  static Shared create(const Options& options, std::uint64_t first_sequence = 0);
+  /// Collective. Streams start at `first_position`: the same multiple of `kLongestTwoLaps` on all ranks.
+  static Shared create(const Options& options, std::uint64_t first_position = 0);
   /// Communicator::split. Null for a negative color.
   Shared split(int color, int key, const Adjust& adjust = {});
   /// Collective over `members` alone, which are ranks of this group in their new order. This group may have failed.
@@ -71,9 +74,12 @@ class Group : public std::enable_shared_from_this<Group> {
   template <class Make>
   void collective(Make make) {
     check();
+    is_in_collective_.store(calls_block_, std::memory_order_relaxed);
     try {
       make();
+      is_in_collective_.store(false, std::memory_order_relaxed);
     } catch (...) {
+      is_in_collective_.store(false, std::memory_order_relaxed);
       refuse_collective();
       throw;
     }
@@ -117,11 +123,11 @@ class Group : public std::enable_shared_from_this<Group> {
   /// Has `steps` run over the network, among these ranks of this group.
   void meet(std::span<const int> members, const Options& options, std::function<void()> check,
             const std::function<void(Bootstrap&)>& steps);
-  void set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Options options, std::uint64_t first_sequence);
-  void start_protocols(const RegisteredMemory& memory, const Topology& topology, const Routes& routes,
-                       std::uint64_t first_sequence);
-  void fill_view(const Topology& topology, const RouteSummary& summary);
-  Costs calibrate(Bootstrap& bootstrap, std::byte* scratch, const Log& log);
+  void set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Options options, std::uint64_t first_position);
+  InboundParts fill_view(const Topology& topology, const RouteSummary& summary);
+  void start_protocols(const RegisteredMemory& memory, const TileProtocol::Plan& plan);
+  void make_planner(Bootstrap& bootstrap, const RouteSummary& summary, const Log& log);
+  Costs calibrate(Bootstrap& bootstrap, int most_blocks, const Log& log);
   void forget_calibration();
   void count_refusals(std::uint64_t* counter, std::size_t times) noexcept;
 
@@ -143,12 +149,14 @@ class Group : public std::enable_shared_from_this<Group> {
   const std::shared_ptr<Health> health_;
   Planner planner_;
   GroupView view_{};
-  std::uint64_t* slices_moved_ = nullptr;
-  std::uint64_t* transfer_refusals_ = nullptr;  // by queue, in the device's memory
+  MessagePeers message_peers_{};
+  std::uint64_t* message_positions_ = nullptr;  // by channel and queue, in the device's memory
+  std::uint64_t* transfer_refusals_ = nullptr;  // by queue, likewise
   std::array<std::uint32_t, kQueues> refused_transfers_{};
   std::uint32_t refused_collectives_ = 0;
   std::map<std::vector<int>, std::uint64_t> meetings_;  // how often each list of ranks has met
 
+  std::atomic<bool> is_in_collective_ = false;  // some thread is, on the host
   std::mutex closing_;
   bool is_closed_ = false;
   Network::Use network_;

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "lib/network/network.hpp"
-#include "tutti/detail/protocol/context.hpp"
+#include "tutti/detail/protocol/group_view.hpp"
 
 namespace tutti::detail {
 
@@ -27,7 +27,7 @@ class HostProgress final : public InlineProgress {
   /// Goes on for a moment if a call has ended before its own puts have left, and then leaves them to the thread.
   void finish_call() noexcept {
     constexpr auto kMoment = 800us;
-    if (relays_) progress();  // a relay's last signal may have come after its last poll
+    if (relays_) progress();  // a relay's last tiles may have come after its last poll
     if (!owes_puts_.load(std::memory_order_relaxed) || is_off_.load(std::memory_order_relaxed)) return;
     for (const Time last = Clock::now() + kMoment; owes_puts_.load(std::memory_order_relaxed) && Clock::now() < last;)
       if (!progress()) std::this_thread::yield();

@@ -1,183 +1,196 @@
 #include "lib/communicator/plan.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "lib/base/names.hpp"
-#include "tutti/detail/collective/norm_steps.hpp"
-#include "tutti/detail/platform/pack.hpp"
+#include "lib/topology/streams.hpp"
 
 namespace tutti::detail {
 namespace {
 
-/// Calls of a decode step leave the rest of the GPU to the engine.
-constexpr std::uint64_t kLongestSmallCall = 256 << 10;
-constexpr int kMostSmallBlocks = 4;
-/// The share of the time for which the ring's short steps keep the wires as busy as two-shot does.
+/// The share of the time for which the ring's short hops keep the wires as busy as two-shot does.
 constexpr double kRingWireUse = 0.8;
+constexpr std::uint64_t kLongestOneShot = 1 << 20;
+/// How many tiles, of all peers together, a GPU asks for before they can have come. It covers the latency of a load.
+constexpr std::uint32_t kPolledTiles = 128;
+/// A block of the norm takes so much at a time.
+constexpr std::uint32_t kNormStepBytes = 16 << 10;
+/// A lag and two periods.
+constexpr std::uint32_t kFewestStepsInLead = 3;
 
-std::uint64_t ceil_div(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / b; }
+std::uint32_t ceil_div(std::uint64_t a, std::uint64_t b) { return static_cast<std::uint32_t>((a + b - 1) / b); }
 
-/// The same to all peers, and not one to each.
-bool sends_one_payload(Kernel kernel) {
-  return kernel == Kernel::one_shot || kernel == Kernel::allgather || kernel == Kernel::allgatherv;
-}
+/// The most tiles that a call may have written but not read, less one for its header.
+std::uint32_t lead_among(int size) { return lead_of(ring_tiles(size)) - 1; }
+std::uint32_t most_tiles_in_step(int size) { return lead_among(size) / kFewestStepsInLead; }
+
+/// One for each warp but the header's.
+std::uint32_t tiles_for(int threads) { return threads / 32 - 1; }
 
 /// An accumulator's size over an element's.
 int widening(DType dtype) { return std::max(4 / static_cast<int>(size_of(dtype)), 1); }
 
-/// A tabled size: 160, 192, 224, 256, 320, 384 and so on.
-std::uint64_t size_at(std::size_t index) { return std::uint64_t{5 + index % 4} << (index / 4 + 5); }
-
-/// Of the first that is at least `bytes`.
-std::size_t index_of(std::uint64_t bytes) {
-  const std::uint64_t below = std::max<std::uint64_t>(bytes, kLineBytes + 1) - 1;
-  const std::size_t octave = std::bit_width(below) - 8;
-  return 4 * octave + (below >> (octave + 5)) - 4;
+/// As many rows as fit `most_bytes`, unless that would leave a block idle.
+std::uint64_t whole_rows(std::uint64_t bytes, std::uint64_t row_bytes, std::uint64_t most_bytes, int blocks) {
+  return std::max<std::uint64_t>(std::min<std::uint64_t>(most_bytes / row_bytes, ceil_div(bytes / row_bytes, blocks)),
+                                 1) *
+         row_bytes;
 }
 
 }  // namespace
 
-Planner::Planner(const Options& options, RouteSummary shape, const Costs& costs, bool has_gpus)
+Planner::Planner(const Options& options, RouteSummary shape, const Costs& costs, int most_blocks)
     : size_(options.size),
       algorithm_(options.algorithm),
-      blocks_(options.blocks),
       order_(options.order),
-      has_gpus_(has_gpus),
+      forced_blocks_(std::min(options.blocks, most_blocks)),
+      most_blocks_(forced_blocks_ != 0 ? forced_blocks_ : most_blocks),
+      wave_threshold_(options.wave_threshold),
       summary_(std::move(shape)),
-      costs_(costs) {
-  std::vector<Kernel> kernels;
-  if (algorithm_ == Algorithm::one_shot || algorithm_ == Algorithm::automatic) kernels.push_back(Kernel::one_shot);
-  // Between two ranks it saves no bytes.
-  if (algorithm_ == Algorithm::automatic ? size_ > 2 : kernels.empty()) kernels.push_back(Kernel::two_shot);
-  for (std::size_t index = 0; index < kSizes; ++index) {
-    reductions_[index] = cheapest(kernels, size_at(index));
-    gathers_[index] = cheapest(std::array{Kernel::allgather}, size_at(index));
-    scatters_[index] = cheapest(std::array{Kernel::alltoall}, size_at(index));
-  }
-}
+      costs_(costs) {}
+
+int Planner::widest_grid(int size) { return static_cast<int>(most_tiles_in_step(size) / tiles_for(kMostThreads)); }
 
 Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const {
-  if (bytes == 0) row_bytes = kLineBytes;
-  // Its time goes on reading rows, not on the wire.
-  if (collective == Collective::argmax)
-    return {Kernel::argmax,
-            chunking(Kernel::allgather, dtype, blocks_ != 0 ? blocks_ : kContexts, bytes, kCandidateBytes)};
-  const auto [kernel, blocks] = choose(collective, dtype, bytes);
-  if (collective == Collective::allreduce_rmsnorm)
-    return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot,
-            cut_norm(kernel, dtype, blocks, bytes, row_bytes)};
-  return {kernel, chunking(kernel, dtype, blocks, bytes, has_epilogue(collective) ? row_bytes : kLineBytes)};
-}
-
-/// The all-reduce's `blocks`, but for two things that its costs leave out. A GPU's block waits for the slots again if
-/// it has more rows than it can ask for at once. And whole rows may leave some path a chunk more than the others.
-Chunking Planner::cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const {
-  const auto among = [&](int count) { return chunking(kernel, dtype, count, bytes, row_bytes); };
-  const int terms = kernel == Kernel::two_shot ? 1 : size_;
-  Chunking chunks = among(blocks);
-  if (blocks_ != 0 || !has_gpus_ || terms > kMostNormTerms) return chunks;
-  const auto waits_once = [&](Chunking each) {
-    return std::cmp_less_equal(norm_steps(each.chunk_bytes / row_bytes, row_bytes), norm_steps_in_flight(terms));
-  };
-  while (blocks < most_blocks(bytes) && !waits_once(chunks)) blocks *= 2, chunks = among(blocks);
-  if (blocks == 1 || chunks.contexts % summary_.most_paths == 0) return chunks;
-
-  const Chunking halved = among(blocks / 2);
-  const bool is_even = halved.contexts % summary_.most_paths == 0 && bytes % halved.chunk_bytes == 0;
-  return is_even && waits_once(halved) ? halved : chunks;
-}
-
-Planner::Choice Planner::choose(Collective collective, DType dtype, std::uint64_t bytes) const {
-  const std::size_t index = std::min(index_of(bytes), kSizes - 1);
+  const auto with = [&](Kernel kernel) { return Plan{kernel, cut(kernel, dtype, blocks_for(kernel, bytes), bytes)}; };
   switch (collective) {
     case Collective::allreduce:
-      // The ring's many short steps overlap only between contexts.
       if (algorithm_ == Algorithm::ring || (algorithm_ == Algorithm::automatic && ring_pays(dtype, bytes)))
-        return {Kernel::ring, static_cast<std::uint8_t>(most_blocks(bytes))};
+        return {Kernel::ring, cut_ring(dtype, bytes)};
       [[fallthrough]];
-    case Collective::allreduce_rmsnorm:
-    case Collective::allreduce_then:
-      return reductions_[index];
-    case Collective::reduce_scatter:
     case Collective::reduce:
-      return {Kernel::reduce_scatter, scatters_[index].blocks};
-    case Collective::alltoall:
-      return scatters_[index];
-    case Collective::allgatherv:
     case Collective::broadcast:
-      return {Kernel::allgatherv, gathers_[index].blocks};
+      return reduction(kernel_type(collective, dtype), bytes);
+    case Collective::allreduce_then:
+      return plan_epilogue(kFixedThreads, bytes, row_bytes);
+    case Collective::allreduce_rmsnorm:
+      return plan_norm(dtype, bytes, row_bytes);
+    case Collective::argmax:  // its time goes on reading rows, not on the wire
+      return {Kernel::argmax, pace(Kernel::argmax, most_blocks_, bytes,
+                                   whole_rows(bytes, kCandidateBytes, kTileDataBytes, most_blocks_))};
+    case Collective::reduce_scatter:
+      return with(Kernel::reduce_scatter);
+    case Collective::alltoall:
+      return with(Kernel::alltoall);
+    case Collective::allgatherv:
+      return with(Kernel::allgatherv);
     default:
-      return gathers_[index];
+      return with(Kernel::allgather);
   }
 }
 
-int Planner::most_blocks(std::uint64_t bytes) const {
-  if (blocks_ != 0) return blocks_;
-  return bytes > kLongestSmallCall ? kContexts : kMostSmallBlocks;
+Plan Planner::reduction(DType dtype, std::uint64_t bytes) const {
+  const Kernel kernel = reduction_for(bytes);
+  return {kernel, cut(kernel, dtype, blocks_for(kernel, bytes), bytes)};
 }
 
-Planner::Choice Planner::cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const {
-  const int most = most_blocks(bytes);
-  // A calibration on a busy machine must not leave a wire idle for good.
-  const int fewest = blocks_ != 0 || (bytes > kLongestSmallCall && summary_.is_striped()) ? most : 1;
-  Choice best{};
-  std::uint64_t least_cost = UINT64_MAX;
-  for (const Kernel kernel : kernels) {
-    // Powers of two, so that contexts spread evenly over two or four paths. In a tie, more overlap better.
-    for (int blocks = most; blocks >= fewest; blocks /= 2)
-      if (const std::uint64_t time = cost(kernel, blocks, bytes); time < least_cost)
-        least_cost = time, best = {kernel, static_cast<std::uint8_t>(blocks)};
-  }
-  return best;
+Kernel Planner::reduction_for(std::uint64_t bytes) const {
+  if (algorithm_ != Algorithm::automatic)
+    return algorithm_ == Algorithm::one_shot ? Kernel::one_shot : Kernel::two_shot;
+  // Between two ranks it saves no bytes. And a calibration on a busy machine must not waste the wires for good.
+  const bool pays = bytes > kLongestOneShot || costs_.two_shot.of(bytes) < costs_.one_shot.of(bytes);
+  return size_ > 2 && pays ? Kernel::two_shot : Kernel::one_shot;
 }
 
-/// The longer of two times: for the last context to take its exchanges in turn, and for all to pass the slowest stage.
-std::uint64_t Planner::cost(Kernel kernel, int blocks, std::uint64_t bytes) const {
-  const auto [contexts, chunk] = chunking(kernel, DType::u8, blocks, bytes);
-  const std::uint64_t hops = kernel == Kernel::two_shot ? 2 : 1;
-  std::uint64_t sent = kernel == Kernel::two_shot ? ceil_div(chunk, size_) : chunk;  // to each peer, in each exchange
-  if (!sends_one_payload(kernel))
-    sent += static_cast<std::uint64_t>(summary_.relayed_payloads * static_cast<double>(sent)) / std::max(size_ - 1, 1) /
-            hops;
-  const std::uint64_t chunks = ceil_div(bytes, chunk);
-  const std::uint64_t alone = costs_.latency + sent * costs_.single_context_byte;
-  const std::uint64_t behind_another = costs_.put + sent * costs_.byte;
-  const std::uint64_t in_turn = ceil_div(chunks, contexts) * hops * alone + (contexts - 1) * behind_another;
-  return contexts == 1 ? in_turn : std::max(in_turn, alone + (chunks * hops - 1) * behind_another);
+int Planner::blocks_for(Kernel kernel, std::uint64_t bytes) const {
+  // With no peer there is nothing to poll, and every block helps.
+  if (forced_blocks_ != 0 || size_ == 1) return most_blocks_;
+  const Cost& cost = kernel == Kernel::two_shot || kernel == Kernel::ring ? costs_.two_shot : costs_.one_shot;
+  return static_cast<int>(bytes < cost.long_from ? cost.blocks : cost.long_blocks);
+}
+
+Chunking Planner::cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes) const {
+  const std::uint32_t most = tiles_for(most_threads(table_index(kernel, dtype)));
+  const std::uint32_t tiles = std::max(ceil_div(bytes, tile_bytes(kernel)), 1U);
+  const std::uint32_t busy =
+      std::min({static_cast<std::uint32_t>(blocks), ceil_div(tiles, most), most_tiles_in_step(size_) / most});
+  const std::uint32_t chunks = ceil_div(tiles, std::uint64_t{busy} * most) * busy;
+  return pace(kernel, static_cast<int>(busy), bytes, ceil_div(tiles, chunks) * tile_bytes(kernel));
+}
+
+/// A block spends some of its time on its rows, so more of them share the work.
+Plan Planner::plan_epilogue(int threads, std::uint64_t bytes, std::uint64_t row_bytes) const {
+  row_bytes = std::max<std::uint64_t>(row_bytes, 1);
+  const bool row_fits = ceil_div(row_bytes, kTileDataBytes) <= most_tiles_in_step(size_);
+  const Kernel kernel = row_fits ? reduction_for(bytes) : Kernel::two_shot;
+  const int blocks = std::min(2 * blocks_for(kernel, bytes), most_blocks_);
+  const std::uint64_t chunk_bytes = whole_rows(bytes, row_bytes, tiles_for(threads) * tile_bytes(kernel), blocks);
+  return {kernel, pace(kernel, blocks, bytes, chunk_bytes)};
+}
+
+/// Whole rows pad the streams, and a GPU's block reads no tile while it norms. That pays only while all rows fit the
+/// all-reduce's own grid at once. One block, as on the host, has nothing to gain from a wider kernel.
+Plan Planner::plan_norm(DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const {
+  const auto [kernel, chunks] = plan_epilogue(kMostThreads, bytes, row_bytes);
+  if (most_blocks_ > 1 && std::cmp_greater(chunks.chunks, blocks_for(kernel, bytes))) return reduction(dtype, bytes);
+  return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot, chunks};
+}
+
+Chunking Planner::cut_rows(std::uint64_t bytes, std::uint64_t row_bytes) {
+  constexpr std::uint32_t kWidestGrid = 1024;
+  const auto row = static_cast<std::uint32_t>(row_bytes);
+  const std::uint32_t chunk_bytes = std::max(kNormStepBytes / row, 1U) * row;
+  const std::uint32_t chunks = ceil_div(bytes, chunk_bytes);
+  const std::uint32_t blocks = std::min(chunks, kWidestGrid);
+  return {.blocks = static_cast<int>(blocks),
+          .steps = ceil_div(chunks, blocks),
+          .chunks = chunks,
+          .chunk_bytes = chunk_bytes,
+          .last_bytes = static_cast<std::uint32_t>(bytes - std::uint64_t{chunks - 1} * chunk_bytes)};
+}
+
+Chunking Planner::pace(Kernel kernel, int blocks, std::uint64_t bytes, std::uint64_t chunk_bytes) const {
+  Chunking cut{.chunks = std::max(ceil_div(bytes, chunk_bytes), 1U),
+               .chunk_bytes = static_cast<std::uint32_t>(chunk_bytes)};
+  cut.last_bytes = static_cast<std::uint32_t>(bytes - (cut.chunks - 1) * chunk_bytes);
+  cut.chunk_tiles = ceil_div(chunk_bytes, tile_bytes(kernel));
+  cut.last_tiles = ceil_div(cut.last_bytes, tile_bytes(kernel));
+  cut.tiles = (cut.chunks - 1) * cut.chunk_tiles + cut.last_tiles;
+  cut.blocks = std::min(blocks, static_cast<int>(std::min(cut.chunks, most_tiles_in_step(size_) / cut.chunk_tiles)));
+  cut.steps = ceil_div(cut.chunks, cut.blocks);
+  const std::uint32_t steps_in_lead = lead_among(size_) / (cut.blocks * cut.chunk_tiles);
+  cut.period = steps_in_lead / kFewestStepsInLead;
+  cut.lag = std::min(steps_in_lead - 2 * cut.period, cut.steps);
+  const std::uint32_t horizon = std::max(kPolledTiles / std::max(size_ - 1, 1), kPieceTiles);
+  cut.horizon = size_ > 1 && cut.tiles > horizon ? horizon : 0;
+  cut.marks = wave_threshold_ != 0 && bytes >= wave_threshold_ ? kBulk : 0;
+  return cut;
+}
+
+/// Its lag is the length of a round.
+Chunking Planner::cut_ring(DType dtype, std::uint64_t bytes) const {
+  const std::uint32_t round = ring_round_tiles(dtype);
+  // It polls two peers where two-shot polls all.
+  const auto fitting = static_cast<int>(round / tiles_for(kFixedThreads));
+  Chunking chunks =
+      cut(Kernel::ring, dtype, std::min({2 * blocks_for(Kernel::ring, bytes), most_blocks_, fitting}), bytes);
+  chunks.lag = std::min(round / (chunks.blocks * chunks.chunk_tiles), chunks.steps);
+  return chunks;
 }
 
 bool Planner::ring_pays(DType dtype, std::uint64_t bytes) const {
   if (order_ != Order::any || !summary_.is_ring) return false;
-  // What each puts on a rank's wires, in slices. Both end with n - 1, and the ring's chains each start with plain
-  // input.
+  // What each puts on a rank's wires, in nths of the input. Both end with n - 1, and the ring's two chains each start
+  // with plain input.
   const int peers = size_ - 1;
-  const double two_shot = 2 * peers + summary_.relayed_payloads;
-  const double ring = peers + 2 + (peers - 2) * widening(dtype);
+  const int further_hops = size_ / 2 - 1;
+  const double two_shot = 2 * peers + summary_.relayed_streams;
+  const double ring = peers + 2 + 2 * further_hops * widening(dtype);
   if (ring > kRingWireUse * two_shot) return false;
-  // It takes its further steps in every round, and each waits for a signal from half-way round.
-  const std::uint64_t slice = std::min(bytes, kContexts * longest_chunk(Kernel::ring, dtype)) / size_;
-  const auto saved = static_cast<std::uint64_t>((two_shot - ring) * static_cast<double>(slice));
-  return saved / peers * costs_.byte >= (size_ / 2 - 1) * costs_.latency;
+  // It takes its further hops in every round.
+  const std::uint64_t round_bytes = std::min(bytes, ring_round_tiles(dtype) * tile_bytes(Kernel::ring));
+  return (1 - ring / two_shot) * static_cast<double>(round_bytes * costs_.two_shot.byte) >=
+         static_cast<double>(further_hops * costs_.one_shot.latency);
 }
 
-std::uint64_t Planner::longest_chunk(Kernel kernel, DType dtype) const {
-  if (sends_one_payload(kernel)) return kPayloadBytes;
-  // Off a true ring, the way to one neighbour may lead through the other.
-  const int slices_a_slot = kernel == Kernel::ring
-                                ? widening(dtype) * (summary_.is_ring ? 1 : std::min(summary_.widest_subtree, 2))
-                                : summary_.widest_subtree;
-  const int slices_a_chunk = kernel == Kernel::two_shot || kernel == Kernel::ring ? size_ : 1;
-  return std::uint64_t{kPayloadBytes} / kLineBytes / slices_a_slot * kLineBytes * slices_a_chunk;
+std::uint64_t Planner::tile_bytes(Kernel kernel) const {
+  return std::uint64_t{kTileDataBytes} * (kernel == Kernel::two_shot || kernel == Kernel::ring ? size_ : 1);
 }
 
-/// Equal chunks, in as few rounds as the slots allow.
-Chunking Planner::chunking(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t granule) const {
-  if (bytes <= granule) return {1, static_cast<std::uint32_t>(granule)};
-  const std::uint64_t rounds = ceil_div(bytes, longest_chunk(kernel, dtype) / granule * granule * blocks);
-  const std::uint64_t chunk = round_up(ceil_div(bytes, rounds * blocks), granule);
-  return {static_cast<int>(std::min<std::uint64_t>(blocks, ceil_div(bytes, chunk))), static_cast<std::uint32_t>(chunk)};
+/// Two hops must fit the neighbours' lead.
+std::uint32_t Planner::ring_round_tiles(DType dtype) const {
+  return std::min(lead_among(size_), lead_of(kNeighbourTiles) / 2 / widening(dtype));
 }
 
 }  // namespace tutti::detail

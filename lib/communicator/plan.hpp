@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <span>
 
 #include "kernels/table.hpp"
 #include "lib/communicator/calibration.hpp"
@@ -17,43 +15,56 @@ struct Plan {
   Chunking chunking;
 };
 
+/// Only the root of a broadcast has an input, so a sum of integers keeps its bits.
+constexpr DType kernel_type(Collective collective, DType dtype) {
+  return collective == Collective::broadcast ? DType::u32 : dtype;
+}
+
+constexpr bool may_use_ring(const Options& options) {
+  return options.algorithm == Algorithm::ring || options.order == Order::any;
+}
+
 /// Chooses how to run a call. It sees only what all ranks share, so all choose alike: never a pointer or its own
 /// platform.
 class Planner {
  public:
   Planner() = default;
-  Planner(const Options& options, RouteSummary shape, const Costs& costs, bool has_gpus = false);
+  /// Every rank can run `most_blocks` at once.
+  Planner(const Options& options, RouteSummary shape, const Costs& costs, int most_blocks);
 
-  /// Chunks are whole rows if an epilogue needs them.
-  Plan plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes = kLineBytes) const;
+  /// The most blocks whose usual chunks fit the lead.
+  static int widest_grid(int size);
+
+  /// Chunks are whole rows if an epilogue needs them. A norm may get a plain all-reduce, which `Kernel::norm` must
+  /// then follow.
+  Plan plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes = 0) const;
+  /// Even chunks of whole tiles, for up to so many blocks.
+  Chunking cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes) const;
+
+  /// For `Kernel::norm`.
+  static Chunking cut_rows(std::uint64_t bytes, std::uint64_t row_bytes);
 
  private:
-  struct Choice {
-    Kernel kernel;
-    std::uint8_t blocks;
-  };
-  /// Choices are made once, for four sizes an octave from a line to 128 MiB.
-  static constexpr std::size_t kSizes = 80;
-
-  Choice choose(Collective collective, DType dtype, std::uint64_t bytes) const;
-  int most_blocks(std::uint64_t bytes) const;
-  Choice cheapest(std::span<const Kernel> kernels, std::uint64_t bytes) const;
-  std::uint64_t cost(Kernel kernel, int blocks, std::uint64_t bytes) const;
+  /// In rank order.
+  Plan reduction(DType dtype, std::uint64_t bytes) const;
+  Kernel reduction_for(std::uint64_t bytes) const;
+  int blocks_for(Kernel kernel, std::uint64_t bytes) const;
   bool ring_pays(DType dtype, std::uint64_t bytes) const;
-  Chunking chunking(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes,
-                    std::uint64_t granule = kLineBytes) const;
-  Chunking cut_norm(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes, std::uint64_t row_bytes) const;
-  /// The longest chunk whose payloads fit the slots, a relay's too.
-  std::uint64_t longest_chunk(Kernel kernel, DType dtype) const;
+  Chunking cut_ring(DType dtype, std::uint64_t bytes) const;
+  Plan plan_epilogue(int threads, std::uint64_t bytes, std::uint64_t row_bytes) const;
+  Plan plan_norm(DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const;
+  Chunking pace(Kernel kernel, int blocks, std::uint64_t bytes, std::uint64_t chunk_bytes) const;
+  /// How much of a call one tile on each stream stands for.
+  std::uint64_t tile_bytes(Kernel kernel) const;
+  std::uint32_t ring_round_tiles(DType dtype) const;
 
   int size_ = 1;
   Algorithm algorithm_ = Algorithm::automatic;
-  int blocks_ = 0;
   Order order_ = Order::fixed;
-  bool has_gpus_ = false;  // on any rank
+  int forced_blocks_ = 0, most_blocks_ = 1;
+  std::uint64_t wave_threshold_ = 0;
   RouteSummary summary_;
   Costs costs_{};
-  std::array<Choice, kSizes> reductions_{}, gathers_{}, scatters_{};
 };
 
 }  // namespace tutti::detail

@@ -12,15 +12,10 @@
 #include "lib/communicator/group.hpp"
 #include "lib/communicator/watchdog.hpp"
 #include "lib/network/meeting.hpp"
-#include "lib/network/p2p_protocol.hpp"
-#include "lib/network/subtrees.hpp"
 #include "lib/options/transports.hpp"
 
 namespace tutti::detail {
 namespace {
-
-/// With no peer there is nothing to wait for, and every block helps.
-constexpr Costs kCostsOfCopying{.latency = 1, .put = 0, .single_context_byte = 1, .byte = 0};
 
 /// It is for set-up alone, and takes the place of the address.
 Options without_allgather(Options options) {
@@ -28,6 +23,24 @@ Options without_allgather(Options options) {
   options.allgather = {};
   return options;
 }
+
+Topology topology_of(const Network& network, const Attachment& attachment) {
+  std::vector<int> nodes(attachment.identity().nodes.size());
+  std::ranges::transform(attachment.identity().nodes, nodes.begin(), &NodeId::index);
+  return network.topology().among(nodes);
+}
+
+/// How a group's streams run among its members.
+struct Routing {
+  Routing(const Network& network, const Attachment& attachment, const Options& options)
+      : topology(topology_of(network, attachment)),
+        routes(topology.nodes, topology.cabling.paths),
+        layout(topology.nodes, routes, may_use_ring(options)) {}
+
+  Topology topology;
+  Routes routes;
+  StreamLayout layout;
+};
 
 }  // namespace
 
@@ -43,13 +56,13 @@ Group::Group(const Options& options)
   reserve_standard_streams();  // from the drivers
 }
 
-Group::Shared Group::create(const Options& options, std::uint64_t first_sequence) {
+Group::Shared Group::create(const Options& options, std::uint64_t first_position) {
   Shared group = allocate(options);
   std::vector networks = Network::all_in_use();
   Options for_set_up = options;
   for_set_up.timeout = group->time_limit();
   Bootstrap bootstrap{for_set_up, Log{options.rank, options.log, options.logger}};
-  group->set_up(bootstrap, std::move(networks), std::move(for_set_up), first_sequence);
+  group->set_up(bootstrap, std::move(networks), std::move(for_set_up), first_position);
   return group;
 }
 
@@ -104,53 +117,50 @@ void Group::meet(std::span<const int> members, const Options& options, std::func
 }
 
 void Group::set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Options options,
-                   std::uint64_t first_sequence) try {
+                   std::uint64_t first_position) try {
   const Log log{options.rank, options.log, options.logger};
   health_->timeout = options.timeout;
   require_agreement(bootstrap, options);
   bootstrap.run_on_all([&] {
-    runtime_ = make_runtime(options.device, first_sequence);
+    runtime_ = make_runtime(options.device, first_position);
     if (options.graph_mixing) runtime_->order_replays();
-    slices_moved_ =
+    message_positions_ =
         reinterpret_cast<std::uint64_t*>(runtime_->allocate(sizeof(std::uint64_t) * (kChannels + 1) * kQueues));
-    transfer_refusals_ = slices_moved_ + kChannels * kQueues;
-    region_ = std::make_shared<GroupRegion>(size(), first_sequence);
-    health_->set_abort_word(region_->outbound_head().abort);
+    transfer_refusals_ = message_positions_ + kChannels * kQueues;
   });
   const std::stop_callback free_calibration{CancelScope::token(), [this] { abort(); }};
 
   Joined joined = join_network(bootstrap, std::move(networks), options, log);
   network_ = std::move(joined.network);
+  std::unique_ptr<const Routing> routing;
   bootstrap.run_on_all([&] {
     attachment_ =
         network_->locked([&](Proxy& proxy) { return proxy.attach(std::move(joined.identity), health_, log_); });
+    routing = std::make_unique<Routing>(*network_, *attachment_, options);
+    const bool has_mapped_peers = routing->topology.nodes[rank()].remote != peers_of(rank(), size());
+    region_ = std::make_shared<GroupRegion>(routing->layout.outbound_bytes(rank()), routing->layout.inbound_bytes(),
+                                            has_mapped_peers);
+    health_->set_abort_word(region_->outbound_head().abort);
   });
   const RegisteredMemory& memory =
       share_region(bootstrap, *network_, *attachment_, attachment_->identity().id, region_);
 
-  RouteSummary summary;
-  std::byte* scratch = nullptr;
-  const bool has_choices = size() > 1 && (options.algorithm == Algorithm::automatic || options.blocks == 0);
-  const std::vector on_gpu = bootstrap.run_on_all([&] {
-    std::vector<int> nodes;
-    for (const NodeId node : attachment_->identity().nodes) nodes.push_back(node.index);
-    const Topology topology = network_->topology().among(nodes);
-    const Routes routes{topology.nodes, topology.cabling.paths};
-    summary = routes.summary();
-    fill_view(topology, summary);
-    start_protocols(memory, topology, routes, first_sequence);
-    for (const PathInfo& path : paths_.describe()) log.info("rank {}: {}", path.peer, path.text);
-    if (has_choices) scratch = runtime_->allocate(kCalibrationBytes);
-    return !calls_block_;
-  });
-  if (!view_.proxied)
-    if (auto buffer = make_device_buffers(bootstrap, *this, region_->inbound().size(), view_.buffers, log))
-      keep(std::move(buffer));
-
-  const Costs costs = has_choices ? calibrate(bootstrap, scratch, log) : kCostsOfCopying;
+  InboundParts parts{};
   bootstrap.run_on_all([&] {
-    planner_ = Planner{options, summary, costs, std::ranges::any_of(on_gpu, std::identity{})};
-    if (has_choices) forget_calibration();
+    const auto& [topology, routes, layout] = *routing;
+    parts = fill_view(topology, routes.summary());
+    start_protocols(memory, {topology, routes, layout, options_, first_position});
+    for (const PathInfo& path : paths_.describe()) log.info("rank {}: {}", path.peer, path.text);
+  });
+  InboundParts buffers = parts;
+  if (!view_.proxied)
+    if (auto buffer = make_device_buffers(bootstrap, *this, region_->inbound().size(), buffers, log))
+      keep(std::move(buffer));
+  message_peers_ = locate_rings(view_, routing->layout, parts, buffers);
+
+  make_planner(bootstrap, routing->routes.summary(), log);
+  bootstrap.run_on_all([&] {
+    forget_calibration();
     health_->timeout = options_.timeout;
     enlist();
   });
@@ -165,45 +175,62 @@ void Group::keep(std::unique_ptr<IpcBuffer> buffer) {
   device_buffers_.push_back(std::move(buffer));
 }
 
-void Group::fill_view(const Topology& topology, const RouteSummary& summary) {
-  view_.states = runtime_->states();
-  runtime_->keep(region_);
-  view_.outbound = runtime_->expose(region_->outbound());
+InboundParts Group::fill_view(const Topology& topology, const RouteSummary& summary) {
+  view_.state = runtime_->state();
+  const auto doorbells =
+      std::make_shared<Mapping>(network_->locked([](const Proxy& proxy) { return proxy.doorbells().map_page(); }));
+  view_.doorbell = reinterpret_cast<std::uint64_t*>(runtime_->expose(doorbells->bytes(), doorbells) +
+                                                    attachment_->doorbell_offset());
+  view_.outbound = runtime_->expose(region_->outbound(), region_);
   view_.proxied = topology.nodes[rank()].remote, view_.mapped = peers_of(rank(), size()) & ~view_.proxied;
-  view_.inbound[rank()] = runtime_->expose(region_->inbound());
-  for (const int peer : Ranks{view_.mapped}) view_.inbound[peer] = runtime_->expose(region_->mapped(peer));
-  std::ranges::copy(view_.inbound, view_.buffers);
   std::ranges::copy(summary.order, view_.ring);
   view_.position = static_cast<int>(std::ranges::find(summary.order, rank()) - summary.order.begin());
   device_api_->set_local_teams(topology);
+
+  InboundParts parts{};
+  parts[rank()] = runtime_->expose(region_->inbound(), region_);
+  for (const int peer : Ranks{view_.mapped}) parts[peer] = runtime_->expose(region_->mapped(peer), region_);
+  return parts;
 }
 
-void Group::start_protocols(const RegisteredMemory& memory, const Topology& topology, const Routes& routes,
-                            std::uint64_t first_sequence) {
-  const auto is_own_forwarded = [&](const PortPair& path) { return path.forwarded && path.touches(rank()); };
-  Scheduler scheduler{std::ranges::any_of(topology.cabling.paths, is_own_forwarded), options_};
-  paths_ = PathTable{*attachment_, topology, routes};
-  auto watchdog =
-      std::make_unique<Watchdog>(*region_, *attachment_, std::make_unique<StatusWriter>(*region_, options_, paths_));
+void Group::start_protocols(const RegisteredMemory& memory, const TileProtocol::Plan& plan) {
+  std::ranges::fill(region_->outbound_head().started.ends, plan.first_position);
+  paths_ = PathTable{*attachment_, plan.topology, plan.routes};
+  auto watchdog = std::make_unique<Watchdog>(*region_, *attachment_, plan.layout,
+                                             std::make_unique<StatusWriter>(*region_, options_, paths_));
   network_->locked([&](const Proxy&) {
     attachment_->set_monitor(std::move(watchdog));
-    if (!view_.proxied) return;
-    attachment_->add(std::make_unique<SlotProtocol>(*region_, memory, rank(),
-                                                    make_subtrees(*attachment_, topology, routes, options_.wave_mode),
-                                                    std::move(scheduler), *attachment_->traffic(), first_sequence));
-    attachment_->add(std::make_unique<P2pProtocol>(*region_, memory, *attachment_, view_.proxied));
+    if (view_.proxied) attachment_->add(std::make_unique<TileProtocol>(*region_, memory, *attachment_, plan));
   });
   if (calls_block_ && view_.proxied)
-    view_.inline_progress = &host_progress_.emplace(*network_, attachment_, routes.summary().relayed_payloads != 0);
+    view_.inline_progress = &host_progress_.emplace(*network_, attachment_, plan.routes.summary().relayed_streams != 0);
 }
 
-Costs Group::calibrate(Bootstrap& bootstrap, std::byte* scratch, const Log& log) {
-  const Costs costs = measure_costs(bootstrap, [&](Chunking chunking, int times) {
-    const std::uint64_t bytes = std::uint64_t{chunking.chunk_bytes} * chunking.contexts;
+void Group::make_planner(Bootstrap& bootstrap, const RouteSummary& summary, const Log& log) {
+  // A kernel's blocks wait for each other, so they must all fit, even if all ranks share one GPU.
+  int most_blocks = kMostBlocks;
+  bool has_gpus = false;
+  for (const int resident : bootstrap.run_on_all([&] { return runtime_->resident_blocks(); }))
+    if (resident != 0) most_blocks = std::clamp(resident / size(), 1, most_blocks), has_gpus = true;
+  most_blocks = has_gpus || options_.blocks != 0 ? std::min(most_blocks, Planner::widest_grid(size())) : 1;
+
+  planner_ = Planner{options_, summary, {}, most_blocks};
+  const bool has_grids = most_blocks > 1 && options_.blocks == 0;
+  const bool has_algorithms = size() > 2 && options_.algorithm == Algorithm::automatic;
+  if (size() > 1 && (has_grids || has_algorithms))
+    planner_ = Planner{options_, summary, calibrate(bootstrap, most_blocks, log), most_blocks};
+}
+
+Costs Group::calibrate(Bootstrap& bootstrap, int most_blocks, const Log& log) {
+  std::byte* scratch = nullptr;
+  bootstrap.run_on_all([&] { scratch = runtime_->allocate(kCalibrationBytes); });
+  const auto run = [&](const Trial& trial, int times) {
+    const std::uint64_t bytes = trial.bytes;
     const Header header = Signature{.dtype = DType::f32, .width = bytes / sizeof(float)}.encode();
+    const Chunking chunking = planner_.cut(trial.kernel, DType::f32, trial.blocks, bytes);
     const Time start = Clock::now();
     try {
-      runtime_->run(table_index(Kernel::one_shot, DType::f32, Op::sum), view_,
+      runtime_->run(table_index(trial.kernel, DType::f32, Op::sum), view_,
                     {scratch, scratch, bytes, bytes, header, chunking, Op::sum}, times);
       if (host_progress_) host_progress_->finish_call();
     } catch (const std::exception& error) {
@@ -211,18 +238,26 @@ Costs Group::calibrate(Bootstrap& bootstrap, std::byte* scratch, const Log& log)
     }
     check();
     return Clock::now() - start;
-  });
-  const auto rate = [](std::uint64_t picoseconds) { return 1e3 / static_cast<double>(picoseconds); };
-  log.info("an exchange takes {:.1f} us and a further chunk {:.2f}; one block moves {:.3g} GB/s and all {:.3g}",
-           static_cast<double>(costs.latency) / 1e6, static_cast<double>(costs.put) / 1e6,
-           rate(costs.single_context_byte), rate(costs.byte));
+  };
+  const int forced = std::min(options_.blocks, most_blocks);
+  const Costs costs = measure_costs(bootstrap, std::max(forced, 1), forced != 0 ? forced : most_blocks, run);
+  const auto show = [&](std::string_view name, const Cost& cost) {
+    log.info("{} takes {:.1f} us and then {:.3g} GB/s, on {} blocks, or {} if it is long", name,
+             static_cast<double>(cost.latency) / 1e6, 1e3 / static_cast<double>(cost.byte), cost.blocks,
+             cost.long_blocks);
+  };
+  show("one-shot", costs.one_shot);
+  if (size() > 2) show("two-shot", costs.two_shot);
   return costs;
 }
 
 /// Users count calls and traffic from their own first call.
 void Group::forget_calibration() {
-  runtime_->clear({reinterpret_cast<std::byte*>(view_.states) + offsetof(ContextState, calls), sizeof(std::uint64_t)});
-  release(region_->outbound_head().reports[0].call, 0);
+  OutboundHead& head = region_->outbound_head();
+  release(head.set_up_calls, acquire(head.started.call));
+  network_->await([&, deadline = deadline_after(kLateAfter)](const Proxy&, Time now) {
+    return health_->failed() || !attachment_->is_backed_up() || now >= deadline;
+  });
   network_->locked([&](const Proxy&) { paths_.restart(); });
 }
 

@@ -74,7 +74,7 @@ struct Signature {
   /// Of a norm: a hash of its `RmsNorm`, which a header has above the width.
   std::uint32_t norm_hash = 0;
 
-  static constexpr int kNormWidthBits = std::bit_width(kPayloadBytes / 2);
+  static constexpr int kNormWidthBits = std::bit_width(kLongestRowBytes / 2);
 
   Header encode() const {
     static_assert(kMaxRanks <= 16);

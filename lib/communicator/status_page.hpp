@@ -35,10 +35,10 @@ struct StatusPage {
   std::int64_t awaited_since_ns;
   FixedText<80> kernel_awaits;  // one of the user's
   std::int64_t kernel_since_ns;
-  std::uint64_t times_last[kMaxRanks];  // looks that found only this peer missing from an exchange
+  std::uint64_t times_last[kMaxRanks];  // looks that found a call waiting for this peer alone
   FixedText<960> failure;
   int path_count;
-  Path paths[kMaxRanks * kContexts];
+  Path paths[kMaxRanks * kRoutes];
 };
 
 }  // namespace tutti::detail

@@ -1,6 +1,5 @@
 #include "lib/communicator/status_writer.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -28,19 +27,13 @@ StatusWriter::StatusWriter(const GroupRegion& region, const Options& options, Pa
 }
 
 void StatusWriter::show_calls(Time now, RankSet awaited, Time since) {
-  Report& report = region_.outbound_head().reports[0];
+  OutboundHead& head = region_.outbound_head();
   page_.seen_ns = nanoseconds(now);
-  page_.call = acquire(report.call);
-  page_.header = {acquire(report.header.count), acquire(report.header.shape)};
+  page_.call = users_call(head);
+  page_.header = load_header(head.started.header);
   page_.awaited = awaited, page_.awaited_since_ns = nanoseconds(since);
-
   // A sample, so that the hot path keeps no count. Peers are found last in proportion to the time that they cost.
-  std::array<std::uint64_t, kMaxRanks> cells{};
-  const RankSet peers = peers_of(page_.rank, page_.size);
-  for (const int peer : Ranks{peers}) cells[peer] = acquire(region_.inbound_head().stripes[0].from[peer]);
-  RankSet behind = awaited;
-  for (const int peer : Ranks{peers}) behind |= cells[peer] < std::ranges::max(cells) ? only(peer) : 0;
-  if (std::has_single_bit(behind)) ++page_.times_last[*Ranks{behind}];
+  if (std::has_single_bit(awaited)) ++page_.times_last[*Ranks{awaited}];
 }
 
 void StatusWriter::show_kernel(std::string_view awaited, Time since) {

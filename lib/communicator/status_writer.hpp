@@ -11,6 +11,14 @@
 
 namespace tutti::detail {
 
+inline Header load_header(Header& reported) { return {acquire(reported.count), acquire(reported.shape)}; }
+
+/// The number of the last collective, as users count them.
+inline std::uint64_t users_call(OutboundHead& head) {
+  const std::uint64_t before = acquire(head.set_up_calls);  // first, so that it cannot be ahead
+  return acquire(head.started.call) - before;
+}
+
 /// Owns a communicator's status page. The proxy updates it from what it reads anyway, between calls' work.
 class StatusWriter {
  public:

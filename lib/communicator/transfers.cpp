@@ -22,17 +22,17 @@ QueueLengths lengths_of(std::span<const Transfer> transfers, int size) {
 void load(TransferCall& call, std::span<const Transfer> transfers, const QueueLengths& lengths, std::size_t first,
           std::size_t last, int size) {
   for (int queue = 0; queue < kQueues; ++queue)
-    call.starts[queue + 1] = call.starts[queue] + std::clamp(lengths[queue], first, last) - first;
-  call.chunking = {1, kSliceBytes};
+    call.firsts[queue + 1] = call.firsts[queue] + std::clamp(lengths[queue], first, last) - first;
+  call.chunking = {};
   QueueLengths places{};
   for (const Transfer& transfer : transfers) {
     const int queue = queue_of(transfer.peer, transfer.incoming);
     const std::size_t place = places[queue]++;
     if (place < first || place >= last) continue;
-    const Message& message = call.messages[call.starts[queue] + place - first] = checked_message(transfer, size);
+    const Message& message = call.messages[call.firsts[queue] + place - first] = checked_message(transfer, size);
     const std::uint64_t bytes = message.header.count;
-    while (call.chunking.contexts < kChannels && call.chunking.contexts * slice_bytes_of(bytes) < bytes)
-      ++call.chunking.contexts;
+    while (call.chunking.blocks < kChannels && call.chunking.blocks * slice_bytes_of(bytes) < bytes)
+      ++call.chunking.blocks;
   }
 }
 

@@ -22,7 +22,7 @@ std::string describe_wait(std::uint64_t word) {
   return fmt::format("{} {} of context {}", kind == Wait::Kind::signal ? "signal" : "counter", index, context);
 }
 
-std::string describe(const Report& report, Seconds timeout) {
+std::string describe(const UsersReport& report, Seconds timeout) {
   const auto [a, b, c] = report.values;
   const auto out_of_range = [&](std::string_view what, std::string_view holder) {
     return fmt::format("used {} {}, but {} has {}", what, static_cast<int>(report.values[0]), holder, report.values[1]);

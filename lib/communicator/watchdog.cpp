@@ -1,7 +1,6 @@
 #include "lib/communicator/watchdog.hpp"
 
-#include <bit>
-#include <cstring>
+#include <tuple>
 
 #include "lib/base/ranks.hpp"
 #include "lib/communicator/signature.hpp"
@@ -9,16 +8,15 @@
 namespace tutti::detail {
 namespace {
 
-Header header_of(Report& report) { return {acquire(report.header.count), acquire(report.header.shape)}; }
-
 constexpr auto kProbeRelaysAfter = 500ms;
 
-/// `FinalCounts` has each context's last sequence, and then each channel's slices to the peer and from it.
-constexpr int kSlicesSent = kContexts;
-constexpr int kSlicesRead = kSlicesSent + kChannels;
-static_assert(kSlicesRead + kChannels <= std::tuple_size_v<FinalCounts>);
-
-constexpr std::string_view kCorrupt = "that cannot have been sent yet: memory or data is corrupt";
+/// `FinalCounts` has the last call's number and where its streams end, and then each channel's positions to the peer
+/// and from it.
+constexpr int kCalls = 0;
+constexpr int kEnds = kCalls + 1;
+constexpr int kSent = kEnds + kCollectiveStreams;
+constexpr int kRead = kSent + kChannels;
+static_assert(kRead + kChannels <= std::tuple_size_v<FinalCounts>);
 
 /// What two calls that look alike may still differ in.
 std::string hidden_difference(int rank, Header its, int other_rank, Header others) {
@@ -33,7 +31,8 @@ std::string hidden_difference(int rank, Header its, int other_rank, Header other
 
 }  // namespace
 
-Watchdog::Watchdog(const GroupRegion& region, Attachment& attachment, std::unique_ptr<StatusWriter> status)
+Watchdog::Watchdog(const GroupRegion& region, Attachment& attachment, const StreamLayout& layout,
+                   std::unique_ptr<StatusWriter> status)
     : region_(region),
       attachment_(attachment),
       health_(attachment.health()),
@@ -41,6 +40,10 @@ Watchdog::Watchdog(const GroupRegion& region, Attachment& attachment, std::uniqu
       status_(std::move(status)),
       users_(region.outbound_head(), rank_, attachment.log()) {
   users_.inspect(Clock::now(), health_.timeout);
+  for (const StreamRings& stream : layout.streams())
+    if (stream.kind != kMessage && contains(stream.readers, rank_) && region.mapped(stream.source).empty())
+      remote_rings_.emplace_back(stream.kind,
+                                 RingScan{region.inbound().subspan(stream.inbound[rank_], stream.bytes())});
 }
 
 std::optional<std::string> Watchdog::inspect(Time now) {
@@ -52,154 +55,116 @@ std::optional<std::string> Watchdog::inspect(Time now) {
 void Watchdog::show(Time now) {
   users_.answer_other_abi();
   const std::optional<UserReports::LongestWait>& wait = users_.wait();
-  status_->show_calls(now, stall_.late, since_);
+  status_->show_calls(now, late_, since_);
   status_->show_kernel(wait ? wait->what : std::string_view{}, wait ? wait->since : now);
   status_->show_paths(now);
   if (health_.failed()) status_->show_failure(health_.cause());
 }
 
 std::optional<std::string> Watchdog::kernel_fault() const {
-  for (int context = 0; context < kContexts; ++context) {
-    const auto fault = static_cast<Fault>(acquire(region_.outbound_head().reports[context].fault));
-    if (fault == Fault::disagreement) return disagreement(context);
-    if (fault == Fault::stray_signal) return stray_signal(context);
-    if (fault == Fault::overlap)
-      return fmt::format(
-          "rank {} ran two collectives of one communicator at once. Order each graph replay, and each "
-          "host thread, against the communicator's other calls",
-          rank_);
-  }
+  const auto fault = static_cast<Fault>(acquire(head().report.fault));
+  if (fault == Fault::disagreement) return disagreement();
+  if (fault == Fault::overlap)
+    return fmt::format(
+        "rank {} ran two collectives of one communicator at once. Order each graph replay, and each "
+        "host thread, against the communicator's other calls",
+        rank_);
   for (int channel = 0; channel < channels_in_use(); ++channel)
     for (int queue = 0; queue < 2 * size(); ++queue)
-      if (const std::uint64_t fault = acquire(region_.outbound_head().queue_reports[channel][queue].fault))
-        return queue_fault(channel, queue, static_cast<Fault>(fault));
+      if (acquire(head().queue_reports[channel][queue].fault)) return disagreement(channel, queue);
   return std::nullopt;
 }
 
-std::string Watchdog::queue_fault(int channel, int queue, Fault fault) const {
-  Report& report = region_.outbound_head().queue_reports[channel][queue];
-  const int peer = peer_of(queue);
-  const std::string own = describe({.report = &report, .queue = queue});
-  if (fault == Fault::stray_signal) return fmt::format("in {}, rank {} has a signal {}", own, rank_, kCorrupt);
-  Header sent{};
-  std::memcpy(&sent, &region_.inbound()[slice_offset(channel, acquire(report.sequence), peer, size())], sizeof sent);
-  return fmt::format("ranks disagree about a message: rank {} called {}, rank {} {}{}", peer,
-                     detail::describe(signature_of(sent, rank_, false)), rank_, own,
-                     hidden_difference(peer, sent, rank_, header_of(report)));
+std::string Watchdog::disagreement(int channel, int queue) const {
+  QueueReport& report = head().queue_reports[channel][queue];
+  const Header sent = load_header(report.theirs);
+  return fmt::format("ranks disagree about a message: rank {} called {}, rank {} {}{}", peer_of(queue),
+                     detail::describe(signature_of(sent, rank_, false)), rank_,
+                     describe({.channel = channel, .queue = queue}),
+                     hidden_difference(peer_of(queue), sent, rank_, load_header(report.header)));
 }
 
-std::string Watchdog::disagreement(int context) const {
-  // The kernel never signals again, so the headers that it saw stay in their slots.
-  const std::uint64_t sequence = acquire(region_.outbound_head().reports[context].sequence);
+std::string Watchdog::disagreement() const {
+  // No call has a shape of 0.
   const auto header_by = [&](int rank) {
-    Header header = header_of(region_.outbound_head().reports[context]);
-    if (rank != rank_)
-      std::memcpy(&header, &region_.inbound()[slot_offset(context, sequence, rank, size())], sizeof header);
-    return header;
+    const Header theirs = load_header(head().report.theirs[rank]);
+    return theirs.shape != 0 ? theirs : load_header(head().started.header);
   };
   const Header first = header_by(0);
   int odd = 1;
-  while (odd + 1 < size() && header_by(odd).count == first.count && header_by(odd).shape == first.shape) ++odd;
-  return fmt::format("ranks disagree about {}: rank {} called {}, rank 0 {}{}", call_of(context), odd,
+  while (odd + 1 < size() && !header_by(odd).differs_from(first)) ++odd;
+  return fmt::format("ranks disagree about call {}: rank {} called {}, rank 0 {}{}", users_call(head()), odd,
                      detail::describe(Signature::decode(header_by(odd))), detail::describe(Signature::decode(first)),
                      hidden_difference(odd, header_by(odd), 0, first));
 }
 
-std::string Watchdog::stray_signal(int context) const {
-  const std::uint64_t sequence = acquire(region_.outbound_head().reports[context].sequence);
-  RankSet ahead = 0;
-  for (const int peer : Ranks{peers_of(rank_, size())})
-    if (acquire(region_.inbound_head().stripes[context].from[peer]) > sequence + 1) ahead |= only(peer);
-  return fmt::format("in {}, rank {} has a signal from {} {}", call_of(context), rank_,
-                     ahead ? name_ranks(ahead) : "a peer", kCorrupt);
-}
-
 std::optional<std::string> Watchdog::late_peer(Time now) {
-  const Stall last = std::exchange(stall_, find_stall());
+  const Stall last = stall_;
+  const bool was_waiting = is_waiting();
+  std::tie(stall_, late_) = find_stall();
   if (!is_waiting()) return std::nullopt;
-  if (last.report != stall_.report || last.sequence != stall_.sequence) since_ = now, has_warned_ = false;
-  // An exchange's signal may still be with a relay when its sender closes, so the final counts say which were sent.
+  if (!was_waiting || last != stall_) since_ = now, has_warned_ = false;
   RankSet gone = 0;
-  for (const int peer : Ranks{stall_.late & health_.closed_peers})
-    if (stall_.context < 0 || attachment_.final_counts(peer)[stall_.context] < stall_.sequence) gone |= only(peer);
+  for (const int peer : Ranks{late_ & health_.closed_peers}) gone |= has_closed_too_soon(peer) ? only(peer) : 0;
   if (gone)
     return fmt::format("{} closed the communicator, but rank {} went on to {}", name_ranks(gone), rank_,
                        describe(stall_));
 
-  if (now - since_ >= kProbeRelaysAfter) attachment_.probe_relays(all_late(), now);
+  if (now - since_ >= kProbeRelaysAfter) attachment_.probe_relays(late_, now);
   if (const Seconds timeout = health_.timeout; now >= deadline_after(timeout, since_))
     return fmt::format("rank {} timed out after {} s waiting for {} in {}. TUTTI_TIMEOUT sets the limit", rank_,
-                       timeout.count(), attachment_.blame(all_late(), now), describe(stall_));
+                       timeout.count(), attachment_.blame(late_, now), describe(stall_));
   if (now - since_ >= kLateAfter && !std::exchange(has_warned_, true))
-    attachment_.log().warn("still waiting for {} after {} s in {}", attachment_.blame(all_late(), now),
-                           kLateAfter.count(), describe(stall_));
+    attachment_.log().warn("still waiting for {} after {} s in {}", attachment_.blame(late_, now), kLateAfter.count(),
+                           describe(stall_));
   return std::nullopt;
 }
 
+/// Its tiles may still be with a relay, or the kernel may not have seen them yet.
+bool Watchdog::has_closed_too_soon(int peer) const {
+  const FinalCounts& counts = attachment_.final_counts(peer);
+  if (stall_.queue < 0) return counts[kCalls] < stall_.call;
+  return counts[(is_incoming(stall_.queue) ? kSent : kRead) + stall_.channel] < stall_.position;
+}
+
 /// One that is stuck soon becomes the first that waits, so one clock is enough.
-Watchdog::Stall Watchdog::find_stall() const {
-  for (int context = 0; context < kContexts; ++context) {
-    Report& report = region_.outbound_head().reports[context];
-    const std::uint64_t sequence = acquire(report.sequence);
-    if (const RankSet late = yet_to_signal(context, sequence)) return {&report, sequence, late, context};
-  }
-  InboundHead& cells = region_.inbound_head();
-  for (int channel = 0; channel < channels_in_use(); ++channel) {
-    for (int queue = 0; queue < 2 * size(); ++queue) {
-      Report& report = region_.outbound_head().queue_reports[channel][queue];
-      const std::uint64_t sequence = acquire(report.sequence);
-      if (acquire((is_incoming(queue) ? cells.slices : cells.credits)[channel].from[peer_of(queue)]) < sequence)
-        return {&report, sequence, only(peer_of(queue)), -1, queue};
-    }
-  }
+std::pair<Watchdog::Stall, RankSet> Watchdog::find_stall() const {
+  CallReport& report = head().report;
+  RankSet late = 0;
+  for (const int peer : Ranks{peers_of(rank_, size())}) late |= acquire(report.late.from[peer]) ? only(peer) : 0;
+  if (late) return {{acquire(head().started.call), acquire(report.resumed)}, late};
+  for (int channel = 0; channel < channels_in_use(); ++channel)
+    for (int queue = 0; queue < 2 * size(); ++queue)
+      if (const std::uint64_t awaited = acquire(head().queue_reports[channel][queue].awaited))
+        return {{0, awaited, channel, queue}, only(peer_of(queue))};
   return {};
 }
 
-bool Watchdog::is_stuck() const { return find_stall().late != 0 || kernel_fault(); }
+bool Watchdog::is_stuck() const { return find_stall().second != 0 || kernel_fault(); }
 
 std::string Watchdog::describe(const Stall& stall) const {
-  const Header header = header_of(*stall.report);
-  if (stall.queue >= 0) return detail::describe(signature_of(header, peer_of(stall.queue), is_incoming(stall.queue)));
-  return fmt::format("{}, {}", call_of(stall.context), detail::describe(Signature::decode(header)));
-}
-
-RankSet Watchdog::all_late() const {
-  RankSet late = stall_.late;
-  for (int context = 0; context < kContexts && stall_.queue < 0; ++context)
-    late |= yet_to_signal(context, acquire(region_.outbound_head().reports[context].sequence));
-  return late;
-}
-
-RankSet Watchdog::yet_to_signal(int context, std::uint64_t sequence) const {
-  RankSet late = 0;
-  for (int peer = 0; peer < size(); ++peer)
-    if (peer != rank_ && acquire(region_.inbound_head().stripes[context].from[peer]) < sequence) late |= only(peer);
-  return late;
-}
-
-std::string Watchdog::call_of(int context) const {
-  // Only context 0 takes part in every call.
-  return context == 0 ? fmt::format("call {}", acquire(region_.outbound_head().reports[0].call)) : "a call";
+  if (stall.queue < 0)
+    return fmt::format("call {}, {}", users_call(head()),
+                       detail::describe(Signature::decode(load_header(head().started.header))));
+  const Header header = load_header(head().queue_reports[stall.channel][stall.queue].header);
+  return detail::describe(signature_of(header, peer_of(stall.queue), is_incoming(stall.queue)));
 }
 
 FinalCounts Watchdog::final_counts(int peer) const {
-  FinalCounts counts{};
-  OutboundHead& own = region_.outbound_head();
-  for (int context = 0; context < kContexts; ++context)
-    counts[context] = std::max(acquire(own.queues[context][0].sequence), acquire(own.queues[context][1].sequence));
-  // Kernels keep these where their reader finds them: with a mapped peer, or else for the proxy.
-  const std::span mapped = region_.mapped(peer);
-  InboundHead* const its = mapped.empty() ? nullptr : &head_of<InboundHead>(mapped);
-  for (int channel = 0; channel < channels_in_use(); ++channel) {
-    counts[kSlicesSent + channel] = acquire(its ? its->slices[channel].from[rank_] : own.slices[channel].from[peer]);
-    counts[kSlicesRead + channel] = acquire(its ? its->credits[channel].from[rank_] : own.credits[channel].from[peer]);
+  FinalCounts counts{acquire(head().started.call)};
+  for (int kind = 0; kind < kCollectiveStreams; ++kind) counts[kEnds + kind] = acquire(head().started.ends[kind]);
+  for (int channel = 0; channel < kChannels; ++channel) {
+    counts[kSent + channel] = acquire(head().sent[channel].from[peer]);
+    counts[kRead + channel] = acquire(head().read[channel].from[peer]);
   }
   return counts;
 }
 
+/// The peer has all of this rank's tiles, so this rank has read all but the last lead of every stream.
 bool Watchdog::has_caught_up_with(const FinalCounts& peers) const {
-  for (int context = 0; context < kContexts; ++context)
-    if (yet_to_signal(context, peers[context])) return false;
+  for (const auto& [kind, ring] : remote_rings_)
+    for (std::uint32_t back = 1; back <= lead_of(ring.tiles()); ++back)
+      if (!ring.is_whole(peers[kEnds + kind] - back)) return false;
   return true;
 }
 
@@ -207,7 +172,7 @@ bool Watchdog::has_caught_up_with(const FinalCounts& peers) const {
 void Watchdog::report_unread(int peer, const FinalCounts& peers) const {
   const FinalCounts own = final_counts(peer);
   const auto compare = [&](int sender, const FinalCounts& senders, int receiver, const FinalCounts& receivers) {
-    if (senders[kSlicesSent] != receivers[kSlicesRead])
+    if (senders[kSent] != receivers[kRead])
       attachment_.log().warn("rank {} closed without receiving a message that rank {} had sent it", receiver, sender);
   };
   compare(rank_, own, peer, peers), compare(peer, peers, rank_, own);

@@ -19,7 +19,7 @@ DType dtype_for(ncclDataType_t type) {
 
 void multiply(Group& group, const PreMulScalar& factor, const std::byte* in, std::byte* out, std::uint64_t bytes,
               Stream stream) {
-  const Chunking chunking{static_cast<int>(std::min<std::uint64_t>(bytes / kSliceBytes + 1, kContexts)), kSliceBytes};
+  const Chunking chunking{static_cast<int>(std::min<std::uint64_t>(bytes / (64 << 10) + 1, kMostBlocks))};
   const ScaleCall call{{in, out, bytes, bytes, {}, chunking, Op::prod}, factor.dtype, factor.place, factor.bits};
   group.launch(table_index(Kernel::scale), call, stream);
 }

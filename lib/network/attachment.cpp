@@ -12,7 +12,6 @@ namespace {
 
 /// Longer than any gap within a forward pass.
 constexpr auto kStayActive = 100ms;
-constexpr auto kWatchQuietEvery = 100ms;
 
 }  // namespace
 
@@ -23,15 +22,6 @@ RegisteredMemory& Attachment::add(std::unique_ptr<RegisteredMemory> memory) {
   RegisteredMemory& added = *memories_.emplace_back(std::move(memory));
   services_.memories.add(added.id(), added.region().inbound());
   return added;
-}
-
-void Attachment::add(std::unique_ptr<Protocol> protocol) {
-  protocols_.emplace_back(std::move(protocol))->add_doorbells(doorbells_);
-}
-
-void Attachment::set_monitor(std::unique_ptr<Monitor> monitor) {
-  monitor_ = std::move(monitor);
-  monitor_->add_doorbells(doorbells_);
 }
 
 Flow& Attachment::make_flow(int peer, int path) {
@@ -57,9 +47,10 @@ RankSet Attachment::ranks_of(RankSet nodes) const {
 bool Attachment::wake(Time now) {
   const bool is_waiting = monitor_ && (health_->failed() ? health_->must_exit() : monitor_->is_waiting());
   // Users' kernels ring no doorbell, and read the clock that the monitor writes.
-  if (doorbells_.have_rung() || is_waiting || serves_windows() || (is_active_ && is_backed_up()))
+  if (services_.doorbell.has_rung() || is_waiting || serves_windows() ||
+      (is_active_ && !health_->failed() && is_backed_up()))
     active_until_ = now + kStayActive;
-  return is_active_ = now < active_until_;
+  return is_active_ = now < std::max(active_until_, hot_until);
 }
 
 bool Attachment::poll() try {

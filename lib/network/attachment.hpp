@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "lib/network/doorbells.hpp"
 #include "lib/network/failover.hpp"
 #include "lib/network/health.hpp"
 #include "lib/network/membership.hpp"
@@ -27,13 +28,15 @@ struct NodeId {
 /// released it, which a peer's proxy does by itself. Only memory that is lent stays until the peers have closed too.
 class Attachment {
  public:
+  static constexpr auto kWatchQuietEvery = 100ms;
+
   /// What it uses of the network.
   struct Services {
     ControlChannel& control;
     Failover& failover;
     Membership& membership;
     MemoryTable& memories;
-    Doorbells& doorbells;
+    Doorbells::Bell doorbell;
   };
   struct Identity {
     GroupId id;
@@ -56,8 +59,10 @@ class Attachment {
   // For set-up.
 
   RegisteredMemory& add(std::unique_ptr<RegisteredMemory> memory);
-  void add(std::unique_ptr<Protocol> protocol);
-  void set_monitor(std::unique_ptr<Monitor> monitor);
+  void add(std::unique_ptr<Protocol> protocol) { protocols_.push_back(std::move(protocol)); }
+  void set_monitor(std::unique_ptr<Monitor> monitor) { monitor_ = std::move(monitor); }
+  /// In the network's page. After a quiet spell the protocols are polled seldom, until a kernel changes that word.
+  std::uint32_t doorbell_offset() const { return services_.doorbell.offset(); }
   void lend(Loan loan) { loan_ = std::max(loan_, loan), is_lending_ = true; }
   std::deque<Link>& links_to(int peer) const { return services_.control.links(node_of(peer)); }
   int count_paths(int peer) const { return services_.failover.count_paths(node_of(peer)); }
@@ -139,7 +144,6 @@ class Attachment {
   std::vector<std::pair<int, std::unique_ptr<Flow>>> flows_;  // with their peers
   std::vector<std::unique_ptr<Protocol>> protocols_;
   std::unique_ptr<Monitor> monitor_;
-  Doorbells doorbells_{&services_.doorbells};
   Loan loan_ = Loan::nothing;
   Phase phase_ = Phase::open;
   bool is_active_ = true;

@@ -171,7 +171,7 @@ RankSet Attachment::silent_for(Seconds patience, Time now) const {
 RankSet Attachment::unsettled() const { return peers() & ~gone_ & (~released_by_ | (closed_ & ~released_)); }
 
 void Attachment::release() {
-  doorbells_.clear(), monitor_ = nullptr, protocols_.clear(), flows_.clear();
+  monitor_ = nullptr, protocols_.clear(), flows_.clear();
   for (const auto& memory : memories_) services_.memories.remove(memory->id());
   memories_.clear();
   is_active_ = is_lending_ = false, is_released_ = true;

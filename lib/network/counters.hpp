@@ -38,7 +38,7 @@ struct Traffic {
 /// What one communicator has sent one peer.
 struct PeerTraffic {
   std::array<Traffic, kMaxPaths> by_path;  // or in the first, through the tunnel
-  std::array<Traffic, kContexts> relayed;  // by members, on each context
+  std::array<Traffic, kRoutes> relayed;    // by members, on each route
 };
 
 using GroupTraffic = std::array<PeerTraffic, kMaxRanks>;

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "lib/base/fork.hpp"
+#include "lib/base/mapping.hpp"
 #include "lib/base/shared_word.hpp"
 
 namespace tutti::detail {
@@ -12,21 +14,37 @@ namespace tutti::detail {
 /// these lie on far fewer lines than a poll would visit.
 class Doorbells {
  public:
-  /// `all` gets its counters too. Reading one list overlaps the cache misses that many lists would take in turn.
-  explicit Doorbells(Doorbells* all = nullptr) : all_(all) {}
+  /// The communicators' lie side by side in a page of this size, which each maps for its own kernels.
+  static constexpr std::size_t kPageBytes = 4096;
+  static constexpr std::size_t kBells = kPageBytes / sizeof(std::uint64_t);
 
-  void add(std::uint64_t& counter) {
-    counters_.push_back(&counter);
-    if (all_) all_->counters_.push_back(&counter);
+  /// One of that page.
+  class Bell {
+   public:
+    Bell(std::span<std::byte> page, std::uint32_t offset) : word_(word_at(page, offset)), offset_(offset) {
+      release(word_, 0);
+    }
+
+    std::uint32_t offset() const { return offset_; }
+    /// Since this was last asked.
+    bool has_rung() { return std::exchange(heard_, acquire(word_)) != heard_; }
+
+   private:
+    std::uint64_t& word_;
+    std::uint32_t offset_;
+    std::uint64_t heard_ = 0;
+  };
+
+  void add(std::uint64_t& counter) { counters_.push_back(&counter); }
+  /// Past the page's end they are shared. A ring may then be missed, which delays a call until the next watch.
+  Bell bell(std::size_t index) {
+    const auto offset = static_cast<std::uint32_t>(index % kBells * sizeof(std::uint64_t));
+    for (; used_ <= offset; used_ += sizeof(std::uint64_t)) add(word_at(page_.bytes(), used_));
+    return {page_.bytes(), offset};
   }
+  Mapping map_page() const { return {file_, kPageBytes}; }
 
-  void clear() {
-    if (all_)
-      for (std::uint64_t* const counter : counters_) std::erase(all_->counters_, counter);
-    counters_.clear();
-  }
-
-  /// Since this was last asked.
+  /// Any of them, since this was last asked.
   bool have_rung() {
     std::uint64_t sum = 0;
     for (std::uint64_t* const counter : counters_) sum += acquire(*counter);
@@ -34,7 +52,10 @@ class Doorbells {
   }
 
  private:
-  Doorbells* all_;
+  Fd file_ = make_memory_file(kPageBytes, "tutti-doorbells");
+  CloseOnFork close_on_fork_{file_.get()};
+  Mapping page_{file_, kPageBytes};
+  std::uint32_t used_ = 0;
   std::vector<std::uint64_t*> counters_;
   std::uint64_t sum_ = 0;
 };

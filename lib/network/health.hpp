@@ -57,6 +57,9 @@ class Health {
     if (has_stopped()) throw Error(std::string{cause()});
   }
 
+  /// Of all communicators. It wakes idle proxies, which must tell the peers.
+  static inline std::uint64_t failures = 0;
+
   /// For a late peer. A change applies to a wait that has already begun.
   std::atomic<Seconds> timeout{};
   std::atomic<RankSet> closed_peers = 0, gone_peers = 0;
@@ -73,6 +76,7 @@ class Health {
     if (is_closed_ || (failed() && !calls_off_exit)) return;
     if (!failed()) cause_ = FixedText<kCauseBytes>{cause};
     state_ = state;
+    shared(failures).fetch_add(1);
     stop();
   }
 

@@ -1,6 +1,6 @@
 sources += files(
   'attachment.cpp', 'closing.cpp', 'connect.cpp', 'control.cpp', 'core_kinds.cpp', 'cores.cpp', 'failover.cpp',
   'join.cpp', 'link.cpp', 'link_state.cpp', 'mailbox.cpp', 'meeting.cpp', 'membership.cpp', 'network.cpp',
-  'out_of_band.cpp', 'p2p_protocol.cpp', 'path.cpp', 'path_table.cpp', 'proxy.cpp', 'rma_protocol.cpp', 'scheduler.cpp',
-  'slot_protocol.cpp', 'subtrees.cpp', 'tunnel.cpp',
+  'out_of_band.cpp', 'path.cpp', 'path_table.cpp', 'proxy.cpp', 'rma_protocol.cpp', 'scheduler.cpp',
+  'stream_sender.cpp', 'tile_protocol.cpp', 'tunnel.cpp',
 )

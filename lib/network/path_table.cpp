@@ -55,14 +55,14 @@ PathTable::PathTable(const Attachment& attachment, const Topology& topology, con
 void PathTable::add_relayed(const Attachment& attachment, const Topology& topology, const Routes& routes, int peer) {
   const int rank = attachment.rank();
   const std::size_t first = counters_.size();
-  for (int context = 0; context < kContexts; ++context) {
-    const std::vector relays = routes.relays(rank, context, peer);
-    const int path = routes.hop(rank, context, relays[0]).path;
+  for (int route = 0; route < kRoutes; ++route) {
+    const std::vector relays = routes.relays(rank, route, peer);
+    const int path = routes.hop(rank, route, relays[0]).path;
     const Link& link = attachment.links_to(relays[0])[link_of(topology.cabling.paths, path)];
     PathInfo info = describe_path(topology.cabling.paths[path], link, rank, topology.nodes);
     info.peer = peer, info.kind = PathKind::relayed, info.via = relays;
     info.text = fmt::format("relayed by {}, starting with {}", name_ranks(relays), info.text);
-    add(std::move(info), (*traffic_)[peer].relayed[context], &link);
+    add(std::move(info), (*traffic_)[peer].relayed[route], &link);
   }
   counters_[first].sent.push_back((*traffic_)[peer].by_path.data());  // messages and users' puts, in the tunnel
 }

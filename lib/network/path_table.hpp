@@ -30,7 +30,7 @@ class PathTable {
   };
 
   void add_relayed(const Attachment& attachment, const Topology& topology, const Routes& routes, int peer);
-  /// Contexts that are relayed the same way share an entry.
+  /// Routes that are relayed the same way share an entry.
   void add(PathInfo info, Traffic& sent, const Link* first_hop);
 
   std::shared_ptr<GroupTraffic> traffic_;

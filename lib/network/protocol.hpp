@@ -7,7 +7,6 @@
 #include <string>
 
 #include "lib/base/clock.hpp"
-#include "lib/network/doorbells.hpp"
 #include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::detail {
@@ -19,11 +18,9 @@ class Protocol {
 
   /// True if it did anything. Throws Error if a request is malformed, which fails this communicator alone.
   virtual bool poll() = 0;
-  /// After a quiet spell it is polled seldom, until one of these moves.
-  virtual void add_doorbells(Doorbells& doorbells) const = 0;
   /// The peers that may yet lack something that it has been asked for. Closing waits until there are none.
   virtual RankSet undelivered() const = 0;
-  /// Whether it holds puts that it has not yet given to a flow.
+  /// Whether it has been asked for puts that it has not yet given to a flow.
   virtual bool holds_puts() const { return false; }
 };
 
@@ -39,7 +36,6 @@ class Monitor {
   virtual std::optional<std::string> inspect(Time now) = 0;
   /// Shows its state to the outside. Unlike `inspect`, this goes on after a failure.
   virtual void show(Time now) = 0;
-  virtual void add_doorbells(Doorbells& doorbells) const = 0;
   /// Whether the last inspection found a kernel waiting for a peer.
   virtual bool is_waiting() const = 0;
   /// Whether a kernel cannot end by itself, once the protocols have stopped.

@@ -36,10 +36,14 @@ Proxy::Proxy(Connections connections, int node, Seconds reconnect_timeout, Log l
       membership_(control_, states_, node, reconnect_timeout),
       has_remote_peers_(connections_.topology.nodes[node].remote != 0) {
   control_.add_doorbells(doorbells_);
+  doorbells_.add(Health::failures);
 }
 
 std::shared_ptr<Attachment> Proxy::attach(Attachment::Identity identity, std::shared_ptr<Health> health, Log log) {
-  const Attachment::Services services{control_, failover_, membership_, *connections_.memories, doorbells_};
+  std::size_t bell = 0;
+  const auto has_it = [&](const auto& each) { return each->doorbell_offset() == bell * sizeof(std::uint64_t); };
+  while (bell < attachments_.size() && (bell >= Doorbells::kBells || std::ranges::any_of(attachments_, has_it))) ++bell;
+  const Attachment::Services services{control_, failover_, membership_, *connections_.memories, doorbells_.bell(bell)};
   return attachments_.emplace_back(
       std::make_shared<Attachment>(std::move(identity), std::move(health), std::move(log), services));
 }
@@ -94,16 +98,17 @@ Proxy::Pace Proxy::run_once(Time now) noexcept {
 
 /// System calls are most of what a wake-up costs, and what arrives unawaited can lie until the next watch.
 bool Proxy::has_work(Time now) {
-  if (doorbells_.have_rung()) return wake_attachments(now), true;
+  if (doorbells_.have_rung()) return attend_until_ = now + kStayHot, wake_attachments(now), true;
   return has_active_ || now >= next_watch_ || leave_by_ || !control_.is_at_rest() || !failover_.is_at_rest();
 }
 
 void Proxy::wake_attachments(Time now) {
   has_active_ = false;
-  for (const auto& each : attachments_) has_active_ |= each->wake(now) || now < each->hot_until;
+  for (const auto& each : attachments_) has_active_ |= each->wake(now);
 }
 
 void Proxy::poll_all(Time now) noexcept {
+  attend_until_ = now + kStayHot;
   guarded([&] {
     for (const auto& each : attachments_)
       if (each->poll()) each->hot_until = now + kStayHot;
@@ -137,15 +142,21 @@ bool Proxy::poll_control(Time now) {
   if (checks_liveness) control_.check_liveness();
   if (checks_liveness || (watches && !failover_.is_at_rest())) control_.receive_out_of_band();
 
+  if (control_.has_packets()) attend_until_ = now + kStayHot;
   const bool has_moved_data = control_.receive();
   failover_.poll_links(now, membership_.gone());
   if (states_.update_routes()) control_.rewind();
   abandon(membership_.update(now));
   failover_.recover(membership_.gone());
-  if (watches)
-    for (const auto& each : attachments_) each->watch(now);
-  wake_attachments(now);
-  advance_attachments(now);
+  // While all is quiet, what it costs to idle must not grow with the number of communicators.
+  if (doorbells_.have_rung() || has_active_ || now < attend_until_ || (watches && now >= next_attendance_)) {
+    if (watches) {
+      next_attendance_ = now + Attachment::kWatchQuietEvery;
+      for (const auto& each : attachments_) each->watch(now);
+    }
+    wake_attachments(now);
+    advance_attachments(now);
+  }
   control_.transmit(now);
   is_tunnelling_ = has_moved_data || control_.is_backed_up();
   return has_moved_data;

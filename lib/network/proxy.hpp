@@ -25,6 +25,7 @@ class Proxy {
 
   std::shared_ptr<Attachment> attach(Attachment::Identity identity, std::shared_ptr<Health> health, Log log);
   ControlChannel& control() { return control_; }
+  const Doorbells& doorbells() const { return doorbells_; }
   const Membership& membership() const { return membership_; }
   std::optional<Contribution> take_contribution(std::uint64_t meeting, int node);
 
@@ -79,7 +80,7 @@ class Proxy {
   bool is_tunnelling_ = false;
   unsigned inline_polls_ = 0;
   Time hot_until_ = Time::min();
-  Time next_control_, next_watch_, next_liveness_check_;
+  Time attend_until_, next_attendance_, next_control_, next_watch_, next_liveness_check_;
   std::optional<Time> leave_by_;
   Seconds leave_patience_{};
   bool has_left_ = false;

@@ -28,7 +28,6 @@ class RmaProtocol final : public Protocol {
               std::span<const Route> routes);
 
   bool poll() override;
-  void add_doorbells(Doorbells& /*doorbells*/) const override {}
   RankSet undelivered() const override;
 
   /// Once all commands so far are done, signals every peer on every path. Returns the number that the peers' flush

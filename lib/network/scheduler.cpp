@@ -7,16 +7,6 @@
 
 namespace tutti::detail {
 
-Scheduler::Scheduler(bool has_forwarded_paths, const Options& options) {
-  if (!has_forwarded_paths) return;
-  deals_ = options.wave_mode == WaveMode::balanced32;
-  if (deals_) {
-    hold_from_ = 0;
-  } else if (options.wave_threshold != 0) {
-    hold_from_ = options.wave_threshold;
-  }
-}
-
 bool Scheduler::run_waves() {
   const std::size_t held_before = held_;
   do {
@@ -37,10 +27,11 @@ bool Scheduler::run_waves() {
   return held_ != held_before;
 }
 
-/// One put on every device before a second. The sequence picks the first device, and whether forwarded paths lead.
+/// One put on every device before a second. Deals take turns at the first device, and at whether forwarded
+/// paths lead.
 void Scheduler::deal_over_devices(std::vector<Held>& wave) {
   if (wave.empty()) return;
-  const std::uint64_t sequence = wave.back().put.signal;
+  const std::uint64_t sequence = ++deals_made_;
   const bool forwarded_first = sequence / kMaxPorts % 2 != 0;
   std::array<int, kMaxPorts> turns{};
   for (const bool forwarded : {forwarded_first, !forwarded_first})

@@ -18,17 +18,18 @@ struct Hop {
 
 inline constexpr int kWaves = 3;
 
-/// Decides when this rank's own puts are posted. It keeps each path's order, and so each context's.
+/// Decides when this rank's own puts are posted. It keeps each flow's order.
 ///
 /// The puts of a large call go out in waves, by their paths' wave numbers, and a wave starts when the one before is
-/// acknowledged. Commands that arrive during the first wave join it; later ones wait for the next round of waves.
+/// acknowledged. Puts that arrive during the first wave join it; later ones wait for the next round of waves.
 /// No kernel of a peer is ever waited for. With no forwarded path, nothing is held back at all.
 class Scheduler {
  public:
-  Scheduler(bool has_forwarded_paths, const Options& options);
+  Scheduler(bool has_forwarded_paths, WaveMode mode)
+      : has_waves_(has_forwarded_paths), deals_(has_forwarded_paths && mode == WaveMode::balanced32) {}
 
-  void submit(const Hop& hop, const Put& put, std::uint64_t call_bytes) {
-    if (held_ == 0 && call_bytes < hold_from_) return void(hop.flow->push(put));
+  void submit(const Hop& hop, const Put& put, bool is_bulk) {
+    if (held_ == 0 && !deals_ && !(is_bulk && has_waves_)) return void(hop.flow->push(put));
     (wave_ == 0 ? this_round_ : next_round_)[hop.wave].push_back({&hop, put});
     ++held_;
   }
@@ -46,10 +47,11 @@ class Scheduler {
   using Round = std::array<std::vector<Held>, kWaves>;
 
   bool run_waves();
-  static void deal_over_devices(std::vector<Held>& wave);
+  void deal_over_devices(std::vector<Held>& wave);
 
-  std::uint64_t hold_from_ = UINT64_MAX;
-  bool deals_ = false;  // rather than waits
+  bool has_waves_;
+  bool deals_;  // rather than waits
+  std::uint64_t deals_made_ = 0;
   Round this_round_, next_round_;
   std::size_t held_ = 0;
   int wave_ = 0;

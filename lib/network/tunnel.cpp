@@ -32,7 +32,7 @@ void Tunnel::send_message(std::span<const std::byte> message) {
   if (!broken()) add_fragments({Packet::Kind::message, node_, peer_}, message);
 }
 
-/// They are copies, since a fragment whose ack was lost is sent again when its slot may have been refilled.
+/// They are copies, since a fragment whose ack was lost is sent again when its source may have been refilled.
 void Tunnel::add_fragments(Packet::Head head, std::span<const std::byte> data) {
   if (fragments_.empty()) last_answer_ = last_try_ = Clock::now();
   do {

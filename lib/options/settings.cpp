@@ -64,7 +64,7 @@ constexpr Setting kSettings[] = {
     {"TUTTI_ON_FAILURE", "on_failure", set_parsed<&Options::on_failure, parse_word<OnFailure>>},
     {"TUTTI_LOG", "log", set_parsed<&Options::log, parse_word<LogLevel>>},
     {"TUTTI_ALGORITHM", "algorithm", set_parsed<&Options::algorithm, parse_word<Algorithm>>},
-    {"TUTTI_BLOCKS", "blocks", set_parsed<&Options::blocks, parse_integer<0, kContexts>>},
+    {"TUTTI_BLOCKS", "blocks", set_parsed<&Options::blocks, parse_integer<0, kMostBlocks>>},
     {"TUTTI_ORDER", "order", set_parsed<&Options::order, parse_word<Order>>},
     {"TUTTI_WINDOW_BYTES", "window_bytes", set_parsed<&Options::window_bytes, parse_size<>>},
     {"TUTTI_MEMORY", "memory", set_parsed<&Options::memory, parse_word<Memory>>},

@@ -182,8 +182,8 @@ void require_valid(const Options& options) {
   require_valid_fabric(options);
   if (options.algorithm == Algorithm::ring && options.order == Order::fixed)
     fail("algorithm is ring, which does not combine in rank order; expected order to be any (TUTTI_ORDER=any)");
-  if (options.blocks < 0 || options.blocks > kContexts)
-    fail("blocks is {}; expected 1 to {}, or 0 to let tutti choose", options.blocks, kContexts);
+  if (options.blocks < 0 || options.blocks > kMostBlocks)
+    fail("blocks is {}; expected 1 to {}, or 0 to let tutti choose", options.blocks, kMostBlocks);
   if (options.window_bytes > std::size_t{2} << 30)
     fail("window_bytes (TUTTI_WINDOW_BYTES) is {}; expected at most 2 GiB", options.window_bytes);
 }

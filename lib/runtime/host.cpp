@@ -57,11 +57,14 @@ struct HostCopyEngine final : CopyEngine {
 
 class HostRuntime final : public Runtime {
  public:
-  explicit HostRuntime(std::uint64_t first_sequence) { states_.fill({first_sequence, 0, 0, 0}); }
+  explicit HostRuntime(std::uint64_t first_position) : state_(state_at(first_position)) {}
 
-  void keep(std::shared_ptr<void> /*memory*/) override {}
-  std::byte* expose(std::span<std::byte> memory) override { return memory.data(); }
-  ContextState* states() override { return states_.data(); }
+  void keep(std::shared_ptr<void> memory) override { kept_.push_back(std::move(memory)); }
+  std::byte* expose(std::span<std::byte> memory, std::shared_ptr<void> owner) override {
+    return keep(std::move(owner)), memory.data();
+  }
+  GroupState* state() override { return &state_; }
+  int resident_blocks() const override { return 0; }
   std::byte* allocate(std::size_t bytes) override { return memory_.emplace_back(bytes).data(); }
   std::size_t gpu_bytes() const override { return 0; }
   void clear(std::span<std::byte> memory) override { std::ranges::fill(memory, std::byte{}); }
@@ -104,8 +107,9 @@ class HostRuntime final : public Runtime {
   }
 
  private:
-  std::array<ContextState, kContexts> states_{};
+  GroupState state_;
   std::vector<std::vector<std::byte>> memory_;
+  std::vector<std::shared_ptr<void>> kept_;
   /// Each plus one. Engines use their buffers again, and a system call would add much to a small all-reduce.
   mutable std::array<std::atomic<std::uintptr_t>, 61> readable_pages_{};
   const HostKernels& kernels_ = best_kernels();
@@ -120,8 +124,8 @@ const HostKernels& best_kernels() {
   return baseline_kernels();
 }
 
-std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_sequence) {
-  return std::make_unique<HostRuntime>(first_sequence);
+std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_position) {
+  return std::make_unique<HostRuntime>(first_position);
 }
 
 }  // namespace tutti::detail

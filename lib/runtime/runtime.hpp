@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -23,11 +24,16 @@ struct LaunchFailure : Error {
 };
 
 /// For kernels that run at set-up with no peers, and so touch no region.
-inline GroupView single_rank_view(ContextState* states) {
+inline GroupView single_rank_view(GroupState* state) {
   GroupView view{};
-  view.states = states, view.size = 1;
-  view.buffers[0] = reinterpret_cast<std::byte*>(states);  // only counted from, which null may not be
+  view.state = state, view.size = 1;
   return view;
+}
+
+inline GroupState state_at(std::uint64_t position) {
+  GroupState state{};
+  std::ranges::fill(state.positions[0].tiles, position);
+  return state;
 }
 
 /// Device memory of which every rank on a machine makes its own, and maps the others'.
@@ -57,11 +63,13 @@ class Runtime {
 
   /// Keeps `memory` from being freed before the runtime's own, which on a GPU may outlast the runtime.
   virtual void keep(std::shared_ptr<void> memory) = 0;
-  /// Lets kernels reach host memory that it keeps, and returns their address for it.
-  virtual std::byte* expose(std::span<std::byte> memory) = 0;
+  /// Lets kernels reach host memory, whose `owner` it keeps, and returns their address for it.
+  virtual std::byte* expose(std::span<std::byte> memory, std::shared_ptr<void> owner) = 0;
 
-  /// The contexts' states, in the device's memory.
-  virtual ContextState* states() = 0;
+  /// In the device's memory.
+  virtual GroupState* state() = 0;
+  /// How many of the largest blocks it can run at once. 0 on the host, where blocks take turns.
+  virtual int resident_blocks() const = 0;
 
   /// Zeroed memory of the device's, for the runtime's lifetime.
   virtual std::byte* allocate(std::size_t bytes) = 0;
@@ -70,7 +78,7 @@ class Runtime {
   /// Zeroes some of it again, and waits for that alone.
   virtual void clear(std::span<std::byte> memory) = 0;
 
-  /// None on the host, whose memory is shared already.
+  /// Zeroed. None on the host, whose memory is shared already.
   virtual std::unique_ptr<IpcBuffer> make_ipc_buffer(std::size_t bytes) = 0;
   virtual std::unique_ptr<CopyEngine> make_copy_engine() = 0;
 
@@ -97,9 +105,9 @@ class Runtime {
   virtual void quiesce() noexcept = 0;
 };
 
-/// Each throws Error if the device does not exist. Contexts start as if they had signalled `first_sequence`.
-std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_sequence);
-std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_sequence);
+/// Each throws Error if the device does not exist. Streams start at `first_position`.
+std::unique_ptr<Runtime> make_runtime(Device device, std::uint64_t first_position);
+std::unique_ptr<Runtime> make_host_runtime(std::uint64_t first_position);
 
 /// The GPU platform of this build, if it has one.
 std::optional<Device::Platform> built_gpu_platform();
@@ -112,6 +120,6 @@ std::shared_ptr<void> allocate_on(Device device, std::size_t bytes);
 int current_gpu_index();
 std::shared_ptr<void> allocate_on_gpu(int index, std::size_t bytes);
 Device::Platform gpu_platform();
-std::unique_ptr<Runtime> make_gpu_runtime(int index, std::uint64_t first_sequence);
+std::unique_ptr<Runtime> make_gpu_runtime(int index, std::uint64_t first_position);
 
 }  // namespace tutti::detail

@@ -1,4 +1,4 @@
 sources += files(
   'cabling.cpp', 'manual_map.cpp', 'nic_selection.cpp', 'port_pair.cpp', 'probe.cpp', 'rdma.cpp', 'routes.cpp',
-  'topology.cpp',
+  'streams.cpp', 'topology.cpp',
 )

@@ -48,8 +48,8 @@ std::vector<int> cabling_order(const Graph& graph, int size) {
 
 }  // namespace
 
-/// Fills in the hops, greedily, a context at a time. Each choice goes first by whose turn it is, which makes the totals
-/// even, and then by what is least loaded so far, which keeps each context's own puts apart.
+/// Fills in the hops, greedily, a route at a time. Each choice goes first by whose turn it is, which makes the totals
+/// even, and then by what is least loaded so far, which keeps each route's own puts apart.
 class Routes::Balancer {
  public:
   Balancer(Routes& routes, Nodes nodes, std::span<const PortPair> paths)
@@ -63,11 +63,11 @@ class Routes::Balancer {
     std::ranges::stable_sort(pairs_, {}, [&](auto pair) { return distance_[pair.first][pair.second]; });
   }
 
-  void plan(int context) {
-    for (const auto& [source, rank] : pairs_) routes_.hops_[source][context][rank].from = choose_relay(source, rank);
+  void plan(int route) {
+    for (const auto& [source, rank] : pairs_) routes_.hops_[source][route][rank].from = choose_relay(source, rank);
     for (const auto& [source, rank] : pairs_) {
-      Hop& hop = routes_.hops_[source][context][rank];
-      hop.path = choose_path(source, hop.from, rank, routes_.subtree_size(source, context, rank));
+      Hop& hop = routes_.hops_[source][route][rank];
+      hop.path = choose_path(source, hop.from, rank, routes_.subtree_size(source, route, rank));
     }
   }
 
@@ -126,7 +126,7 @@ class Routes::Balancer {
 Routes::Routes(Nodes nodes, std::span<const PortPair> paths)
     : size_(static_cast<int>(nodes.size())), reached_(mutual_reach(nodes, graph_of(paths))), hops_(nodes.size()) {
   Balancer balancer{*this, nodes, paths};
-  for (int context = 0; context < kContexts; ++context) balancer.plan(context);
+  for (int route = 0; route < kRoutes; ++route) balancer.plan(route);
   summarize(paths);
 }
 
@@ -142,52 +142,32 @@ void Routes::summarize(std::span<const PortPair> paths) {
   }
 
   std::size_t relayed = 0;
-  for (int source = 0; source < size_; ++source) {
-    for (int context = 0; context < kContexts; ++context) {
-      for (const int rank : Ranks{reached(source)}) {
-        summary_.widest_subtree = std::max(summary_.widest_subtree, subtree_size(source, context, rank));
-        relayed += relays(source, context, rank).size();
-      }
-    }
-  }
-  summary_.relayed_payloads = static_cast<double>(relayed) / (size_ * kContexts);
-  for (const PortPair& path : paths) {
-    const auto buffers =
-        std::ranges::count_if(paths, [&](const PortPair& any) { return any.joins(path.low.rank, path.high.rank); });
-    summary_.most_paths = std::max(summary_.most_paths, static_cast<int>(buffers));
-  }
+  for (int source = 0; source < size_; ++source)
+    for (int route = 0; route < kRoutes; ++route)
+      for (const int rank : Ranks{reached(source)}) relayed += relays(source, route, rank).size();
+  summary_.relayed_streams = static_cast<double>(relayed) / (size_ * kRoutes);
 }
 
-int Routes::subtree_size(int source, int context, int rank) const {
-  int size = 0;
+RankSet Routes::subtree(int source, int route, int rank) const {
+  RankSet ranks = 0;
   for (const int member : Ranks{reached(source)})
-    for (int step = member; step != source; step = hop(source, context, step).from) size += step == rank;
-  return size;
-}
-
-std::vector<int> Routes::next_ranks(int source, int context, int rank) const {
-  // From the next rank up, so that on a switch the first puts do not all meet at one receiver.
-  std::vector<int> next;
-  for (int step = 1; step < size_; ++step)
-    if (const int peer = (rank + step) % size_; hop(source, context, peer).from == rank) next.push_back(peer);
-  std::ranges::stable_sort(next, std::greater{}, [&](int peer) { return subtree_size(source, context, peer); });
-  return next;
-}
-
-std::vector<int> Routes::subtree(int source, int context, int rank) const {
-  std::vector<int> ranks;
-  for (std::vector<int> stack{rank}; !stack.empty();) {
-    ranks.push_back(stack.back());
-    stack.pop_back();
-    const std::vector next = next_ranks(source, context, ranks.back());
-    stack.insert(stack.end(), next.rbegin(), next.rend());
-  }
+    for (int step = member; step != source; step = hop(source, route, step).from)
+      ranks |= step == rank ? only(member) : 0;
   return ranks;
 }
 
-std::vector<int> Routes::relays(int source, int context, int peer) const {
+std::vector<int> Routes::next_ranks(int source, int route, int rank) const {
+  // From the next rank up, so that on a switch the first puts do not all meet at one receiver.
+  std::vector<int> next;
+  for (int step = 1; step < size_; ++step)
+    if (const int peer = (rank + step) % size_; hop(source, route, peer).from == rank) next.push_back(peer);
+  std::ranges::stable_sort(next, std::greater{}, [&](int peer) { return subtree_size(source, route, peer); });
+  return next;
+}
+
+std::vector<int> Routes::relays(int source, int route, int peer) const {
   std::vector<int> relays;
-  while ((peer = hop(source, context, peer).from) != source) relays.insert(relays.begin(), peer);
+  while ((peer = hop(source, route, peer).from) != source) relays.insert(relays.begin(), peer);
   return relays;
 }
 

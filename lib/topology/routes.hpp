@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -9,9 +10,9 @@
 
 namespace tutti::detail {
 
-/// How what each rank sends on each context reaches the others over RDMA: along a tree of shortest routes. Where there
-/// is a choice, contexts take turns, so that both ways round a ring and all PCIe links carry alike, and so do the first
-/// one, two or four contexts, which are all that a small call uses. Pure logic.
+/// How a rank's streams reach the others over RDMA. Their pieces take turns on `kRoutes` trees of shortest ways. Where
+/// there is a choice, the trees differ, so that both ways round a ring and all PCIe links carry alike, and so do a few
+/// pieces in a row, which are all that a small call has. Pure logic.
 class Routes {
  public:
   /// How a rank is reached.
@@ -24,25 +25,25 @@ class Routes {
 
   /// The ranks with a route from and to `source`.
   RankSet reached(int source) const { return reached_[source]; }
-  Hop hop(int source, int context, int rank) const { return hops_[source][context][rank]; }
+  Hop hop(int source, int route, int rank) const { return hops_[source][route][rank]; }
   /// The ranks to which `rank` passes it on, the one with the longest way ahead first.
-  std::vector<int> next_ranks(int source, int context, int rank) const;
-  /// `rank`, then all that is reached through each of its next ranks in turn.
-  std::vector<int> subtree(int source, int context, int rank) const;
+  std::vector<int> next_ranks(int source, int route, int rank) const;
+  /// `rank`, and all that is reached through it.
+  RankSet subtree(int source, int route, int rank) const;
   /// The relays between `source` and `peer`, nearest first.
-  std::vector<int> relays(int source, int context, int peer) const;
+  std::vector<int> relays(int source, int route, int peer) const;
 
   const RouteSummary& summary() const { return summary_; }
 
  private:
   class Balancer;
 
-  int subtree_size(int source, int context, int rank) const;
+  int subtree_size(int source, int route, int rank) const { return std::popcount(subtree(source, route, rank)); }
   void summarize(std::span<const PortPair> paths);
 
   int size_;
   Graph reached_{};
-  std::vector<std::array<std::array<Hop, kMaxRanks>, kContexts>> hops_;
+  std::vector<std::array<std::array<Hop, kMaxRanks>, kRoutes>> hops_;
   RouteSummary summary_;
 };
 

@@ -12,12 +12,15 @@
 
 namespace tutti::detail {
 
-/// Host memory that puts go from and to. It has the same layout on all ranks that share it, and they may write its
-/// inbound part alone.
+/// Host memory that puts go from and to. The ranks that share it may write its inbound part alone, which has
+/// the same size on all.
 class Region {
  public:
-  Region(std::size_t outbound_bytes, std::size_t inbound_bytes)
-      : file_(make_memory_file(inbound_bytes, "tutti")), outbound_(outbound_bytes), inbound_(file_, inbound_bytes) {}
+  /// Only memory that no peer maps is likely to get huge pages.
+  Region(std::size_t outbound_bytes, std::size_t inbound_bytes, bool peers_map_it = true)
+      : file_(peers_map_it ? make_memory_file(inbound_bytes, "tutti") : Fd{}),
+        outbound_(outbound_bytes),
+        inbound_(file_, inbound_bytes) {}
 
   std::span<std::byte> outbound() const { return outbound_.bytes(); }
   std::span<std::byte> inbound() const { return inbound_.bytes(); }

@@ -55,7 +55,7 @@ tutti_status normalize(tutti_comm* comm, const Signature& call, const std::byte*
   const auto dtype = static_cast<tutti_dtype>(call.dtype);
   const std::size_t count = call.rows * call.width;
   const std::size_t bytes = count * detail::size_of(call.dtype);
-  // It is short enough to wait in the slots.
+  // It is short enough to wait in the rings.
   require_ok(tutti_send(comm, in + bytes, count, dtype, tutti_rank(comm), stream));
   require_ok(tutti_recv(comm, out + bytes, count, dtype, tutti_rank(comm), stream));
   const auto [eps, unit_offset] = harness::norm_of(call);

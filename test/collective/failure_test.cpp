@@ -58,6 +58,7 @@ TEST_CASE("ranks that disagree about a call all fail, naming both calls", "[fail
       {allreduce(DType::bf16, Op::sum, 1 << 20), "allreduce of 1048576 bf16"},
       {allreduce(DType::f16, Op::sum, 28672), "allreduce of 28672 f16"},
       {allreduce(DType::bf16, Op::max, 28672), "allreduce (max) of 28672 bf16"},
+      {{Collective::reduce_scatter, DType::bf16, Op::sum, 1, 28672}, "reduce_scatter of 28672 bf16"},
       {allgather(DType::bf16, 1, 28672), "allgather of 28672 bf16"},
       {allgather(DType::bf16, 2, 28672), "allgather of [2, 28672] bf16"},
   }));
@@ -68,7 +69,7 @@ TEST_CASE("ranks that disagree about a call all fail, naming both calls", "[fail
     member.finish(member.rank.index() == 2 ? second : usual);
   });
   for (const std::string& error : errors) {
-    CHECK_THAT(error, says("ranks disagree about "));
+    CHECK_THAT(error, says("ranks disagree about call 2"));
     CHECK_THAT(error, says(": rank 2 called " + words + ", rank 0 allreduce of 28672 bf16"));
   }
 }
@@ -223,22 +224,6 @@ TEST_CASE("two calls at once are an error, not a wrong answer", "[failure]") {
       },
       [](Options& options) { options.graph_mixing = false; });
   CHECK_THAT(common_error(errors), says("rank 0 ran two collectives of one communicator at once"));
-}
-
-TEST_CASE("a corrupt signal is an error, not a hang", "[failure]") {
-  const auto errors = try_ranks(2, [](Rank& rank) {
-    rank.options.algorithm = Algorithm::one_shot, rank.options.blocks = 1;  // no calibration, so no signal has come yet
-    const auto group = detail::Group::create(rank.options);
-    std::byte* memory = rank.engine.allocate(64).data();
-    rank.meet();
-    if (rank.index() == 0) {
-      detail::release(group->region().inbound_head().stripes[0].from[1], 3);
-      group->run(allreduce(DType::f32, Op::sum, 16), memory, memory, rank.engine.stream());
-      rank.engine.synchronize();
-    }
-    await_failure(*group);
-  });
-  CHECK_THAT(common_error(errors), says("in call 1, rank 0 has a signal from rank 1 that cannot have been sent yet"));
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ void play_both_algorithms(std::vector<int> wanted, const std::function<Script(in
 TEST_CASE("allreduce_rmsnorm is exact for any rows, width, alignment and algorithm", "[results]") {
   Script script;
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
-    const std::size_t widest = detail::kPayloadBytes / detail::size_of(dtype);
+    const std::size_t widest = detail::kLongestRowBytes / detail::size_of(dtype);
     const std::size_t shapes[][2] = {
         {0, 8}, {3, 0}, {1, 1}, {301, 7}, {6, 4096}, {5, 2051}, {dtype == DType::bf16 ? 3U : 0U, widest}};
     for (const auto& [rows, width] : shapes) script.push_back({norm(dtype, rows, width), width % 2, rows % 4});
@@ -38,7 +38,7 @@ TEST_CASE("allreduce_rmsnorm is exact for any rows, width, alignment and algorit
   play_both_algorithms({3}, [&](int) { return script; });
 }
 
-TEST_CASE("allreduce_rmsnorm is exact when aligned ranks read the slots, in place too", "[results]") {
+TEST_CASE("allreduce_rmsnorm is exact on aligned rows, in place too", "[results]") {
   play_both_algorithms({2, 3, 4, 5}, [](int rank) {
     // Two rows a step, one row a step, and several steps a row.
     Script script{{norm(DType::f32, 3, 1088)},  {norm(DType::f16, 7, 4096)}, {norm(DType::bf16, 6, 4096)},
@@ -127,6 +127,7 @@ TEST_CASE("an epilogue sees each row once, whole and summed", "[results][epilogu
       const Buffer buffer{rank, in};
       const auto call = on_gpu() ? running_sums_on_gpu : running_sums<>;
       call(comm, buffer.at(), kRows, kWidth, rank.engine.stream());
+      call(comm, nullptr, 0, kWidth, rank.engine.stream()), call(comm, nullptr, kRows, 0, rank.engine.stream());
       expect(buffer.read() == right, "each row holds its number plus its running sums");
       comm.check();
     });

@@ -9,6 +9,7 @@
 
 #include "support/buffer.hpp"
 #include "support/script.hpp"
+#include "tutti/detail/protocol/call.hpp"
 #include "tutti/device.hpp"
 
 namespace tutti::test {
@@ -114,7 +115,7 @@ TEST_CASE("calls until a file appears", "[.]") {
       Script script;
       for (const std::size_t count : {100, 20'000, 3, 40'000})
         script.push_back({allreduce(DType::i32, Op::sum, count + rounds)});
-      script.insert(script.begin(), rounds % 3, script[0]);  // so that no call has the payload that its slot held last
+      script.insert(script.begin(), rounds % 3, script[0]);  // so that no call has the payload of the one before
       play(rank, script, timed, [] {});
       fmt::print(stderr, "round {}, longest call {:.2f} s\n", ++rounds, longest.count());
       unready = access(stop_file, F_OK) != 0 || !std::ranges::all_of(comm.stats(), &PathStats::up);
@@ -195,6 +196,32 @@ TEST_CASE("a rank that exits without closing loses nothing, and still relays", "
   CHECK(log.news() == "");
 }
 
+TEST_CASE("child that exits while a thread is in a call", "[.]") {
+  run_ranks(2, [](Rank& rank) {
+    rank.options.device = Device::host();
+    Communicator comm{rank.options};
+    std::vector<float> values(4 << 20);
+    const std::jthread caller{[&] { error_of([&] { comm.allreduce(values.data(), values.data(), values.size()); }); }};
+    std::this_thread::sleep_for(200ms);
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+  });
+}
+
+TEST_CASE("an exit does not wait for a peer to join another thread's call", "[process]") {
+  environment();
+  const harness::ReservedPort port;
+  Child child{
+      "child that exits while a thread is in a call", 2, port.address(), {"TSAN_OPTIONS=report_thread_leaks=0"}};
+  const auto errors = try_beside(port, 2, [&](Rank& rank) {
+    rank.options.log = LogLevel::off;
+    const Communicator comm{rank.options};
+    await("it hears", [&] { return !error_of([&] { comm.check(); }).empty(); });
+    expect(child.wait() == 0, "the child has ended");
+    comm.check();
+  });
+  CHECK(errors == std::vector<std::string>{"rank 1 exited during a call"});
+}
+
 TEST_CASE("child that exits from a signal's handler", "[.]") {
   run_ranks(2, [](Rank& rank) {
     rank.options.device = Device::host();
@@ -222,8 +249,8 @@ TEST_CASE("a signal's handler may exit in the middle of a call", "[process]") {
   CHECK(errors == std::vector<std::string>{""});
 }
 
-/// All that a send can leave in its slots.
-constexpr std::size_t kUnawaitedBytes = 512 << 10;
+/// All that a send can leave in its rings.
+constexpr std::size_t kUnawaitedBytes = 2 * detail::kChannels * detail::kSliceBytes;
 
 TEST_CASE("child that freezes before it receives", "[.]") {
   run_ranks(2, [](Rank& rank) {

@@ -9,8 +9,11 @@
 namespace tutti::test {
 namespace {
 
-using detail::kContexts;
-using detail::kPayloadBytes;
+/// What a tile, a piece, a chunk and a whole lap of each stream carry, among so many ranks.
+std::vector<std::size_t> edges_of_streams(int size) {
+  constexpr std::size_t kTile = detail::kTileDataBytes;
+  return {2, 16, 128, kTile, 19 * kTile, (detail::kPieceTiles - 1) * kTile, detail::ring_tiles(size) * kTile};
+}
 
 void with_each_algorithm(int size, const Script& script) {
   for (const Algorithm algorithm : {Algorithm::one_shot, Algorithm::two_shot, Algorithm::ring}) {
@@ -31,12 +34,11 @@ TEST_CASE("allreduce is exact for every type and operator", "[results][quick]") 
   for (const int size : sizes({1, 2, 3, 5})) with_each_algorithm(size, script);
 }
 
-TEST_CASE("allreduce is exact around every boundary of pack, line, slot and round", "[results]") {
+TEST_CASE("allreduce is exact around every boundary of pack, tile, piece and lap", "[results]") {
   for (const int size : sizes({2, 3})) {
     Script script{{allreduce(DType::u8, Op::sum, 0)}};
-    for (const std::size_t edge : {2U, 16U, 128U, 128U * size, 16384U, kPayloadBytes, kContexts * kPayloadBytes,
-                                   size * kContexts * kPayloadBytes})
-      for (const std::size_t count : {edge - 1, edge, edge + 1})
+    for (const std::size_t edge : edges_of_streams(size))
+      for (const std::size_t count : {edge - 1, edge, edge + 1, size * edge - 1, size * edge, size * edge + 1})
         script.push_back({allreduce(DType::u8, Op::sum, count), 0, 0, count % 2 == 0});
     with_each_algorithm(size, script);
   }
@@ -76,11 +78,11 @@ TEST_CASE("reduce_scatter and reduce are exact for every type and operator", "[r
   }
 }
 
-TEST_CASE("parts are exact around every boundary of pack, line, slot and round", "[results]") {
+TEST_CASE("parts are exact around every boundary of pack, tile, piece and lap", "[results]") {
   for (const int size : sizes({2, 4})) {
     Script script;
-    for (const std::size_t edge : {1U, 16U, 128U, kPayloadBytes / 3, kPayloadBytes, 2 * kPayloadBytes}) {
-      for (const std::size_t count : {edge - 1, edge, edge + 1}) {
+    for (const std::size_t edge : edges_of_streams(4)) {
+      for (const std::size_t count : {edge - 2, edge, edge + 1}) {
         const bool in_place = count % 2 == 0;
         for (const Collective kind :
              {Collective::reduce_scatter, Collective::reduce, Collective::broadcast, Collective::alltoall})
@@ -107,7 +109,7 @@ TEST_CASE("the ring gives up the order and nothing else", "[results]") {
     run_ranks(size, [&](Rank& rank) {
       rank.options.algorithm = Algorithm::ring, rank.options.order = Order::any;
       Script script = random_script(test_seed(), rank, 30, 1 << 18);
-      script.push_back({allreduce(DType::f8e4m3, Op::sum, size * kContexts * kPayloadBytes / 4 + 1)});
+      script.push_back({allreduce(DType::f8e4m3, Op::sum, size * (256 << 10) + 1)});
       script.push_back({allreduce(DType::f16, Op::avg, 100'003), 2, 0, true});
       play(rank, script);
     });
@@ -116,7 +118,7 @@ TEST_CASE("the ring gives up the order and nothing else", "[results]") {
 
 TEST_CASE("the number of blocks changes no bit", "[results]") {
   for (const int size : sizes({3})) {
-    for (const int blocks : {1, 3, kContexts}) {
+    for (const int blocks : {1, 3, detail::kMostBlocks}) {
       CAPTURE(blocks);
       run_ranks(size, [&](Rank& rank) {
         rank.options.blocks = blocks;
@@ -126,15 +128,18 @@ TEST_CASE("the number of blocks changes no bit", "[results]") {
   }
 }
 
-TEST_CASE("sequences pass 2^31 and 2^32", "[results][quick]") {
+TEST_CASE("positions pass 2^31 and 2^32", "[results][quick]") {
   for (const int size : sizes({3})) {
     for (const std::uint64_t edge : {std::uint64_t{1} << 31, std::uint64_t{1} << 32}) {
       CAPTURE(edge);
       run_ranks(size, [&](Rank& rank) {
         rank.options.blocks = 2,
         rank.options.algorithm = Algorithm::two_shot;  // or the calibration would pass the edge
-        Communicator comm = detail::Access::wrap(detail::Group::create(rank.options, edge - 3));
-        play(rank, random_script(edge, rank, 20, 1 << 16), comm);
+        Communicator comm = detail::Access::wrap(detail::Group::create(rank.options, edge - detail::kLongestTwoLaps));
+        Script script = random_script(edge, rank, 20, 1 << 16);
+        const std::size_t to_the_edge = std::size_t{detail::kLongestTwoLaps} * size * detail::kTileDataBytes;
+        script.insert(script.begin() + 10, {allreduce(DType::i32, Op::sum, to_the_edge / 4)});
+        play(rank, script, comm);
       });
     }
   }

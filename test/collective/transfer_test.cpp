@@ -18,10 +18,11 @@ Words counting(std::size_t count, std::uint32_t first) {
   return words;
 }
 
-TEST_CASE("messages are exact around every boundary of pack, slice, channel and slot", "[results]") {
+TEST_CASE("messages are exact around every boundary of pack, slice, channel and lap", "[results]") {
   for (const int size : sizes({1, 2, 4})) {
     Script script;
-    for (const std::size_t edge : {1U, 16U, kSliceBytes / 4, kSliceBytes, 4 * kSliceBytes, 12 * kSliceBytes})
+    for (const std::size_t edge :
+         {1U, 16U, detail::kTileDataBytes, kSliceBytes / 4, kSliceBytes, 4 * kSliceBytes, 20 * kSliceBytes})
       for (const std::size_t count : {edge - 1, edge, edge + 1})
         script.push_back({{Collective::send, DType::u8, Op::sum, 1, count, size / 2}, count % 3, count % 5});
     run_ranks(size, [&](Rank& rank) { play(rank, script); });
@@ -37,7 +38,7 @@ struct Traffic {
   };
 
   Traffic(int rank, int size) {
-    constexpr std::size_t kLong = 150'000;  // more than the slots hold
+    constexpr std::size_t kLong = 150'000;  // more than the rings hold
     std::mt19937 shared{test_seed()};
     for (std::uint32_t message = 0; message < 400; ++message) {
       const auto from = static_cast<int>(shared() % size);

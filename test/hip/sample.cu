@@ -9,7 +9,7 @@ namespace tutti::detail {
 const std::array<const void*, kKernels>& gpu_kernels() {
   static const auto table = make_table<Native>([]<class Which>(Which) -> const void* {
     if constexpr (Which::kDType == DType::bf16 || Which::kDType == DType::i8 || Which::kDType == DType::u8)
-      return reinterpret_cast<const void*>(&entry<Which, kFixedThreads, GroupView, typename Which::Arguments>);
+      return reinterpret_cast<const void*>(&entry<Which, Which::kThreads, GroupView, typename Which::Arguments>);
     return nullptr;
   });
   return table;

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "cpu.hpp"
 #include "hardware.hpp"
 #include "queues.hpp"
 
@@ -62,7 +63,7 @@ void land_word(const Write& write, std::uint64_t word) {
   if (bytes == kWordBytes) {
     std::uint64_t value = 0;
     std::memcpy(&value, write.from() + at, sizeof value);
-    std::atomic_ref{*std::bit_cast<std::uint64_t*>(word)}.store(value, kRelaxed);
+    store_word_unseen(write.to() + at, value);
   } else {
     std::memcpy(write.to() + at, write.from() + at, bytes);
   }

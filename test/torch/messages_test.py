@@ -10,7 +10,7 @@ from jobs import assert_equal, run, values
 
 from tutti.distributed._batch import Batch
 
-LARGE = (600_001,)  # more than a lane's slots hold, so a send blocks until its recv
+LARGE = (600_001,)  # more than a lane's rings hold, so a send blocks until its recv
 
 
 def exchange(rank, group, device):

@@ -13,26 +13,24 @@ TEST_CASE("the device ABI's number rises when what kernels share with the librar
                                         sizeof(DeviceComm),
                                         sizeof(DeviceState),
                                         sizeof(GroupView),
-                                        sizeof(ContextState),
+                                        sizeof(GroupState),
                                         sizeof(Call),
                                         sizeof(Command),
                                         offsetof(Command, signal),
-                                        sizeof(SlotCommand),
-                                        sizeof(Report),
-                                        offsetof(Report, fault),
+                                        sizeof(UsersReport),
+                                        sizeof(CallReport),
                                         sizeof(OutboundHead),
-                                        offsetof(OutboundHead, queues),
-                                        offsetof(OutboundHead, reports),
+                                        offsetof(OutboundHead, fenced),
+                                        offsetof(OutboundHead, started),
                                         offsetof(OutboundHead, users_report),
                                         sizeof(InboundHead),
-                                        slot_offset(1, 1, 1, 3),
                                         command_offset(1, 1, 1),
                                         line_offset(1, 3),
                                         windows_offset(3)};
   // Change these only together.
-  CHECK(kDeviceAbi == 1);
-  CHECK(shared == std::vector<std::size_t>{424, 104,   312, 525320, 320,  128,  216,     64,    40,     64,    128,
-                                           32,  21760, 128, 1152,   2176, 2048, 1344768, 86080, 200832, 724992});
+  CHECK(kDeviceAbi == 2);
+  CHECK(shared == std::vector<std::size_t>{424, 104, 312, 525320, 648, 256, 256, 64, 40, 64, 512, 10112, 768, 640, 64,
+                                           640, 86080, 200832, 724992});
   CHECK(offsetof(ContextsView, abi) == 0);
   CHECK(offsetof(UserKernels, abi) == 0);
 }
@@ -45,7 +43,7 @@ TEST_CASE("a kernel that is handed another release's view fails the communicator
   ++view.abi.version;
   tutti::Context{view, 0}.put_value(Thread{}, WorldRank{0}, window.view().at(0), std::uint8_t{1});
   CHECK(window.bytes()[0] == std::byte{});
-  CHECK_THROWS_WITH(comm.check(), says("a kernel of rank 0 was compiled for version 1 of tutti's device ABI"));
+  CHECK_THROWS_WITH(comm.check(), says("a kernel of rank 0 was compiled for version 2 of tutti's device ABI"));
 }
 
 TEST_CASE("an epilogue of another release is refused, with both versions") {
@@ -54,7 +52,7 @@ TEST_CASE("an epilogue of another release is refused, with both versions") {
   float value = 1;
   CHECK_THROWS_WITH(
       run_user_kernel(comm, {77, Device::Platform::host, nullptr, nullptr}, call, &value, &value, 1, 1, DType::f32, {}),
-      says("compiled for version 77 of tutti's device ABI") && says("has version 1;"));
+      says("compiled for version 77 of tutti's device ABI") && says("has version 2;"));
 }
 
 }  // namespace

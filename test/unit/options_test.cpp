@@ -87,7 +87,7 @@ TEST_CASE("a malformed value is named, with what was expected") {
       {"MASTER_ADDR", "spark:29500", "a host alone"},
       {"TUTTI_ADDRESS", "spark", "host:port"},
       {"TUTTI_ORDER", "ring", "one of fixed, any"},
-      {"TUTTI_BLOCKS", "9", "a whole number from 0 to 8"},
+      {"TUTTI_BLOCKS", "17", "a whole number from 0 to 16"},
       {"TUTTI_WINDOW_BYTES", "17179869184G", "bytes"},
       {"TUTTI_MEMORY", "gpu", "one of host, device"},
       {"RANK", "-1", "a whole number from 0"},

@@ -1,23 +1,10 @@
 #include "lib/network/path.hpp"
 
 #include "support/catch.hpp"
+#include "unit/recorder.hpp"
 
 namespace tutti::detail {
 namespace {
-
-/// Finishes a put only when it is told to.
-struct Recorder final : Connection {
-  Recorder() : Connection("recorder") {}
-  bool progress() override { return false; }
-  bool delivered() override { return finished() == posted(); }
-  void check_liveness() override {}
-  using Connection::finish_put;
-
-  std::vector<std::uint32_t> targets;
-
- protected:
-  void start(const Put& put) override { targets.push_back(put.target); }
-};
 
 using Targets = std::vector<std::uint32_t>;
 

@@ -11,8 +11,11 @@
 #include <utility>
 
 #include "lib/base/ranks.hpp"
+#include "lib/network/regions.hpp"
 #include "lib/topology/cabling.hpp"
+#include "lib/topology/streams.hpp"
 #include "lib/topology/waves.hpp"
+#include "lib/transport/control_region.hpp"
 #include "support/catch.hpp"
 
 namespace tutti::detail {
@@ -79,15 +82,15 @@ struct Site {
   std::vector<int> ranks;  // by place along the cables
 };
 
-/// What crosses each PCIe link and each direction of each cable, if every rank sends on the first `contexts`.
+/// What crosses each PCIe link and each direction of each cable, if every rank sends on the first `count` routes.
 struct Loads {
-  Loads(const Site& site, const PortPairs& paths, const Routes& routes, int contexts, bool shared) {
+  Loads(const Site& site, const PortPairs& paths, const Routes& routes, int count, bool shared) {
     for (int source = 0; std::cmp_less(source, site.nodes.size()); ++source) {
-      for (int context = 0; context < contexts; ++context) {
+      for (int route = 0; route < count; ++route) {
         for (const int rank : Ranks{routes.reached(source)}) {
-          const auto [from, index] = routes.hop(source, context, rank);
+          const auto [from, index] = routes.hop(source, route, rank);
           const PortPair& path = paths[index];
-          const int payloads = shared ? 1 : static_cast<int>(routes.subtree(source, context, rank).size());
+          const int payloads = shared ? 1 : std::popcount(routes.subtree(source, route, rank));
           sent[from][site.nodes[from].link_of(path.at(from).port)] += payloads;
           received[rank][site.nodes[rank].link_of(path.at(rank).port)] += payloads;
           cables[0][path.forwarded ? from * kMaxRanks + path.via : from * kMaxRanks + rank] += payloads;
@@ -131,14 +134,14 @@ void check_trees(const Site& site, Layout layout, const PortPairs& paths, const 
   const int size = static_cast<int>(site.nodes.size());
   for (int source = 0; source < size; ++source) {
     REQUIRE(routes.reached(source) == site.nodes[source].remote);
-    for (int context = 0; context < kContexts; ++context) {
-      std::vector reached = routes.subtree(source, context, source);
-      REQUIRE(std::set(reached.begin(), reached.end()).size() == reached.size());
-      REQUIRE(std::ssize(reached) == size);
+    for (int route = 0; route < kRoutes; ++route) {
+      RankSet reached = 0;
+      for (const int next : routes.next_ranks(source, route, source)) reached ^= routes.subtree(source, route, next);
+      REQUIRE(reached == peers_of(source, size));
       for (const int rank : Ranks{routes.reached(source)}) {
         int cables = 0;
         for (int at = rank; at != source;) {
-          const auto [from, path] = routes.hop(source, context, at);
+          const auto [from, path] = routes.hop(source, route, at);
           REQUIRE(paths[path].joins(from, std::exchange(at, from)));
           cables += paths[path].forwarded ? 2 : 1;
         }
@@ -188,14 +191,14 @@ TEST_CASE("on any cabling the ends of each path meet, each pair has a shortest r
     REQUIRE(routes.summary().is_ring == (layout == Layout::ring && size >= 4));
     for (const bool shared : {true, false}) {
       CAPTURE(shared);
-      const Loads loads{site, paths, routes, kContexts, shared};
-      // Relays between forwarded paths have more routes to choose from than eight contexts can share out exactly.
+      const Loads loads{site, paths, routes, kRoutes, shared};
+      // Relays between forwarded paths have more ways to choose from than eight routes can share out exactly.
       const double most = forwarded_seconds == 1.5 && size > 5 ? 1.35 : 1;
       REQUIRE(imbalance(loads.sent, 2) <= most);
       REQUIRE(imbalance(loads.received, 2) <= most);
       if (routes.summary().is_ring) REQUIRE(imbalance(loads.cables, 2 * size) == 1);
     }
-    // A small call has one context, and its first puts must leave side by side.
+    // A small call has one route, and its first puts must leave side by side.
     for (int rank = 0; rank < size; ++rank) {
       std::map<int, int> puts;
       const std::vector next = routes.next_ranks(rank, 0, rank);
@@ -203,6 +206,14 @@ TEST_CASE("on any cabling the ends of each path meet, each pair has a shortest r
       for (const auto& [link, count] : puts) REQUIRE(count <= (std::ssize(next) + 1) / 2);
     }
   }
+}
+
+TEST_CASE("eight ranks pin at most 64 MiB each, on any cabling") {
+  std::mt19937 random{test_seed()};
+  const Site site{GENERATE(Layout::switched, Layout::ring, Layout::chain), 8, random};
+  const StreamLayout layout{site.nodes, {site.nodes, site.paths()}, GENERATE(false, true)};
+  const std::size_t others = ControlRegion{8}.bytes() + RmaRegion{8, Options{}.window_bytes}.bytes();
+  for (int rank = 0; rank < 8; ++rank) CHECK(layout.outbound_bytes(rank) + layout.inbound_bytes() + others <= 64 << 20);
 }
 
 TEST_CASE("the usual ring gets the usual map") {

@@ -122,7 +122,7 @@ TEST_CASE("one rank's bad option is every rank's error") {
   CHECK_THAT(no_hip + no_cuda, says("rank 2: device hip:99 is unknown") || says("rank 2: device cuda:99 is unknown"));
   CHECK_THAT(when_rank_2([](Options& o) { o.hca = "nosuch"; }), says("rank 2: RDMA device \"nosuch\" is unknown"));
   CHECK_THAT(when_rank_2([](Options& o) { o.hca = "a:b"; }), says("rank 2: hca is \"a:b\"; expected"));
-  CHECK_THAT(when_rank_2([](Options& o) { o.blocks = 9; }), says("rank 2: blocks is 9; expected 1 to 8"));
+  CHECK_THAT(when_rank_2([](Options& o) { o.blocks = 17; }), says("rank 2: blocks is 17; expected 1 to 16"));
   CHECK_THAT(when_rank_2([](Options& o) { o.blocks = 2; }), says("rank 2 has blocks 2 and rank 0 has 0"));
   CHECK_THAT(when_rank_2([](Options& o) { o.transport = Transport::tcp; }),
              says("rank 2 has transport tcp and rank 0 has auto"));
@@ -204,11 +204,6 @@ TEST_CASE("closing, moving and failing leave no thread or descriptor") {
   // A joined thread may stay listed for a moment.
   for (int tries = 0; count("/proc/self/task") > threads && tries < 1000; ++tries) std::this_thread::sleep_for(5ms);
   CHECK(count("/proc/self/task") <= threads);
-}
-
-TEST_CASE("eight ranks pin at most 64 MiB each") {
-  const std::size_t device_api = detail::RmaRegion{8, Options{}.window_bytes}.bytes();
-  CHECK(detail::ControlRegion{8}.bytes() + detail::GroupRegion{8, 0}.bytes() + device_api <= 64 << 20);
 }
 
 TEST_CASE("the host platform refuses a stream") {

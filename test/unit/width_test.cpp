@@ -2,6 +2,9 @@
 
 #include <deque>
 
+#include "lib/communicator/arguments.hpp"
+#include "lib/communicator/plan.hpp"
+#include "lib/communicator/rings.hpp"
 #include "lib/network/regions.hpp"
 #include "support/script.hpp"
 #include "tutti/detail/collective/allgather.hpp"
@@ -13,6 +16,7 @@ namespace {
 
 using detail::AnyOp;
 using detail::Host;
+using detail::Kernel;
 
 /// Loads as a GPU does.
 struct Eager : Host {
@@ -25,10 +29,10 @@ struct Packs {
   static constexpr int kRanks = Ranks;
   static constexpr DType kType = dtype_of<T>;
 
-  static void run(const detail::GroupView& view, const detail::Call& call, const Signature& signature) {
-    if (signature.collective == Collective::allgather) {
+  static void run(const detail::GroupView& view, const detail::Call& call, Kernel kernel) {
+    if (kernel == Kernel::allgather) {
       detail::allgather<P, kBytes>(view, call);
-    } else if (signature.width % 2 == 0) {
+    } else if (kernel == Kernel::one_shot) {
       detail::allreduce_one_shot<P, T, kBytes / sizeof(T), AnyOp<T>>(view, call);
     } else {
       detail::allreduce_two_shot<P, T, kBytes / sizeof(T), AnyOp<T>>(view, call);
@@ -47,20 +51,26 @@ TEMPLATE_LIST_TEST_CASE("neither the vector width nor the loads in flight change
       script.push_back({allreduce(TestType::kType, op, count), count % 5, count % 3});
     script.push_back({allgather(TestType::kType, 3, count)});
   }
+  const std::vector<detail::Node> nodes(kRanks);
+  const detail::StreamLayout layout{nodes, {nodes, {}}, false};
   std::deque<detail::GroupRegion> regions;
-  while (regions.size() < kRanks) regions.emplace_back(kRanks, 0);
+  detail::InboundParts parts{};
+  for (std::byte*& part : std::span{parts}.first(kRanks))
+    part = regions.emplace_back(detail::kHeadBytes, layout.inbound_bytes()).inbound().data();
+  const detail::Planner planner{{.size = kRanks}, {}, {}, 2};
 
   run_ranks(kRanks, [&](Rank& rank) {
-    std::array<detail::ContextState, detail::kContexts> states{};
+    detail::GroupState state{};
     detail::GroupView view{};
-    view.outbound = regions[rank.index()].outbound().data(), view.states = states.data();
+    view.outbound = regions[rank.index()].outbound().data(), view.state = &state;
     view.rank = rank.index(), view.size = kRanks, view.mapped = ((1U << kRanks) - 1) & ~(1U << rank.index());
-    for (int peer = 0; peer < kRanks; ++peer) view.inbound[peer] = view.buffers[peer] = regions[peer].inbound().data();
+    locate_rings(view, layout, parts, parts);
     const auto caller = [&](const Signature& signature, const std::byte* in, std::byte* out, Stream) {
-      const std::size_t row_bytes = signature.width * detail::size_of(signature.dtype);
-      const detail::Chunking chunking{row_bytes > 512 ? 2 : 1, 512};
-      TestType::run(view, {in, out, signature.rows * row_bytes, row_bytes, signature.encode(), chunking, signature.op},
-                    signature);
+      const Kernel reduction = signature.width % 2 == 0 ? Kernel::one_shot : Kernel::two_shot;
+      const Kernel kernel = signature.collective == Collective::allgather ? Kernel::allgather : reduction;
+      detail::Call call = checked_call(signature, in, out, view.rank, kRanks);
+      call.chunking = planner.cut(kernel, signature.dtype, 2, call.bytes);
+      TestType::run(view, call, kernel);
     };
     play(rank, script, caller, [] {});
   });

@@ -85,6 +85,7 @@ TEST_CASE("the window keeps a hairpin queue of 64 KiB from dropping", "[ring]") 
   CHECK(drops_with(128 << 10, kUsualMaps) > 0);
   CHECK(drops_with(Options{}.forward_window, kUsualMaps) == 0);
   CHECK(drops_with(Options{}.forward_window, kFourPathMaps) == 0);
+  CHECK(drops_with(8203, kUsualMaps) == 0);  // which must not cut a word
 }
 
 /// A put of payload, and whether all that its rank had posted before was acknowledged by then.
@@ -95,10 +96,17 @@ struct Post {
 
 constexpr std::size_t kGossipBytes = sizeof(detail::Packet::Head) + sizeof(detail::LinkState);
 
-/// Each rank's posts for a script on the usual ring. The window is off, so that a put is one post.
+/// With the header.
+constexpr std::size_t bytes_in(std::size_t pieces) {
+  return (pieces * detail::kPieceTiles - 1) * detail::kTileDataBytes;
+}
+
+/// Each rank's posts for a script on the usual ring. The window is off, so that a put is one post, and so is the
+/// calibration, so that the first call starts a piece.
 std::array<std::vector<Post>, 4> posts_of(const Script& script, const Adjust& adjust) {
   run_on(spark_ring(4, Forwarding::nic), 4, [&](Rank& rank) {
     rank.options.peer_hca_maps = kUsualMaps, rank.options.forward_window = 0;
+    rank.options.algorithm = Algorithm::one_shot, rank.options.blocks = 1, rank.options.wave_threshold = bytes_in(1);
     adjust(rank.options);
     Communicator comm{rank.options};
     if (rank.index() == 0) softnic::record_events(true);
@@ -138,46 +146,42 @@ TEST_CASE("each wave mode posts in its order, and a wave waits for the one befor
       {WaveMode::mixed2, {"Pn", "Np"}, {"Pn", "Np"}},
       {WaveMode::strict3, {"np", "N", "P"}, {"np", "P", "N"}},
   }));
-  const int blocks = GENERATE(1, 8);
-  CAPTURE(detail::name_of(mode), blocks);
-  const auto posts = posts_of({{allgather(DType::u8, 1, blocks * (128 << 10))}}, [&, mode = mode](Options& options) {
-    options.wave_mode = mode, options.blocks = blocks;
-  });
+  const int pieces = GENERATE(1, 8);
+  CAPTURE(detail::name_of(mode), pieces);
+  const auto posts = posts_of({{allgather(DType::u8, 1, bytes_in(pieces))}},
+                              [mode = mode](Options& options) { options.wave_mode = mode; });
   for (int node = 0; node < 4; ++node) {
     const Strings& waves = node % 2 == 0 ? even : odd;
     const auto wave_of = [&](char letter) {
       return std::ranges::find_if(waves, [&](const auto& wave) { return wave.find(letter) != std::string::npos; });
     };
     CAPTURE(node, waves_of(posts[node]));
-    REQUIRE(std::ssize(posts[node]) == 3 * blocks);
+    REQUIRE(std::ssize(posts[node]) == 3 * pieces);
     CHECK(wave_of(letter_of(posts[node][0].event)) == waves.begin());
     for (std::size_t i = 1; i < posts[node].size(); ++i) {
       const auto before = wave_of(letter_of(posts[node][i - 1].event));
       const auto now = wave_of(letter_of(posts[node][i].event));
       if (now != before) CHECK(posts[node][i].after_silence);
-      CHECK((now >= before || (blocks > 1 && now == waves.begin())));  // late commands start another round
+      CHECK((now >= before || (pieces > 1 && now == waves.begin())));  // late pieces start another round
     }
   }
 }
 
 TEST_CASE("below the threshold, or with it at 0, nothing waits") {
-  const auto [bytes, threshold, waves] = GENERATE(table<std::size_t, std::size_t, std::size_t>(
-      {{128 << 10, 128 << 10, 2}, {(128 << 10) - 1, 128 << 10, 1}, {128 << 10, 0, 1}}));
-  const auto adjust = [threshold = threshold](Options& options) {
-    options.wave_threshold = threshold, options.blocks = 1;
-  };
+  const auto [bytes, threshold, waves] =
+      GENERATE(table<std::size_t, std::size_t, std::size_t>({{4096, 4096, 2}, {4095, 4096, 1}, {4096, 0, 1}}));
+  const auto adjust = [threshold = threshold](Options& options) { options.wave_threshold = threshold; };
   for (const auto& posts : posts_of({{allgather(DType::u8, 1, bytes)}}, adjust)) CHECK(waves_of(posts).size() == waves);
 }
 
-TEST_CASE("balanced32 never waits, and rotates its first device with the sequence") {
+TEST_CASE("balanced32 never waits, and rotates its first device") {
   const auto adjust = [](Options& options) {
-    options.wave_mode = WaveMode::balanced32, options.peer_hca_maps = kFourPathMaps, options.blocks = 1;
-    options.algorithm = Algorithm::one_shot;  // no calibration, so the first call has sequence 1
+    options.wave_mode = WaveMode::balanced32, options.peer_hca_maps = kFourPathMaps;
   };
-  for (const auto& posts : posts_of(Script(8, {allgather(DType::u8, 1, 128 << 10)}), adjust)) {
+  for (const auto& posts : posts_of(Script(8, {allgather(DType::u8, 1, bytes_in(1))}), adjust)) {
     REQUIRE(posts.size() == 24);
     for (std::size_t call = 0; call < 8; ++call) {
-      // Counted from the device that the sequence picks, each comes once, in order.
+      // Counted from the device whose turn it is, they come in order before any comes again.
       std::vector<std::size_t> places;
       for (const Post& post : std::span{posts}.subspan(3 * call, 3)) {
         const std::size_t device =
@@ -186,7 +190,7 @@ TEST_CASE("balanced32 never waits, and rotates its first device with the sequenc
         places.push_back((device - (call + 1)) % 4);
       }
       CAPTURE(call, places);
-      CHECK((places[0] < places[1] && places[1] < places[2]));
+      CHECK((places[0] < places[1] && (places[1] < places[2] || places[2] == places[0] || places[2] == places[1])));
     }
   }
 }

@@ -11,12 +11,13 @@ namespace {
 using softnic::spark_chain;
 using softnic::spark_ring;
 
-constexpr std::size_t kLargeBytes = 3 << 20;
+constexpr std::size_t kLargeBytes = 3 * 2048 * detail::kTileDataBytes;
 
-/// What each rank puts on its wires for one call, in units of the input's size. Its paths must carry alike.
+/// What each rank puts on its wires for one call, in units of the input's size in tiles. Its paths must carry alike, to
+/// within the few pieces that are 6% of their loads.
 std::vector<double> sent_for(int size, const Signature& call, const Adjust& adjust) {
   std::vector<double> sent(static_cast<std::size_t>(size));
-  const double input = static_cast<double>(call.width * detail::size_of(call.dtype)) * (on_gpu() ? 4 : 1);
+  const double input = static_cast<double>(call.width * detail::size_of(call.dtype)) * (on_gpu() ? 4 : 1) * 32 / 31;
   run_on(spark_ring(size), size, [&](Rank& rank) {
     adjust(rank.options);
     Communicator comm{rank.options};
@@ -25,7 +26,7 @@ std::vector<double> sent_for(int size, const Signature& call, const Adjust& adju
     std::vector<double> loads;
     for (std::size_t i = 0; const PathStats& stats : comm.stats())
       if (comm.describe()[i++].kind == PathKind::direct) loads.push_back(static_cast<double>(stats.bytes) / input);
-    expect(loads.size() == 4 && std::ranges::max(loads) < 1.02 * std::ranges::min(loads),
+    expect(loads.size() == 4 && std::ranges::max(loads) < 1.06 * std::ranges::min(loads),
            fmt::format("paths carry alike: {}", fmt::join(loads, " ")));
     sent[rank.index()] = std::accumulate(loads.begin(), loads.end(), 0.0);
     rank.meet();
@@ -45,11 +46,11 @@ TEST_CASE("a relay passes a broadcast on once, and both ways and both PCIe links
   check(8, allgather(DType::u8, 1, kLargeBytes / 3), Algorithm::automatic, 7);
   check(4, allreduce(DType::u8, Op::sum, kLargeBytes), Algorithm::two_shot, 7.0 / 4);
   check(8, allreduce(DType::f32, Op::sum, kLargeBytes / 4), Algorithm::two_shot, 23.0 / 8);
-  check(8, allreduce(DType::f32, Op::sum, kLargeBytes / 4), Algorithm::ring, 14.0 / 8);
-  check(8, allreduce(DType::bf16, Op::sum, kLargeBytes / 2), Algorithm::ring, 19.0 / 8);
+  check(8, allreduce(DType::f32, Op::sum, kLargeBytes / 4), Algorithm::ring, 15.0 / 8);
+  check(8, allreduce(DType::bf16, Op::sum, kLargeBytes / 2), Algorithm::ring, 21.0 / 8);
 }
 
-TEST_CASE("a context keeps its order while one way round is far slower than the other", "[ring]") {
+TEST_CASE("results are exact while one way round is far slower than the other", "[ring]") {
   const int size = GENERATE(4, 6);
   Hardware hardware = spark_ring(size);
   hardware[4].slowdown = 200;
@@ -126,6 +127,7 @@ TEST_CASE("news of a far rank crosses the relays") {
 
 TEST_CASE("paths and their counts can be read from another thread while calls run") {
   run_on(spark_ring(4), 4, [](Rank& rank) {
+    constexpr std::size_t kTiles = 2048;  // with the header
     Communicator comm{rank.options};
     for (const PathStats& stats : comm.stats()) expect(stats.bytes == 0 && stats.writes == 0, "set-up is not counted");
     std::atomic<bool> went_back = false;
@@ -136,13 +138,14 @@ TEST_CASE("paths and their counts can be read from another thread while calls ru
           if (std::exchange(before, now) > now) went_back = true;
         }
       }};
-      play(rank, Script(10, {allgather(DType::u8, 1, 1 << 20)}), comm);
+      play(rank, Script(10, {allgather(DType::u8, 1, (kTiles - 1) * detail::kTileDataBytes)}), comm);
     }
     expect(!went_back, "counts only grow");
     PathStats relayed;
     for (std::size_t i = 0; const PathStats& stats : comm.stats())
       if (comm.describe()[i++].kind == PathKind::relayed) relayed.bytes += stats.bytes, relayed.writes += stats.writes;
-    expect(relayed.writes == 80 && relayed.bytes == 80 * detail::kSlotBytes, "the far peer's share is counted");
+    expect(relayed.writes >= 10 && relayed.bytes == 10 * kTiles * detail::kTileBytes,
+           "the far peer's share is counted");
   });
 }
 

@@ -84,7 +84,7 @@ class Simulation {
     options_.algorithm = static_cast<Algorithm>(below(4));
     options_.order = options_.algorithm == Algorithm::ring ? Order::any : Order::fixed;
     options_.wave_mode = static_cast<WaveMode>(below(4)), options_.blocks = below(3) * below(5);
-    chaos_ = {seed, chance(0.05), chance(0.02), chance(0.05), chance(0.01)};
+    chaos_ = {seed, chance(0.05), chance(0.02), chance(0.05), chance(0.01), chance(0.2)};
     for (int count = below(5); count > 0; --count) plan_fault();
     std::ranges::stable_sort(faults_, {}, &Fault::call);
     // Only where all must survive, since each split names a loss in its own way.

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "lib/transport/control_region.hpp"
 #include "tutti/detail/protocol/layout.hpp"
 #include "verbs/site.hpp"
 
@@ -28,18 +29,19 @@ std::set<std::string> paths_on(const Hardware& hardware, int size) {
 TEST_CASE("a large message is striped evenly over all paths") {
   const int devices = GENERATE(1, 2, 4);
   const Hardware hardware = GENERATE_COPY(softnic::infiniband_switch(2, devices), softnic::roce_rails(2, devices));
-  constexpr std::size_t kBytes = 8 << 20;
+  constexpr std::size_t kTiles = 16 << 10;
+  constexpr std::size_t kBytes = kTiles * detail::kTileBytes;
   constexpr std::size_t kHeadersAndMail = 192 << 10;
   std::map<std::string, std::size_t> in_set_up;
   run_on(hardware, 2, [&](Rank& rank) {
     Communicator comm{rank.options};
     if (rank.index() == 0)
       for (const softnic::Device& device : hardware) in_set_up[device.name] = softnic::sent_by(device.name).bytes;
-    play(rank, {{allreduce(DType::u8, Op::sum, kBytes)}}, comm);
+    play(rank, {{allreduce(DType::u8, Op::sum, kTiles * detail::kTileDataBytes)}}, comm);
   });
   for (const softnic::Device& device : hardware) {
     const std::size_t share = softnic::sent_by(device.name).bytes - in_set_up[device.name];
-    CHECK((share >= kBytes / devices && share < kBytes / devices + kHeadersAndMail));
+    CHECK((share > kBytes / devices - kHeadersAndMail && share < kBytes / devices + kHeadersAndMail));
   }
 }
 
@@ -131,7 +133,7 @@ TEST_CASE("peers can write the inbound part and nothing else, in order") {
   try_on(softnic::roce_rails(2, 1), 2, [&](Rank& rank) {
     const Communicator comm{rank.options};
     for (const auto& region : softnic::regions())
-      if (rank.index() == 0 && region.bytes >= detail::part_bytes(2)) access.insert(region.access);
+      if (rank.index() == 0 && region.bytes > detail::mailbox_offset(2, 0)) access.insert(region.access);
     rank.meet();
   });
   constexpr unsigned kLocal = IBV_ACCESS_LOCAL_WRITE;

@@ -8,8 +8,10 @@
 #include <algorithm>
 #include <fstream>
 
+#include "lib/base/ranks.hpp"
 #include "lib/runtime/runtime.hpp"
 #include "lib/topology/nic_selection.hpp"
+#include "lib/topology/streams.hpp"
 #include "lib/transport/control_region.hpp"
 #include "tools/harness/mock_engine.hpp"
 #include "tutti/detail/protocol/layout.hpp"
@@ -109,8 +111,11 @@ void check_subnets(const Machine& machine, Problems& problems) {
 
 void check_rdma(const Options& options, int ranks, Machine& machine, Problems& problems) {
   // As much as a first communicator takes, with the device API.
-  const std::size_t part = mailbox_offset(ranks, 0) + part_bytes(ranks) + windows_offset(ranks);
-  const Region region{part, part + options.window_bytes};
+  std::vector<Node> nodes(static_cast<std::size_t>(ranks));
+  for (int rank = 0; rank < ranks; ++rank) nodes[rank].remote = peers_of(rank, ranks);
+  const StreamLayout layout{nodes, Routes{nodes, {}}, false};
+  const std::size_t others = mailbox_offset(ranks, 0) + windows_offset(ranks);
+  const Region region{layout.outbound_bytes(0) + others, layout.inbound_bytes() + others + options.window_bytes};
   const NicList selected = select_nics(options, Log{options.rank, LogLevel::off});
   check_selection(options, selected, machine, problems);
   for (const Port& port : machine.ports) check_port(port, options.gid_index, problems);

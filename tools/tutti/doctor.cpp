@@ -31,10 +31,10 @@ struct Relayed {
   double microseconds = 0, gbs = INFINITY;
 };
 
-Relayed add_up(const Network& network, const Routes& routes, int low, int high, int context) {
-  Relayed way{low, high, routes.relays(low, context, high)};
-  for (int rank = high; rank != low; rank = routes.hop(low, context, rank).from) {
-    const std::optional path = network.cabling.paths[routes.hop(low, context, rank).path];
+Relayed add_up(const Network& network, const Routes& routes, int low, int high, int route) {
+  Relayed way{low, high, routes.relays(low, route, high)};
+  for (int rank = high; rank != low; rank = routes.hop(low, route, rank).from) {
+    const std::optional path = network.cabling.paths[routes.hop(low, route, rank).path];
     const Reading& hop = *std::ranges::find(network.readings, path, &Reading::pair);
     way.microseconds += hop.microseconds, way.gbs = std::min({way.gbs, hop.gbs_up, hop.gbs_down});
   }
@@ -48,8 +48,8 @@ std::vector<Relayed> relayed_ways(const Network& network) {
   for (int low = 0; std::cmp_less(low, network.nodes.size()); ++low) {
     for (const int high : Ranks{routes.reached(low) & ~joined[low] & ~ranks_below(low)}) {
       std::set<std::vector<int>> seen;
-      for (int context = 0; context < kContexts; ++context)
-        if (Relayed way = add_up(network, routes, low, high, context); seen.insert(way.via).second)
+      for (int route = 0; route < kRoutes; ++route)
+        if (Relayed way = add_up(network, routes, low, high, route); seen.insert(way.via).second)
           ways.push_back(std::move(way));
     }
   }

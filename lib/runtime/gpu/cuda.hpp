@@ -37,6 +37,7 @@ using PointerAttributes = cudaPointerAttributes;
 
 inline constexpr auto kReadsPageable = cudaDevAttrPageableMemoryAccess;
 inline constexpr auto kWarpThreads = cudaDevAttrWarpSize;
+inline constexpr auto kProcessors = cudaDevAttrMultiProcessorCount;
 /// Registers host memory so that a running kernel and the host see each other's writes.
 inline constexpr unsigned kMappedAndCoherent = cudaHostRegisterMapped;
 

@@ -1,7 +1,6 @@
 #include "lib/runtime/runtime.hpp"
 
 #include <algorithm>
-#include <array>
 #include <mutex>
 #include <optional>
 
@@ -22,15 +21,14 @@ using gpu::check;
 
 class GpuRuntime final : public Runtime {
  public:
-  GpuRuntime(int index, std::uint64_t first_sequence) : index_(index) {
+  GpuRuntime(int index, std::uint64_t first_position) : index_(index) {
     check(TUTTI_GPU(DeviceGetAttribute)(&reads_pageable_, gpu::kReadsPageable, index), "query the device");
     check(TUTTI_GPU(DeviceGetAttribute)(&warp_threads_, gpu::kWarpThreads, index), "query the device");
-    std::array<ContextState, kContexts> states{};
-    states.fill({first_sequence, 0, 0, 0});
-    states_ = reinterpret_cast<ContextState*>(allocate(sizeof states));
+    check(TUTTI_GPU(DeviceGetAttribute)(&processors_, gpu::kProcessors, index), "query the device");
+    const GroupState first = state_at(first_position);
+    state_ = reinterpret_cast<GroupState*>(allocate(sizeof first));
     warm_up(stream_.get());
-    check(TUTTI_GPU(MemcpyAsync)(states_, states.data(), sizeof states, TUTTI_GPU(MemcpyHostToDevice), stream_.get()),
-          "copy");
+    check(TUTTI_GPU(MemcpyAsync)(state_, &first, sizeof first, TUTTI_GPU(MemcpyHostToDevice), stream_.get()), "copy");
     check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "copy");
   }
 
@@ -42,7 +40,8 @@ class GpuRuntime final : public Runtime {
 
   void keep(std::shared_ptr<void> memory) override { holdings_.add(std::move(memory)); }
 
-  std::byte* expose(std::span<std::byte> memory) override {
+  std::byte* expose(std::span<std::byte> memory, std::shared_ptr<void> owner) override {
+    keep(std::move(owner));
     const gpu::OnDevice current{index_};
     const gpu::OutsideCaptures outside;
     check(TUTTI_GPU(HostRegister)(memory.data(), memory.size(), gpu::kMappedAndCoherent),
@@ -53,7 +52,8 @@ class GpuRuntime final : public Runtime {
     return static_cast<std::byte*>(address);
   }
 
-  ContextState* states() override { return states_; }
+  GroupState* state() override { return state_; }
+  int resident_blocks() const override { return processors_; }
 
   std::byte* allocate(std::size_t bytes) override {
     const gpu::OnDevice current{index_};
@@ -77,6 +77,7 @@ class GpuRuntime final : public Runtime {
     const gpu::OnDevice current{index_};
     const gpu::OutsideCaptures outside;
     auto shared = std::make_unique<GpuIpcBuffer>(index_, bytes);
+    clear({shared->map(shared->ipc_handle()), bytes});
     gpu_bytes_ += bytes;
     return shared;
   }
@@ -172,24 +173,21 @@ class GpuRuntime final : public Runtime {
   }
 
   void enqueue(std::size_t kernel, const GroupView& view, const Call& call, TUTTI_GPU(Stream_t) stream) const {
-    const auto warp = static_cast<unsigned>(warp_threads_);
-    // A thread a pack, and a warp for headers and signals.
-    const unsigned threads = has_fixed_threads(kernel_at(kernel))
-                                 ? kFixedThreads
-                                 : round_up(call.chunking.chunk_bytes / kGpuPackBytes, warp) + warp;
+    // 32 lanes for each tile, and for the header.
+    const int threads = std::clamp(round_up(32 * (static_cast<int>(call.chunking.chunk_tiles) + 1), warp_threads_),
+                                   fewest_threads(kernel_at(kernel)), most_threads(kernel));
     const void* arguments[] = {&view, &call};
-    check(gpu::launch(handle(kernel), static_cast<unsigned>(call.chunking.contexts),
-                      std::min(threads, most_threads_[kernel]), const_cast<void**>(arguments), stream, starts_early_),
+    check(gpu::launch(handle(kernel), static_cast<unsigned>(call.chunking.blocks), static_cast<unsigned>(threads),
+                      const_cast<void**>(arguments), stream, starts_early_),
           "launch a collective");
   }
 
   /// A kernel is loaded and an event backed only at first use, which may wait for the whole device. So each is used
   /// once here, on an empty call of a single rank.
   void warm_up(TUTTI_GPU(Stream_t) stream) {
-    const GroupView single_rank = single_rank_view(states());
-    LargestCall empty{};
-    empty.chunking = {1, kLineBytes};
-    for (std::size_t kernel = 0; kernel < most_threads_.size(); ++kernel) {
+    const GroupView single_rank = single_rank_view(state_);
+    const LargestCall empty{};
+    for (std::size_t kernel = 0; kernel < kKernels; ++kernel) {
       TUTTI_GPU(FuncAttributes) attributes{};
       if (const TUTTI_GPU(Error_t) code = TUTTI_GPU(FuncGetAttributes)(&attributes, handle(kernel))) {
         gpu::Properties device{};
@@ -197,7 +195,6 @@ class GpuRuntime final : public Runtime {
         check(code,
               fmt::format("load kernels for {}, which needs a build with {}", device.name, gpu::build_option(device)));
       }
-      most_threads_[kernel] = static_cast<unsigned>(attributes.maxThreadsPerBlock);
       starts_early_ = gpu::can_start_early(attributes);
       (kernel == 0 ? captured_ : eager_).append(0, 0, stream, [&] { enqueue(kernel, single_rank, empty, stream); });
     }
@@ -205,12 +202,11 @@ class GpuRuntime final : public Runtime {
 
   int index_;
   int reads_pageable_ = 0;
-  int warp_threads_ = 0;
+  int warp_threads_ = 0, processors_ = 0;
   bool starts_early_ = false;
-  std::array<unsigned, kKernels> most_threads_{};
   gpu::Queue stream_ = gpu::make_stream();
   std::size_t gpu_bytes_ = 0;
-  ContextState* states_;
+  GroupState* state_;
   gpu::GraphTracker graphs_;
   std::mutex mutex_;
   gpu::LaunchOrder eager_, captured_;
@@ -234,14 +230,14 @@ std::shared_ptr<void> allocate_on_gpu(int index, std::size_t bytes) {
   return gpu::allocate(bytes);
 }
 
-std::unique_ptr<Runtime> make_gpu_runtime(int index, std::uint64_t first_sequence) {
+std::unique_ptr<Runtime> make_gpu_runtime(int index, std::uint64_t first_position) {
   const std::string device = fmt::format("device {}:{}", name_of(gpu::kPlatform), index);
   int count = 0;
   check(TUTTI_GPU(GetDeviceCount)(&count), "find " + device);
   if (index < 0 || index >= count) fail("{} is unknown; expected an index from 0 to {}", device, count - 1);
   const gpu::OnDevice current{index};
   const gpu::OutsideCaptures outside;
-  return std::make_unique<GpuRuntime>(index, first_sequence);
+  return std::make_unique<GpuRuntime>(index, first_position);
 }
 
 }  // namespace tutti::detail

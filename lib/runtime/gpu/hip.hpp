@@ -23,6 +23,7 @@ using PointerAttributes = hipPointerAttribute_t;
 
 inline constexpr auto kReadsPageable = hipDeviceAttributePageableMemoryAccess;
 inline constexpr auto kWarpThreads = hipDeviceAttributeWarpSize;
+inline constexpr auto kProcessors = hipDeviceAttributeMultiprocessorCount;
 /// Registered memory is fine-grained, which is HIP's word for coherent, unless a flag asks for coarse.
 inline constexpr unsigned kMappedAndCoherent = hipHostRegisterMapped;
 

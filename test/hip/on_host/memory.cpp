@@ -57,7 +57,7 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
   return *properties = {"none", "host"}, hipSuccess;
 }
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
-  return *value = attribute == hipDeviceAttributeWarpSize ? 64 : 0, hipSuccess;
+  return *value = attribute == hipDeviceAttributePageableMemoryAccess ? 0 : 64, hipSuccess;
 }
 hipError_t hipDeviceEnablePeerAccess(int index, unsigned) {
   if (index == current_device || peers == Peers::refused) return hipErrorUnknown;

@@ -27,10 +27,8 @@ bool uses_device_memory(Rank& rank) {
         group->run(call, in, out, stream);
       },
       [&] { group->check(); });
-  const int peer = (rank.index() + 1) % group->size();
-  const std::span payload =
-      group->region().inbound().subspan(detail::slot_offset(0, 1, peer, group->size()) + detail::kLineBytes, 2000);
-  const bool bypassed = std::ranges::all_of(payload, [](std::byte each) { return each == std::byte{}; });
+  const std::span first_tile = group->region().inbound().subspan(detail::kHeadBytes, detail::kTileBytes);
+  const bool bypassed = std::ranges::all_of(first_tile, [](std::byte each) { return each == std::byte{}; });
 
   Communicator comm{rank.options};
   expect(!softgpu::is_device_memory(comm.make_window(8).view().data), "a host window is the host's");
@@ -66,7 +64,7 @@ TEST_CASE("a process that must put off unmapping closes at once, and its peers k
     Options on_host = rank.options;
     on_host.device = Device::host();
     Communicator side{on_host};
-    const std::byte* const buffer = detail::Access::group_of(comm).view().buffers[rank.index()];
+    const std::byte* const buffer = detail::Access::group_of(comm).view().multicast.from[(rank.index() + 1) % 3];
     const int before = softgpu::frees;
     if (rank.index() == 0) other.barrier(rank.engine.stream()), comm.close();
     expect(softgpu::frees == before, "it does not wait for the device");

@@ -9,28 +9,6 @@
 
 namespace tutti::detail {
 
-/// Follows one thread's packs through the input's rows, with no division after the first.
-class RowCursor {
- public:
-  TUTTI_DEVICE RowCursor(std::uint64_t position, std::uint32_t stride, std::uint64_t row_bytes)
-      : row_bytes_(row_bytes),
-        row_(position / row_bytes),
-        column_(position % row_bytes),
-        stride_rows_(stride / row_bytes),
-        stride_columns_(stride % row_bytes) {}
-
-  TUTTI_DEVICE std::uint64_t row() const { return row_; }
-  TUTTI_DEVICE std::uint64_t column() const { return column_; }
-  TUTTI_DEVICE void advance() {
-    row_ += stride_rows_, column_ += stride_columns_;
-    if (column_ >= row_bytes_) ++row_, column_ -= row_bytes_;
-  }
-
- private:
-  std::uint64_t row_bytes_, row_, column_;
-  std::uint32_t stride_rows_, stride_columns_;
-};
-
 /// Stores `valid` bytes of a pack that starts at `column` of a rank's row and runs on into its next ones.
 template <class Value>
 TUTTI_DEVICE void store_across_rows(std::byte* to, const Value& pack, std::uint32_t valid, std::uint64_t column,
@@ -45,33 +23,28 @@ TUTTI_DEVICE void store_across_rows(std::byte* to, const Value& pack, std::uint3
   }
 }
 
-/// Every rank sends its chunk to every peer, which writes it straight into the final layout.
+/// Every rank sends its input to every peer, which writes it straight into the final layout.
 template <class P, int Width>
 TUTTI_DEVICE void allgather(const GroupView& view, const Call& call) {
   using Value = Words<P, std::byte, Width>;
-  const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
-  const auto place = [&](Exchange<P>& exchange, Range chunk) {
-    if (chunk.bytes == 0) return;
-    const std::byte* const in = call.in + chunk.begin;
-    std::byte* const out = call.out;
+  const auto place = each_tile<P>(1, [&](Streams<P>& streams, const Tile& tile) {
+    const auto arrivals = streams.multicast(tile);
+    const Input<P, Value> in{call.in, tile.begin, tile.left};
+    const int bytes = least<int>(tile.left, kTileDataBytes);
     const std::uint64_t row_bytes = call.row_bytes;
-    RowCursor cursor(chunk.begin + first_pack<P>() * Width, P::threads() * Width, row_bytes);
-    take_broadcasts<Value>(
-        exchange, call, chunk, [=](std::uint32_t at, std::uint32_t valid, const auto& recv_slots) mutable {
-          const bool in_one_row = cursor.column() + least<std::uint32_t>(valid, Width) <= row_bytes;
-          recv_slots.for_each_rank(
-              at, P::template load_buffer<Value>(in + at, valid), [&](int rank, const Value& pack) {
-                std::byte* const to = out + (cursor.row() * recv_slots.size + rank) * row_bytes + cursor.column();
-                if (in_one_row) {
-                  P::store_buffer(to, pack, valid);
-                } else {
-                  store_across_rows(to, pack, valid, cursor.column(), row_bytes, recv_slots.size);
-                }
-              });
-          cursor.advance();
-        });
-  };
-  pipeline<P>(view, call, send, place);
+    for_each_pack<P, Value>(bytes, [=, out = call.out](std::uint32_t at) {
+      const int valid = least(bytes - static_cast<int>(at), Width);
+      const std::uint64_t row = valid <= 0 || tile.begin + at < row_bytes ? 0 : (tile.begin + at) / row_bytes;
+      const std::uint64_t column = tile.begin + at - row * row_bytes;
+      arrivals.for_each_rank(at, in(at), [&](int rank, const Value& pack) {
+        if (valid <= 0) return;
+        std::byte* const to = out + (row * arrivals.size + rank) * row_bytes + column;
+        column + valid <= row_bytes ? P::store_buffer(to, pack, valid)
+                                    : store_across_rows(to, pack, valid, column, row_bytes, arrivals.size);
+      });
+    });
+  });
+  pipeline<P, Pattern::multicast>(view, call, MulticastInput<P, Value>{call}, place);
 }
 
 }  // namespace tutti::detail

@@ -1,22 +1,22 @@
 // All-reduce, as templates over platform, element type, vector width and operator.
 //
-// Both algorithms combine every element on one rank's thread, in rank order, so they give the same bits.
+// Both algorithms combine every element on one rank's thread, in rank order, so they give the same bits. A rank with
+// no input adds zeros and one with no output drops it, which makes a broadcast of a sum of integers, and a reduce.
 #pragma once
 
 #include <cstdint>
 
 #include "tutti/detail/collective/operators.hpp"
 #include "tutti/detail/collective/pipeline.hpp"
-#include "tutti/detail/collective/slices.hpp"
 
 namespace tutti::detail {
 
-/// Combines this rank's pack with those that the peers sent `at` bytes into their payloads, and rounds once.
+/// Combines this rank's pack with those that the peers sent `at` bytes into their tiles, and rounds once.
 template <class P, class T, class Arrived, class Value, class Operator>
-TUTTI_DEVICE Value reduce_in_rank_order(const Arrived& recv_slots, std::uint32_t at, const Value& own, Operator op) {
+TUTTI_DEVICE Value reduce_in_rank_order(const Arrived& arrivals, std::uint32_t at, const Value& own, Operator op) {
   using Totals = Pack<typename P::template Lanes<Accumulator<T>>, Value::kCount * kPerWord<T>>;
   Totals total{};
-  recv_slots.for_each_rank(at, own, [&](int rank, const Value& words) {
+  arrivals.for_each_rank(at, own, [&](int rank, const Value& words) {
     Totals next;
     TUTTI_UNROLL
     for (int i = 0; i < Value::kCount; ++i) Codec<P, T>::unpack(words.part[i], &next.part[i * kPerWord<T>]);
@@ -26,83 +26,83 @@ TUTTI_DEVICE Value reduce_in_rank_order(const Arrived& recv_slots, std::uint32_t
       op.fold(total, next);
     }
   });
-  op.finish(total, recv_slots.size);
+  op.finish(total, arrivals.size);
   Value result;
   TUTTI_UNROLL
   for (int i = 0; i < Value::kCount; ++i) result.part[i] = Codec<P, T>::pack(&total.part[i * kPerWord<T>]);
   return result;
 }
 
-/// What reduces one pack of the call's input, counted `from` there, into the output counted from `to`, and returns it.
-template <class P, class T, class Value, class Operator>
-TUTTI_DEVICE auto pack_reducer(const Call& call, std::uint64_t from, std::uint64_t to) {
-  return [in = call.in + from, out = call.out + to, op = Operator{call.op}](std::uint32_t at, std::uint32_t valid,
-                                                                            const auto& recv_slots) {
-    const Value result = reduce_in_rank_order<P, T>(recv_slots, at, P::template load_buffer<Value>(in + at, valid), op);
-    P::store_buffer(out + at, result, valid);
-    return result;
-  };
+/// Writes the reduction of a tile from every rank.
+template <class P, class T, class Value, class Arrived, class Operator>
+TUTTI_DEVICE void reduce_tile(const Arrived arrivals, const Input<P, Value> in, const Output<P> out, Operator op) {
+  for_each_pack<P, Value>(
+      out.left(), [=](std::uint32_t at) { out.store(at, reduce_in_rank_order<P, T>(arrivals, at, in(at), op)); });
 }
 
-/// An all-reduce's last step is `finish(exchange, chunk, arrive, write)`, which is `Early`. `write()` puts the chunk's
-/// result in the output, and stages the context's next chunk.
+/// An all-reduce's last stage is `finish(streams, range, write)`, where `write()` fills that range of the output.
 struct JustWrite {
-  template <class P, class Arrive, class Write>
-  TUTTI_DEVICE bool operator()(Exchange<P>&, Range, Arrive arrive, Write write) const {
-    return arrive() && (write(), true);
+  template <class P, class Write>
+  TUTTI_DEVICE void operator()(Streams<P>&, Range, Write write) const {
+    write();
   }
 };
 
-/// A last step that calls `then(chunk)` once the whole group has written the chunk's result.
-template <class Then>
-TUTTI_DEVICE auto after_writing(Then then) {
-  return [=](auto& exchange, Range chunk, auto arrive, auto write) {
-    if (!arrive()) return false;
-    write();
-    if (exchange.confirm()) then(chunk);
-    return true;
-  };
+template <class P, class Finish, class Stage>
+TUTTI_DEVICE auto finished_by(Finish finish, Stage stage) {
+  return [=](Streams<P>& streams, const Chunk& chunk) { finish(streams, chunk.range, [&] { stage(streams, chunk); }); };
 }
 
-/// Every rank sends its whole chunk to every peer and reduces locally: one hop, (n - 1) × the bytes.
+/// Every rank sends all its input to every peer and reduces locally: one hop, (n - 1) × the bytes.
 template <class P, class T, int Width, class Operator, class Finish = JustWrite>
 TUTTI_DEVICE void allreduce_one_shot(const GroupView& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
-  const auto send = [&](Exchange<P>& exchange, Range chunk) { broadcast_input<Value>(exchange, call, chunk); };
-  const auto reduce = [&](Exchange<P>& exchange, Range chunk, auto arrive) {
-    return finish(exchange, chunk, arrive, [&] {
-      take_broadcasts<Value>(exchange, call, chunk,
-                             pack_reducer<P, T, Value, Operator>(call, chunk.begin, chunk.begin));
-    });
-  };
-  pipeline<P>(view, call, send, Early<decltype(reduce)>{reduce});
+  const auto reduce = each_tile<P>(1, [&](Streams<P>& streams, const Tile& tile) {
+    reduce_tile<P, T, Value>(streams.multicast(tile), {call.in, tile.begin, tile.left},
+                             {call.out, tile.begin, tile.left}, Operator{call.op});
+  });
+  pipeline<P, Pattern::multicast>(view, call, MulticastInput<P, Value>{call}, finished_by<P>(finish, reduce));
 }
 
-/// Rank r reduces slice r of the chunk and sends the result to every peer: two hops, 2 (n - 1) / n × the bytes.
-template <class P, class T, int Width, class Operator, bool OneRound = false, class Finish = JustWrite>
+/// Where a tile stands for one of each rank's: the input and the output of the one that `owner` reduces.
+template <class P, class Value>
+TUTTI_DEVICE Input<P, Value> input_of(const Call& call, const Tile& tile, int owner) {
+  return {call.in, tile.begin + owner * kTileDataBytes, tile.left - owner * int{kTileDataBytes}};
+}
+template <class P>
+TUTTI_DEVICE Output<P> output_of(const Call& call, const Tile& tile, int owner) {
+  return {call.out, tile.begin + owner * kTileDataBytes, tile.left - owner * int{kTileDataBytes}};
+}
+
+/// Writes the result that each peer has sent to its place in the output.
+template <class Value, class P>
+TUTTI_DEVICE void gather_results(Streams<P>& streams, const Call& call, const Tile& tile) {
+  const auto results = streams.multicast(tile);
+  for_each_pack<P, Value>(output_of<P>(call, tile, 0).left(), [&](std::uint32_t at) {
+    results.for_each_rank(at, Value{}, [&](int owner, const Value& result) {
+      if (owner != results.rank) output_of<P>(call, tile, owner).store(at, result);
+    });
+  });
+}
+
+/// Rank r reduces every nth tile, and sends each sum on as soon as it has it: two hops, 2 (n - 1) / n × the bytes.
+template <class P, class T, int Width, class Operator, class Finish = JustWrite>
 TUTTI_DEVICE void allreduce_two_shot(const GroupView& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
-  const auto scatter = [&](Exchange<P>& exchange, Range chunk) {
-    const Slices slices{chunk, view.size};
-    for (int peer = 0; peer < view.size && is_first_on_context(call, chunk); ++peer)
-      if (peer != view.rank) stage_input<Value>(exchange, call, slices.of(peer), peer);
-    exchange.send_to_each([&](int peer) { return slices.of(peer).bytes; });
-  };
-  const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
-    const Range mine = Slices{chunk, view.size}.of(view.rank);
-    const SendSlots<P> send_slots = exchange.send_slots();
-    const RecvSlots<P> recv_slots = exchange.recv_slots();
-    const auto reduced = pack_reducer<P, T, Value, Operator>(call, mine.begin, mine.begin);
-    for_each_pack<P, Value>(mine.bytes, [=](std::uint32_t at, std::uint32_t valid) {
-      send_slots.stage(at, reduced(at, valid, recv_slots));
-    });
-    exchange.send_to_all(mine.bytes);
-  };
-  const auto gather = [&](Exchange<P>& exchange, Range chunk, auto arrive) {
-    return finish(exchange, chunk, arrive,
-                  [&] { gather_slices<Value>(exchange, call, chunk, next_on_context(call, chunk)); });
-  };
-  pipeline<P, OneRound>(view, call, scatter, reduce, Early<decltype(gather)>{gather});
+  const auto send = each_tile<P>(view.size, [&](Streams<P>& streams, const Tile& tile) {
+    scatter<Value>(streams, view, tile, [&](int owner) { return input_of<P, Value>(call, tile, owner); });
+  });
+  const auto reduce = each_tile<P>(view.size, [&](Streams<P>& streams, const Tile& tile) {
+    streams.template to_all<Value>(tile).fill(
+        [terms = streams.scattered(tile), in = input_of<P, Value>(call, tile, view.rank),
+         out = output_of<P>(call, tile, view.rank), op = Operator{call.op}](std::uint32_t at) {
+          const Value result = reduce_in_rank_order<P, T>(terms, at, in(at), op);
+          return out.store(at, result), result;
+        });
+  });
+  const auto gather = each_tile<P>(
+      view.size, [&](Streams<P>& streams, const Tile& tile) { gather_results<Value>(streams, call, tile); });
+  pipeline<P, Pattern::both>(view, call, send, reduce, finished_by<P>(finish, gather));
 }
 
 /// A sum with a last step of the caller's.

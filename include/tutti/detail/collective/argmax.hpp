@@ -71,40 +71,69 @@ TUTTI_DEVICE std::uint64_t best_of_row(const std::byte* row, std::uint32_t bytes
   return folder.fold(candidates, [](std::uint64_t a, std::uint64_t b) { return a < b ? b : a; });
 }
 
+/// A rank's best of a row, and its width.
+using Candidate = Pack<std::uint64_t, 2>;
+static_assert(sizeof(Candidate) == kCandidateBytes);
+
+/// The best candidate so far, over ranks in their order.
+struct Winner {
+  TUTTI_DEVICE void meet(const Candidate& next) {
+    if (next.part[0] >> 32 > best) best = next.part[0] >> 32, index = columns + (~next.part[0] & 0xffffffff);
+    columns += next.part[1];
+  }
+
+  std::uint64_t best = 0, columns = 0;
+  std::uint64_t index = ~std::uint64_t{0};
+};
+
 template <class P, class T>
 TUTTI_DEVICE void argmax(const GroupView& view, const Call& call) {
-  using Candidate = Pack<std::uint64_t, 2>;  // a rank's best, and its width
-  static_assert(sizeof(Candidate) == kCandidateBytes);
+  using Value = Words<P, std::byte, P::kPackBytes>;
+  using Candidates = Pack<Candidate, sizeof(Value) / kCandidateBytes>;
   constexpr std::uint32_t kIndexBytes = sizeof(std::int64_t);
-  const std::uint64_t width = call.row_bytes / sizeof(T);
 
-  // Between the steps, this rank's own best waits in the output.
-  const auto propose = [&](Exchange<P>& exchange, Range chunk) {
-    Folder<P> folder;
-    for (std::uint32_t at = 0; at < chunk.bytes; at += kCandidateBytes) {
-      const std::uint64_t row = (chunk.begin + at) / kCandidateBytes;
-      const Candidate own{{best_of_row<P, T>(call.in + row * call.row_bytes, call.row_bytes, folder), width}};
-      if (P::thread() != 0) continue;
-      exchange.send_slots().stage(at, own);
-      P::store_buffer(call.out + row * kIndexBytes, own, kIndexBytes);
-    }
-    exchange.send_to_all(chunk.bytes);
+  // Between the stages, this rank's own best waits in the output.
+  const auto place_of = [&](std::uint64_t at) { return call.out + at / kCandidateBytes * kIndexBytes; };
+  const auto for_each_row = [](const Tile& tile, std::uint32_t at, auto work) {
+    const auto end = static_cast<std::uint32_t>(tile.left);
+    for (int i = 0; i < Candidates::kCount; ++i, at += kCandidateBytes)
+      if (at < end) work(i, tile.begin + at);
   };
-  const auto decide = [&](Exchange<P>& exchange, Range chunk) {
-    for_each_pack<P, Candidate>(chunk.bytes, [&](std::uint32_t at, std::uint32_t) {
-      std::byte* const out = call.out + (chunk.begin + at) / kCandidateBytes * kIndexBytes;
-      const Candidate own{{P::template load_buffer<Candidate>(out, kIndexBytes).part[0], width}};
-      std::uint64_t best = 0;
-      std::uint64_t index = ~std::uint64_t{0};
-      std::uint64_t columns = 0;
-      exchange.recv_slots().for_each_rank(at, own, [&](int, const Candidate& each) {
-        if (each.part[0] >> 32 > best) best = each.part[0] >> 32, index = columns + (~each.part[0] & 0xffffffff);
-        columns += each.part[1];
-      });
-      P::store_buffer(out, Candidate{{index, 0}}, kIndexBytes);
+  const auto own = [&](const Tile& tile, std::uint32_t at) {
+    Candidates all{};
+    for_each_row(tile, at, [&](int i, std::uint64_t row) {
+      all.part[i] = {
+          {P::template load_buffer<Candidate>(place_of(row), kIndexBytes).part[0], call.row_bytes / sizeof(T)}};
+    });
+    return __builtin_bit_cast(Value, all);
+  };
+
+  const auto propose = [&](Streams<P>& streams, const Chunk& chunk) {
+    Folder<P> folder;
+    for (std::uint64_t at = chunk.range.begin; at < chunk.range.begin + chunk.range.bytes; at += kCandidateBytes) {
+      const std::uint64_t best =
+          best_of_row<P, T>(call.in + at / kCandidateBytes * call.row_bytes, call.row_bytes, folder);
+      if (P::thread() == 0) P::store_buffer(place_of(at), Candidate{{best, 0}}, kIndexBytes);
+    }
+    streams.sync_block();
+    chunk.for_each_tile(streams, 1, [&](const Tile& tile) {
+      streams.template to_all<Value>(tile).fill([&](std::uint32_t at) { return own(tile, at); });
     });
   };
-  pipeline<P>(view, call, propose, decide);
+  const auto decide = each_tile<P>(1, [&](Streams<P>& streams, const Tile& tile) {
+    const auto arrivals = streams.multicast(tile);
+    for_each_pack<P, Value>(tile.left, [&](std::uint32_t at) {
+      Winner winners[Candidates::kCount];
+      arrivals.for_each_rank(at, own(tile, at), [&](int, const Value& pack) {
+        const auto each = __builtin_bit_cast(Candidates, pack);
+        for (int i = 0; i < Candidates::kCount; ++i) winners[i].meet(each.part[i]);
+      });
+      for_each_row(tile, at, [&](int i, std::uint64_t row) {
+        P::store_buffer(place_of(row), Candidate{{winners[i].index, 0}}, kIndexBytes);
+      });
+    });
+  });
+  pipeline<P, Pattern::multicast>(view, call, propose, decide);
 }
 
 }  // namespace tutti::detail

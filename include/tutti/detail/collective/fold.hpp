@@ -26,8 +26,8 @@ TUTTI_DEVICE T fold_pairwise(const Pack<T, Count>& values, Fold fold) {
   }
 }
 
-/// Folds across a group, which on a GPU has `kFixedThreads`. A barrier must lie between one Folder's use and the
-/// next's.
+/// Folds across a group, which on a GPU is the first `kFixedThreads` of a block. A barrier must lie between one
+/// Folder's use and the next's.
 template <class P>
 class Folder {
  public:
@@ -37,14 +37,14 @@ class Folder {
   TUTTI_DEVICE T fold(const Pack<T, Count>& own, Fold fold, bool by_halves = false) {
     T value = fold_pairwise(own, fold);
     if constexpr (!P::kOneGroup) {
-      constexpr int kWarp = P::kFewestThreads;
+      constexpr int kWarp = P::kLanes;
       TUTTI_UNROLL
       for (int mask = 1; mask < kWarp; mask *= 2) value = fold(value, P::trade(value, mask));
       // There are two sets, since a thread may still be reading the last fold's.
       auto& halves = typename P::template Shared<Pack<Half<T>, 2>[2]>{}.get()[turns_++ % 2].part;
       const unsigned warp = static_cast<unsigned>(P::thread()) / kWarp;
-      const unsigned half = warp / Half<T>::kCount;
-      if (P::thread() % kWarp == 0) halves[half].part[warp % Half<T>::kCount] = value;
+      const unsigned half = warp / Half<T>::kCount % 2;
+      if (P::thread() % kWarp == 0 && P::thread() < kFixedThreads) halves[half].part[warp % Half<T>::kCount] = value;
       P::all(true);
       value = fold_pairwise(halves[half], fold);
       if (!by_halves) value = fold(value, fold_pairwise(halves[1 - half], fold));
@@ -54,7 +54,7 @@ class Folder {
 
  private:
   template <class T>
-  struct alignas(16) Half : Pack<T, kFixedThreads / 2 / P::kFewestThreads> {};
+  struct alignas(16) Half : Pack<T, kFixedThreads / 2 / P::kLanes> {};
 
   unsigned turns_ = 0;
 };

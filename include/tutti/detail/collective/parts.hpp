@@ -1,5 +1,5 @@
-// The collectives of one hop whose input or output has a part for each rank. Parts may differ in length, so reduce is
-// a reduce-scatter, and broadcast an all-gather, in which only the root's is not empty.
+// The collectives of one hop whose input or output has a part for each rank. Parts that differ in length travel as if
+// all were the longest, which keeps the streams in step.
 #pragma once
 
 #include <cstddef>
@@ -9,29 +9,30 @@
 
 namespace tutti::detail {
 
-/// Sends each peer a chunk of its part of the input.
-template <class Value, class P>
-TUTTI_DEVICE void send_parts(Exchange<P>& exchange, const Call& call, Range chunk) {
-  for (int peer = 0; peer < exchange.size(); ++peer)
-    if (peer != exchange.rank()) stage_input<Value>(exchange, call, call.parts.of(peer, chunk), peer);
-  exchange.send_to_each([&](int peer) { return call.parts.of(peer, chunk).bytes; });
+TUTTI_DEVICE int left_of(const Call& call, const Tile& tile, int rank) {
+  return bytes_between(call.starts[rank] + tile.begin, call.starts[rank + 1]);
 }
 
-/// Writes a chunk of each rank's part of the output: what the peers have sent, and this rank's from `own` in the input.
-template <class Value, class P>
-TUTTI_DEVICE void place_parts(const Exchange<P>& exchange, const Call& call, Range chunk, std::uint64_t own) {
-  const RecvSlots<P> recv_slots = exchange.recv_slots();
-  for_each_pack<P, Value>(chunk.bytes, [=, &call](std::uint32_t at, std::uint32_t) {
-    const auto left = [&](int rank) {
-      const std::uint32_t bytes = call.parts.of(rank, chunk).bytes;
-      return bytes - least(at, bytes);
-    };
-    const auto place = [&](int rank, const Value& pack) {
-      if (left(rank) != 0) P::store_buffer(call.out + call.parts.of(rank, chunk).begin + at, pack, left(rank));
-    };
-    Value mine{};
-    if (left(recv_slots.rank) != 0) mine = P::template load_buffer<Value>(call.in + own + at, left(recv_slots.rank));
-    recv_slots.for_each_rank(at, mine, place, [&](int peer) { return left(peer) != 0; });
+template <class P, class Value>
+TUTTI_DEVICE Input<P, Value> input_part(const Call& call, const Tile& tile, int rank) {
+  return {call.in, call.starts[rank] + tile.begin, tile.left};
+}
+
+/// The stage that sends each peer its part of the input.
+template <class P, class Value>
+TUTTI_DEVICE auto scatter_parts(const GroupView& view, const Call& call) {
+  return each_tile<P>(1, [&view, &call](Streams<P>& streams, const Tile& tile) {
+    scatter<Value>(streams, view, tile, [&](int peer) { return input_part<P, Value>(call, tile, peer); });
+  });
+}
+
+/// Writes a tile of each rank's part of the output: what the peers have sent, and this rank's `own`.
+template <class P, class Value, class Arrived>
+TUTTI_DEVICE void place_parts(const Arrived arrivals, const Call& call, const Tile& tile, const Input<P, Value> own) {
+  for_each_pack<P, Value>(least<int>(tile.left, kTileDataBytes), [&](std::uint32_t at) {
+    arrivals.for_each_rank(at, own(at), [&](int rank, const Value& pack) {
+      Output<P>{call.out, call.starts[rank] + tile.begin, left_of(call, tile, rank)}.store(at, pack);
+    });
   });
 }
 
@@ -39,40 +40,35 @@ TUTTI_DEVICE void place_parts(const Exchange<P>& exchange, const Call& call, Ran
 template <class P, class T, int Width, class Operator>
 TUTTI_DEVICE void reduce_scatter(const GroupView& view, const Call& call) {
   using Value = Words<P, T, Width>;
-  const auto send = [&](Exchange<P>& exchange, Range chunk) { send_parts<Value>(exchange, call, chunk); };
-  const auto reduce = [&](Exchange<P>& exchange, Range chunk) {
-    const Range mine = call.parts.of(view.rank, chunk);
-    if (mine.bytes == 0) return;
-    for_each_arrived_pack<Value>(exchange.recv_slots(), mine.bytes,
-                                 pack_reducer<P, T, Value, Operator>(call, mine.begin, chunk.begin));
-  };
-  pipeline<P>(view, call, send, reduce);
+  const auto reduce = each_tile<P>(1, [&](Streams<P>& streams, const Tile& tile) {
+    reduce_tile<P, T>(streams.scattered(tile), input_part<P, Value>(call, tile, view.rank),
+                      {call.out, tile.begin, tile.left}, Operator{call.op});
+  });
+  pipeline<P, Pattern::scatter>(view, call, scatter_parts<P, Value>(view, call), reduce);
 }
 
 /// Part r of every output is rank r's input.
 template <class P, int Width>
 TUTTI_DEVICE void allgatherv(const GroupView& view, const Call& call) {
   using Value = Words<P, std::byte, Width>;
-  const auto send = [&](Exchange<P>& exchange, Range chunk) {
-    const Range mine{chunk.begin, call.parts.of(view.rank, chunk).bytes};
-    if (mine.bytes != 0) stage_for_all<Value>(exchange, call, mine);
-    exchange.send_to_all(mine.bytes);
+  const auto own = [&](const Tile& tile) {
+    return Input<P, Value>{call.in, tile.begin, left_of(call, tile, view.rank)};
   };
-  const auto place = [&](Exchange<P>& exchange, Range chunk) {
-    place_parts<Value>(exchange, call, chunk, chunk.begin);
-  };
-  pipeline<P>(view, call, send, place);
+  const auto send = each_tile<P>(
+      1, [&](Streams<P>& streams, const Tile& tile) { streams.template to_all<Value>(tile).fill(own(tile)); });
+  const auto place = each_tile<P>(
+      1, [&](Streams<P>& streams, const Tile& tile) { place_parts(streams.multicast(tile), call, tile, own(tile)); });
+  pipeline<P, Pattern::multicast>(view, call, send, place);
 }
 
 /// Part r of rank s's output is part s of rank r's input.
 template <class P, int Width>
 TUTTI_DEVICE void alltoall(const GroupView& view, const Call& call) {
   using Value = Words<P, std::byte, Width>;
-  const auto send = [&](Exchange<P>& exchange, Range chunk) { send_parts<Value>(exchange, call, chunk); };
-  const auto place = [&](Exchange<P>& exchange, Range chunk) {
-    place_parts<Value>(exchange, call, chunk, call.parts.of(view.rank, chunk).begin);
-  };
-  pipeline<P>(view, call, send, place);
+  const auto place = each_tile<P>(1, [&](Streams<P>& streams, const Tile& tile) {
+    place_parts(streams.scattered(tile), call, tile, input_part<P, Value>(call, tile, view.rank));
+  });
+  pipeline<P, Pattern::scatter>(view, call, scatter_parts<P, Value>(view, call), place);
 }
 
 }  // namespace tutti::detail

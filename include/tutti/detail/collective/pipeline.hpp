@@ -2,140 +2,158 @@
 
 #include <cstdint>
 
-#include "tutti/detail/protocol/call.hpp"
-#include "tutti/detail/protocol/exchange.hpp"
-#include "tutti/detail/protocol/poison.hpp"
+#include "tutti/detail/protocol/buffers.hpp"
+#include "tutti/detail/protocol/streams.hpp"
 
 namespace tutti::detail {
 
-/// A step that runs `times` times, as `step(exchange, chunk, left)`, with `left` counting down to 1.
-template <class Step>
-struct Repeated {
-  int times;
-  Step step;
+/// The streams that an algorithm writes: one kind, or a scatter and then a multicast.
+enum class Pattern { multicast, scatter, both };
+
+/// What a block works on in one step.
+struct Chunk {
+  /// Shares out its tiles among the block's warps, as `work(tile)`. Each stands for `spread` tiles' worth of the call.
+  template <class P, class Work>
+  TUTTI_DEVICE void for_each_tile(const Streams<P>& streams, int spread, Work work) const {
+    TUTTI_ROLLED
+    for (std::uint32_t i = streams.warp().index(); i < tiles; i += streams.warp().count()) {
+      const std::uint32_t skipped = i * spread * kTileDataBytes;
+      work(Tile{first_tile + i, marks | (is_last && i + 1 == tiles ? kFlush : 0), range.begin + skipped,
+                static_cast<int>(range.bytes - skipped)});
+    }
+  }
+
+  Range range;
+  std::uint32_t first_tile, tiles, marks;
+  bool is_last;
 };
 
-/// A step that gets ready while the peers' data is on its way, as `step(exchange, chunk, arrive)`. It calls `arrive()`
-/// once, to wait for that data, and returns what that did: false if the communicator has failed.
-template <class Step>
-struct Early {
-  Step step;
-};
-
-template <class Run, class Step>
-TUTTI_DEVICE bool run_step(Run run, Early<Step> early) {
-  return run(early.step);
-}
-template <class Run, class Step>
-TUTTI_DEVICE bool run_step(Run run, Step step) {
-  return run([&](auto& exchange, Range chunk, auto arrive) { return arrive() && (step(exchange, chunk), true); });
-}
-template <class Run, class Step>
-TUTTI_DEVICE bool run_step(Run run, Repeated<Step> repeated) {
-  for (int left = repeated.times; left > 0; --left)
-    if (!run_step(run, [&](auto& exchange, Range chunk) { repeated.step(exchange, chunk, left); })) return false;
-  return true;
-}
-
-/// An empty call still has one: ranks that disagree about a call always meet on context 0.
-TUTTI_DEVICE bool has_chunk_at(const Call& call, std::uint64_t begin) { return begin < call.bytes || begin == 0; }
-
-/// Gives each of a group's exchanges a chunk, from `begin` on, until `work(exchange, chunk)` returns false.
+/// Calls `work(chunk)` on this block's chunk of a step, if it has one. The host has every block's.
 template <class P, class Work>
-TUTTI_DEVICE bool for_each_chunk(Exchange<P>* exchanges, int contexts, const Call& call, std::uint64_t begin,
-                                 Work work) {
-  for (int i = 0; i < contexts && has_chunk_at(call, begin); ++i, begin += call.chunking.chunk_bytes) {
-    const auto bytes = static_cast<std::uint32_t>(least<std::uint64_t>(call.chunking.chunk_bytes, call.bytes - begin));
-    if (!work(exchanges[i], Range{begin, bytes})) return false;
+TUTTI_DEVICE void for_each_chunk(const Chunking& cut, std::uint32_t step, Work work) {
+  for (int block = 0; block < (P::kOneGroup ? cut.blocks : 1); ++block) {
+    const std::uint32_t index = step * cut.blocks + P::group() + block;
+    if (index >= cut.chunks) return;
+    const bool is_last = index + 1 == cut.chunks;
+    work(Chunk{{std::uint64_t{index} * cut.chunk_bytes, is_last ? cut.last_bytes : cut.chunk_bytes},
+               index * cut.chunk_tiles,
+               is_last ? cut.last_tiles : cut.chunk_tiles,
+               cut.marks,
+               is_last});
   }
-  return true;
 }
 
-/// False if the communicator has failed.
-template <class P, bool OneRound, class First, class... Rest>
-TUTTI_DEVICE bool run_rounds(const GroupView& view, const Call& call, First first, Rest... rest) {
-  const int contexts = P::kOneGroup ? call.chunking.contexts : 1;
-  const std::uint64_t chunk_bytes = call.chunking.chunk_bytes;
-  Exchange<P> exchanges[P::kOneGroup ? kContexts : 1];
-  for (int i = 0; i < contexts; ++i)
-    if (!exchanges[i].open(view, P::group() + i, call)) return false;
+/// How many tiles the host writes before it hands them to the network, unless it has to wait sooner.
+inline constexpr std::uint32_t kTilesBetweenProgress = 256;
 
-  const std::uint64_t round_bytes = call.chunking.contexts * chunk_bytes;
-  for (std::uint64_t round = P::group() * chunk_bytes; has_chunk_at(call, round); round += round_bytes) {
-    const auto each_chunk = [&](auto work) { return for_each_chunk(exchanges, contexts, call, round, work); };
-    const auto run = [&](auto step) {
-      return each_chunk(
-          [&](Exchange<P>& exchange, Range chunk) { return step(exchange, chunk, [&] { return exchange.wait(); }); });
-    };
-    each_chunk([&](Exchange<P>& exchange, Range chunk) { return first(exchange, chunk), true; });
-    if (!(run_step(run, rest) && ...)) return false;
-    if (!each_chunk([](Exchange<P>& exchange, Range) { return exchange.confirm(); })) return false;
-    if constexpr (OneRound) break;
-  }
-  for (int i = 0; i < contexts; ++i) exchanges[i].close();
-  return true;
-}
+/// Runs an algorithm's stages on each chunk of a call, as `stage(streams, chunk)`. Every stage but the last writes
+/// tiles, and the next reads the peers' a lag later, so the wire is busy meanwhile.
+template <class P, Pattern Writes, class First, class... Rest>
+TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first, Rest... rest) {
+  const Chunking& cut = call.chunking;
+  const std::uint32_t step_tiles = cut.chunk_tiles * cut.blocks;
+  const std::uint32_t last_writes = cut.steps + (Writes == Pattern::both ? cut.lag : 0);
+  const Positions advance{0,
+                          {Writes != Pattern::scatter ? cut.tiles : 0, Writes != Pattern::multicast ? cut.tiles : 0}};
 
-/// Runs an algorithm's steps on each chunk of a call, as `step(exchange, chunk)`. Every step but the last ends by
-/// sending, and the next starts when all that the peers sent has arrived.
-///
-/// A GPU block serves one context, and waits for no other block unless the call fails. The host's one thread serves
-/// them all, a step at a time, so that their puts are on the wire together. Knowing that a call has `OneRound`, in
-/// which no context gets a second chunk, spares the compiler a loop and its registers.
-template <class P, bool OneRound = false, class... Steps>
-TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, Steps... steps) {
+  Streams<P> streams{view, call};
   P::await_last_kernel();
-  conclude<P>(view, call, run_rounds<P, OneRound>(view, call, steps...), [&] {
-    poison<P>(call.out, call.out_bytes);
-    if (call.residual) poison<P>(call.residual, call.out_bytes);
-  });
+  if constexpr (requires { first.prepare(streams); }) first.prepare(streams);
+  const bool is_open = streams.open(advance, Writes == Pattern::multicast);
+  std::uint32_t next_meeting = cut.lag + cut.period;
+  TUTTI_ROLLED
+  for (std::uint32_t step = 0, unposted = 0; is_open && step < last_writes + cut.lag; ++step) {
+    if (__builtin_expect(step == next_meeting, false) && step < last_writes) {
+      const std::uint32_t first_stage = least(step * step_tiles, cut.tiles);
+      const std::uint32_t multicast = Writes == Pattern::both ? (step - cut.lag) * step_tiles : first_stage;
+      if (!streams.meet(Writes != Pattern::scatter ? multicast : 0, Writes != Pattern::multicast ? first_stage : 0))
+        break;
+      next_meeting += cut.period;
+    }
+    std::uint32_t own = step;
+    const auto run = [&](auto& stage) {
+      for_each_chunk<P>(cut, own, [&](const Chunk& chunk) { stage(streams, chunk); });
+      own -= cut.lag;  // which wraps until the stage is due
+    };
+    run(first);
+    if (step == cut.lag) streams.check_headers();
+    (run(rest), ...);
+    if (!P::kOneGroup || step >= last_writes) continue;
+    unposted += step_tiles;
+    if (unposted >= kTilesBetweenProgress || step + 1 == cut.steps || step + 1 == last_writes)
+      streams.progress(), unposted = 0;
+  }
+  streams.close();
 }
 
-// A GPU's reads of host memory cannot pass its writes, so staging a whole chunk at once would leave the link idle one
-// way and then the other. Only a context's first chunk is staged like that. Each later one is staged a pack at a time
-// by the last step of the one before, whose wait has freed its slots.
-
-TUTTI_DEVICE bool is_first_on_context(const Call& call, Range chunk) {
-  return chunk.begin < std::uint64_t{call.chunking.chunk_bytes} * call.chunking.contexts;
-}
-
-/// It is no longer than `chunk`, and empty if there is none.
-TUTTI_DEVICE Range next_on_context(const Call& call, Range chunk) {
-  const std::uint64_t begin =
-      least(chunk.begin + std::uint64_t{call.chunking.chunk_bytes} * call.chunking.contexts, call.bytes);
-  return {begin, static_cast<std::uint32_t>(least<std::uint64_t>(call.chunking.chunk_bytes, call.bytes - begin))};
-}
-
-/// What stages, for every peer, the pack `at` bytes into a chunk of the call's input, if it has one there.
-template <class Value, class P>
-TUTTI_DEVICE auto pack_stager(const Exchange<P>& exchange, const Call& call, Range chunk) {
-  return [send_slots = exchange.send_slots(), in = call.in + chunk.begin, bytes = chunk.bytes](std::uint32_t at) {
-    if (at < bytes) send_slots.stage(at, P::template load_buffer<Value>(in + at, bytes - at));
+/// A stage that calls `work(streams, tile)` on each tile.
+template <class P, class Work>
+TUTTI_DEVICE auto each_tile(int spread, Work work) {
+  return [=](Streams<P>& streams, const Chunk& chunk) {
+    chunk.for_each_tile(streams, spread, [&](const Tile& tile) { work(streams, tile); });
   };
 }
 
-template <class Value, class P>
-TUTTI_DEVICE void stage_for_all(const Exchange<P>& exchange, const Call& call, Range chunk) {
-  const auto stage = pack_stager<Value>(exchange, call, chunk);
-  for_each_pack<P, Value>(chunk.bytes, [=](std::uint32_t at, std::uint32_t) { stage(at); });
-}
+/// The stage that sends the call's input to every peer. A GPU's warp asks for its next tile's input a step ahead, and
+/// for its first while the block takes the streams over.
+template <class P, class Value>
+class MulticastInput {
+ public:
+  TUTTI_DEVICE explicit MulticastInput(const Call& call) : call_(call) {}
 
-/// The step that opens a one-hop algorithm: sends a chunk of the call's input to every peer.
-template <class Value, class P>
-TUTTI_DEVICE void broadcast_input(Exchange<P>& exchange, const Call& call, Range chunk) {
-  if (is_first_on_context(call, chunk)) stage_for_all<Value>(exchange, call, chunk);
-  exchange.send_to_all(chunk.bytes);
-}
+  TUTTI_DEVICE void prepare(const Streams<P>& streams) {
+    if constexpr (!P::kOneGroup) {
+      const std::uint32_t skipped = streams.warp().index() * kTileDataBytes;
+      for_each_chunk<P>(call_.chunking, step_++, [&](const Chunk& chunk) {
+        const Input<P, Value> in{call_.in, chunk.range.begin + skipped, static_cast<int>(chunk.range.bytes - skipped)};
+        for_each_pack<P, Value>([&](std::uint32_t at) { next_ = in(at); });
+      });
+    }
+  }
 
-/// The step that closes it: calls `work(at, valid, receive slots)` for each pack that has arrived.
-template <class Value, class P, class Work>
-TUTTI_DEVICE void take_broadcasts(const Exchange<P>& exchange, const Call& call, Range chunk, Work work) {
-  const auto stage_next = pack_stager<Value>(exchange, call, next_on_context(call, chunk));
-  for_each_arrived_pack<Value>(exchange.recv_slots(), chunk.bytes,
-                               [=](std::uint32_t at, std::uint32_t valid, const auto& recv_slots) mutable {
-                                 stage_next(at);
-                                 work(at, valid, recv_slots);
-                               });
+  TUTTI_DEVICE void operator()(Streams<P>& streams, const Chunk& chunk) {
+    chunk.for_each_tile(streams, 1, [&](const Tile& tile) {
+      const Input<P, Value> in{call_.in, tile.begin, tile.left};
+      if constexpr (P::kOneGroup) {
+        streams.template to_all<Value>(tile).fill(in);
+      } else {
+        const bool has_it = tile.index == chunk.first_tile + streams.warp().index();
+        streams.template to_all<Value>(tile).fill([&](std::uint32_t at) { return has_it ? next_ : in(at); });
+      }
+    });
+    prepare(streams);
+  }
+
+ private:
+  const Call& call_;
+  std::uint32_t step_ = 0;
+  Value next_{};
+};
+
+/// Sends each peer `input_for(peer)`. A GPU's thread asks for several peers' packs at once.
+template <class Value, class P, class InputFor>
+TUTTI_DEVICE void scatter(Streams<P>& streams, const GroupView& view, const Tile& tile, InputFor input_for) {
+  constexpr int kBatch = P::kLoadsInFlight;
+  for (int first = 1; first < view.size; first += kBatch) {
+    // From the next rank up, as the proxy posts them.
+    const auto peer = [&](int i) {
+      return view.rank + first + i - (view.rank + first + i < view.size ? 0 : view.size);
+    };
+    if constexpr (P::kOneGroup) {
+      for (int i = 0; i < kBatch && first + i < view.size; ++i)
+        streams.template to_peer<Value>(peer(i), tile).fill(input_for(peer(i)));
+    } else {
+      for_each_pack<P, Value>([&](std::uint32_t at) {
+        Value packs[kBatch]{};
+        TUTTI_UNROLL
+        for (int i = 0; i < kBatch; ++i)
+          if (first + i < view.size) packs[i] = input_for(peer(i))(at);
+        TUTTI_UNROLL
+        for (int i = 0; i < kBatch; ++i)
+          if (first + i < view.size) streams.template to_peer<Value>(peer(i), tile).put(at, packs[i]);
+      });
+    }
+  }
 }
 
 }  // namespace tutti::detail

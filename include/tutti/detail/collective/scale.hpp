@@ -7,6 +7,18 @@
 
 namespace tutti::detail {
 
+/// Has a reduction combine a pack with the same `factor` in every element.
+template <class Value>
+struct Factor {
+  template <class Visit>
+  TUTTI_DEVICE void for_each_rank(std::uint32_t, const Value& own, Visit visit) const {
+    visit(0, own), visit(1, factor);
+  }
+
+  static constexpr int size = 2;  // NOLINT(readability-identifier-naming): as in Streams::Arrivals
+  Value factor;
+};
+
 /// Rounds each product as a reduction does.
 template <class P, class T>
 TUTTI_DEVICE void scale(const ScaleCall& call) {
@@ -18,17 +30,15 @@ TUTTI_DEVICE void scale(const ScaleCall& call) {
     const auto bits = call.factor ? static_cast<WordOf<T>>(call.factor[at]) : call.factor_bits >> 8 * at & 0xff;
     word |= static_cast<WordOf<T>>(bits) << 8 * byte;
   }
-  LoadedPack<Value> factor{{}, 0};
+  Factor<Value> factor{};
   TUTTI_UNROLL
-  for (auto& part : factor.theirs.part) part += word;
+  for (auto& part : factor.factor.part) part += word;
 
-  const std::uint64_t stride = (P::kOneGroup ? 1 : call.chunking.contexts) * call.chunking.chunk_bytes;
-  for (std::uint64_t begin = P::group() * call.chunking.chunk_bytes; begin < call.bytes; begin += stride) {
-    const auto bytes = static_cast<std::uint32_t>(least<std::uint64_t>(call.chunking.chunk_bytes, call.bytes - begin));
-    for_each_pack<P, Value>(bytes, [&](std::uint32_t at, std::uint32_t valid) {
-      const auto own = P::template load_buffer<Value>(call.in + begin + at, valid);
-      P::store_buffer(call.out + begin + at, reduce_in_rank_order<P, T>(factor, at, own, AnyOp<T>{Op::prod}), valid);
-    });
+  const std::uint64_t stride = (P::kOneGroup ? 1 : call.chunking.blocks) * P::threads() * sizeof(Value);
+  for (std::uint64_t at = (P::group() * P::threads() + P::thread()) * sizeof(Value); at < call.bytes; at += stride) {
+    const int valid = bytes_between(at, call.bytes);
+    const auto own = P::template load_buffer<Value>(call.in + at, valid);
+    P::store_buffer(call.out + at, reduce_in_rank_order<P, T>(factor, 0, own, AnyOp<T>{Op::prod}), valid);
   }
 }
 

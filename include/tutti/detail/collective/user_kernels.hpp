@@ -5,7 +5,7 @@
 
 #include "tutti/detail/protocol/abi.hpp"
 #include "tutti/detail/protocol/call.hpp"
-#include "tutti/detail/protocol/context.hpp"
+#include "tutti/detail/protocol/group_view.hpp"
 #include "tutti/options.hpp"
 #include "tutti/stream.hpp"
 

@@ -1,4 +1,4 @@
-// CUDA as a platform: a thread group is a block, which serves one context. host.hpp documents the members.
+// CUDA as a platform: a thread group is a block. host.hpp documents the members.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -8,7 +8,6 @@
 #include <cstdint>
 
 #include "tutti/detail/platform/codec.hpp"
-#include "tutti/detail/platform/deferred.hpp"
 #include "tutti/detail/platform/gpu_packs.hpp"
 #include "tutti/dtype.hpp"
 
@@ -20,7 +19,7 @@ struct Cuda {
 
   static constexpr int kPackBytes = 16;
   static constexpr int kLoadsInFlight = 4;
-  static constexpr int kFewestThreads = 32;
+  static constexpr int kLanes = 32;
   static constexpr bool kOneGroup = false;
 
   // Users' blocks may have several dimensions, and their warps must be whole.
@@ -50,12 +49,10 @@ struct Cuda {
   static TUTTI_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
   static TUTTI_DEVICE int threads() { return static_cast<int>(blockDim.x); }
   static TUTTI_DEVICE bool all(bool value) { return __syncthreads_and(value); }
-  static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) {
-    __shared__ std::uint64_t shared;  // NOLINT(bugprone-dynamic-static-initializers): it has no initializer
-    if (thread() == 0) shared = value;
-    __syncthreads();
-    return shared;
-  }
+  /// The shuffle shows the compiler that a warp's lanes agree on it, which spares every vote a test for divergence.
+  static TUTTI_DEVICE std::uint32_t warp() { return __shfl_sync(~0U, threadIdx.x / kLanes, 0); }
+  static TUTTI_DEVICE std::uint32_t vote(bool value) { return __ballot_sync(~0U, value); }
+  static TUTTI_DEVICE std::uint32_t of_last_lane(std::uint32_t value) { return __shfl_sync(~0U, value, kLanes - 1); }
 
   template <class T>
   struct Shared {
@@ -64,7 +61,7 @@ struct Cuda {
       return shared;
     }
   };
-  /// The value of the thread whose index differs by the bits of `mask`, which is below `kFewestThreads`.
+  /// The value of the thread whose index differs by the bits of `mask`, which is below `kLanes`.
   template <class T>
   static TUTTI_DEVICE T trade(T value, int mask) {
     return __shfl_xor_sync(~0U, value, mask);
@@ -117,70 +114,63 @@ struct Cuda {
   static TUTTI_DEVICE std::uint64_t fetch_add(std::uint64_t* at, std::uint64_t value) {
     return atomicAdd(reinterpret_cast<unsigned long long*>(at), value);
   }
-  static TUTTI_DEVICE void increment(std::uint64_t* at) { fetch_add(at, 1); }
-  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { exchange(at, value); }
+  static TUTTI_DEVICE void raise_to(std::uint64_t* at, std::uint64_t value) {
+    asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
+  }
+  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { fetch_add(at, value); }
+  static TUTTI_DEVICE std::uint64_t take_over(const std::uint64_t* at) { return load_relaxed(at); }
+  static TUTTI_DEVICE void order_calls() {}
   // NOLINTEND(readability-non-const-parameter)
 
-  static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
   static TUTTI_DEVICE float square_root(float value) { return __fsqrt_rn(value); }
-  static TUTTI_DEVICE void settle(float& value) { asm volatile("" : "+f"(value)); }
 
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return value; }
 
-  /// The latency of each load paces a wait well enough.
-  static TUTTI_DEVICE void relax(std::uint64_t) {}
+  /// The latency of each load paces a short wait. A long one must leave the memory's bandwidth to the model.
+  static TUTTI_DEVICE void relax(std::uint64_t polls) {
+    if (polls > 32) __nanosleep(static_cast<unsigned>(least<std::uint64_t>(8 * polls, 2000)));
+  }
 
-  template <class Value>
-  static TUTTI_DEVICE Value load_slot(const std::byte* from) {
-    uint4 words;
-    asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+  template <class Wire>
+  static TUTTI_DEVICE Wire load_words(const std::byte* from) {
+    Wire words;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(words.part[0]), "=l"(words.part[1])
                  : "l"(from)
                  : "memory");
+    return words;
+  }
+  template <class Wire>
+  static TUTTI_DEVICE void store_words(std::byte* to, const Wire& words) {
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(words.part[0]), "l"(words.part[1])
+                 : "memory");
+  }
+
+  template <class Value>
+  static TUTTI_DEVICE Value load_aligned(const std::byte* from) {
+    const uint4 words = *reinterpret_cast<const uint4*>(from);
     return __builtin_bit_cast(Value, words);
   }
   template <class Value>
-  static TUTTI_DEVICE void store_slot(std::byte* to, const Value& value) {
+  static TUTTI_DEVICE void store_aligned(std::byte* to, const Value& value) {
     const auto words = __builtin_bit_cast(uint4, value);
     asm("st.global.wb.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
         : "memory");
   }
   template <class Value>
   static TUTTI_DEVICE Value load_buffer(const std::byte* from, std::uint32_t valid) {
-    const uint4 words =
-        Packs::whole(from, valid) ? *reinterpret_cast<const uint4*>(from) : Packs::load_pieces(from, valid);
+    const uint4 words = Packs::whole(from, valid) ? load_aligned<uint4>(from) : Packs::load_pieces(from, valid);
     return __builtin_bit_cast(Value, words);
   }
   template <class Value>
   static TUTTI_DEVICE void store_buffer(std::byte* to, const Value& value, std::uint32_t valid) {
     const auto words = __builtin_bit_cast(uint4, value);
-    Packs::whole(to, valid) ? store_slot(to, words) : Packs::store_pieces(to, words, valid);
+    Packs::whole(to, valid) ? store_aligned(to, words) : Packs::store_pieces(to, words, valid);
   }
 
  private:
   using Packs = GpuPacks<uint4>;
 };
-
-#if __CUDA_ARCH__ >= 800
-/// A warp that waits for one of its loads often waits for all, and the compiler may even wait at once, to move the
-/// value to other registers. So this one goes to shared memory. Only the first warp's threads can have one, each.
-template <class Value>
-class Deferred<Cuda, Value> {
- public:
-  static TUTTI_DEVICE void ask(const std::byte* from) {
-    const auto to = static_cast<unsigned>(__cvta_generic_to_shared(&place()));
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-  }
-  static TUTTI_DEVICE void set(const Value& value) { place() = __builtin_bit_cast(uint4, value); }
-  static TUTTI_DEVICE Value get() {
-    asm volatile("cp.async.wait_all;" ::: "memory");
-    return __builtin_bit_cast(Value, place());
-  }
-
- private:
-  static TUTTI_DEVICE uint4& place() { return Cuda::Shared<uint4[Cuda::kFewestThreads]>{}.get()[Cuda::thread()]; }
-};
-#endif
 
 // The hardware's 16-bit conversions round as Minifloat does and give the same NaN. Its 8-bit ones lose infinities.
 

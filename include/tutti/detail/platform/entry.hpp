@@ -50,7 +50,7 @@ const char* start(const GroupView& view, const Call& call, int blocks, void* str
 inline constexpr Device::Platform kNativePlatform = Device::Platform::host;
 
 template <class Body, int Threads, class GroupView, class Call>
-const char* start(const GroupView& view, const Call& call, int /*blocks*/, void* /*stream*/) {
+TUTTI_FLAT const char* start(const GroupView& view, const Call& call, int /*blocks*/, void* /*stream*/) {
   return Body::run(view, call), nullptr;
 }
 

@@ -19,12 +19,12 @@ struct GpuPacks {
 
   // A misaligned or last pack moves in the widest slices that fit. Out of line, to keep the usual path short.
 
-  static __device__ __attribute__((noinline)) Quad load_pieces(const std::byte* from, std::uint32_t valid) {
+  static TUTTI_OUT_OF_LINE Quad load_pieces(const std::byte* from, std::uint32_t valid) {
     if (divides(4, from, valid)) return load_units<std::uint32_t>(from, valid);
     if (divides(2, from, valid)) return load_units<std::uint16_t>(from, valid);
     return load_units<std::uint8_t>(from, valid);
   }
-  static __device__ __attribute__((noinline)) void store_pieces(std::byte* to, Quad value, std::uint32_t valid) {
+  static TUTTI_OUT_OF_LINE void store_pieces(std::byte* to, Quad value, std::uint32_t valid) {
     if (divides(4, to, valid)) {
       store_units<std::uint32_t>(to, value, valid);
     } else if (divides(2, to, valid)) {

@@ -1,4 +1,4 @@
-// HIP on AMD GPUs as a platform: a thread group is a block, which serves one context. host.hpp documents the members.
+// HIP on AMD GPUs as a platform: a thread group is a block. host.hpp documents the members.
 //
 // Conversions are the portable ones, which the host's tests check bit for bit. AMD's instructions keep a NaN's payload,
 // and gfx942's 8-bit floats are not the Open Compute Project's.
@@ -21,7 +21,7 @@ struct Hip {
 
   static constexpr int kPackBytes = 16;
   static constexpr int kLoadsInFlight = 4;
-  static constexpr int kFewestThreads = 32;
+  static constexpr int kLanes = 32;
   static constexpr bool kOneGroup = false;
 
   // NOLINTBEGIN(readability-static-accessed-through-instance): HIP's threadIdx.x is one
@@ -34,8 +34,11 @@ struct Hip {
     static TUTTI_DEVICE int threads() { return static_cast<int>(blockDim.x * blockDim.y * blockDim.z); }
     static TUTTI_DEVICE bool all(bool value) { return all_of_block(value, thread(), threads()); }
     static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) {
-      synchronize_block();  // all have read the last one
-      return share_in_block(value, thread());
+      __shared__ std::uint64_t shared;  // NOLINT(bugprone-dynamic-static-initializers): it has no initializer
+      synchronize_block();              // all have read the last one
+      if (thread() == 0) shared = value;
+      __syncthreads();
+      return shared;
     }
   };
   /// A wavefront, of 64 or 32 threads. They run in lockstep, so one must never spin on another's progress.
@@ -52,7 +55,12 @@ struct Hip {
   static TUTTI_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
   static TUTTI_DEVICE int threads() { return static_cast<int>(blockDim.x); }
   static TUTTI_DEVICE bool all(bool value) { return all_of_block(value, thread(), threads()); }
-  static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) { return share_in_block(value, thread()); }
+  /// A wavefront of 64 works on two tiles.
+  static TUTTI_DEVICE std::uint32_t warp() { return threadIdx.x / kLanes; }
+  static TUTTI_DEVICE std::uint32_t vote(bool value) {
+    return static_cast<std::uint32_t>(__ballot(value) >> (thread() % warpSize / kLanes * kLanes));
+  }
+  static TUTTI_DEVICE std::uint32_t of_last_lane(std::uint32_t value) { return __shfl(value, kLanes - 1, kLanes); }
   // NOLINTEND(readability-static-accessed-through-instance)
 
   template <class T>
@@ -101,38 +109,52 @@ struct Hip {
   static TUTTI_DEVICE std::uint64_t fetch_add(std::uint64_t* at, std::uint64_t value) {
     return __hip_atomic_fetch_add(global(at), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
   }
-  static TUTTI_DEVICE void increment(std::uint64_t* at) { fetch_add(at, 1); }
-  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { exchange(at, value); }
+  static TUTTI_DEVICE void raise_to(std::uint64_t* at, std::uint64_t value) {
+    __hip_atomic_fetch_max(global(at), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { fetch_add(at, value); }
+  static TUTTI_DEVICE std::uint64_t take_over(const std::uint64_t* at) { return load_relaxed(at); }
+  static TUTTI_DEVICE void order_calls() {}
   // NOLINTEND(readability-non-const-parameter)
 
-  static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
   static TUTTI_DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
-  static TUTTI_DEVICE void settle(float&) {}
 
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return __ballot(value) != 0; }
 
-  /// Leaves the compute unit to the other wavefronts for a few dozen cycles.
-  static TUTTI_DEVICE void relax(std::uint64_t) { __builtin_amdgcn_s_sleep(1); }
+  /// Leaves the compute unit to the other wavefronts: for a few dozen cycles, or in a long wait for a microsecond.
+  static TUTTI_DEVICE void relax(std::uint64_t polls) {
+    polls > 64 ? __builtin_amdgcn_s_sleep(32) : __builtin_amdgcn_s_sleep(1);
+  }
 
-  /// A plain load: the acquire before it has dropped stale lines from the caches that the block shares.
+  template <class Wire>
+  static TUTTI_DEVICE Wire load_words(const std::byte* from) {
+    const auto* const words = reinterpret_cast<const std::uint64_t*>(from);
+    return {{load_relaxed(words), load_relaxed(words + 1)}};
+  }
+  template <class Wire>
+  static TUTTI_DEVICE void store_words(std::byte* to, const Wire& words) {
+    auto* const places = reinterpret_cast<std::uint64_t*>(to);
+    store_relaxed(places, words.part[0]), store_relaxed(places + 1, words.part[1]);
+  }
+
   template <class Value>
-  static TUTTI_DEVICE Value load_slot(const std::byte* from) {
+  static TUTTI_DEVICE Value load_aligned(const std::byte* from) {
     const Quad words = *global(reinterpret_cast<const Quad*>(from));
     return __builtin_bit_cast(Value, words);
   }
   template <class Value>
-  static TUTTI_DEVICE void store_slot(std::byte* to, const Value& value) {
+  static TUTTI_DEVICE void store_aligned(std::byte* to, const Value& value) {
     *global(reinterpret_cast<Quad*>(to)) = __builtin_bit_cast(Quad, value);
   }
   template <class Value>
   static TUTTI_DEVICE Value load_buffer(const std::byte* from, std::uint32_t valid) {
-    const Quad words = Packs::whole(from, valid) ? load_slot<Quad>(from) : Packs::load_pieces(from, valid);
+    const Quad words = Packs::whole(from, valid) ? load_aligned<Quad>(from) : Packs::load_pieces(from, valid);
     return __builtin_bit_cast(Value, words);
   }
   template <class Value>
   static TUTTI_DEVICE void store_buffer(std::byte* to, const Value& value, std::uint32_t valid) {
     const auto words = __builtin_bit_cast(Quad, value);
-    Packs::whole(to, valid) ? store_slot(to, words) : Packs::store_pieces(to, words, valid);
+    Packs::whole(to, valid) ? store_aligned(to, words) : Packs::store_pieces(to, words, valid);
   }
 
  private:
@@ -163,19 +185,13 @@ struct Hip {
   static TUTTI_DEVICE bool all_of_warp(bool value) { return __ballot(!value) == 0; }
   /// Not __syncthreads_and, which may leave out the barrier and its fences.
   static TUTTI_DEVICE bool all_of_block(bool value, int thread, int threads) {
-    __shared__ bool votes[1024 / kFewestThreads];  // NOLINT(bugprone-dynamic-static-initializers): it has none
+    __shared__ bool votes[1024 / kLanes];  // NOLINT(bugprone-dynamic-static-initializers): it has none
     const int lane = thread % Warp::threads();
     const bool vote = all_of_warp(value);
     __syncthreads();  // all have read the last votes
     if (lane == 0) votes[thread / Warp::threads()] = vote;
     synchronize_block();
     return all_of_warp(lane * Warp::threads() >= threads || votes[lane]);
-  }
-  static TUTTI_DEVICE std::uint64_t share_in_block(std::uint64_t value, int thread) {
-    __shared__ std::uint64_t shared;  // NOLINT(bugprone-dynamic-static-initializers): it has no initializer
-    if (thread == 0) shared = value;
-    __syncthreads();
-    return shared;
   }
 };
 

@@ -1,4 +1,4 @@
-// The host as a platform: a thread group of one, which serves all of a call's contexts in turn.
+// The host as a platform: a thread group of one, which does the work of all of a call's blocks in turn.
 #pragma once
 
 #include <sched.h>
@@ -13,7 +13,7 @@
 #include "tutti/detail/platform/wait_observer.hpp"
 #include "tutti/dtype.hpp"
 
-#if defined(__AVX2__) && defined(__F16C__)
+#ifdef __AVX2__
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -36,7 +36,8 @@ struct Host {
 
   static constexpr int kPackBytes = 4 * kRegisterBytes;
   static constexpr int kLoadsInFlight = 1;
-  static constexpr int kFewestThreads = 1;
+  /// The threads that share a tile.
+  static constexpr int kLanes = 1;
   static constexpr bool kOneGroup = true;
 
   // The groups of users' kernels.
@@ -51,8 +52,10 @@ struct Host {
   static TUTTI_DEVICE int threads() { return 1; }
   /// A barrier that also tells whether all threads passed `true`.
   static TUTTI_DEVICE bool all(bool value) { return value; }
-  /// Gives all threads the value of thread 0. Once a kernel.
-  static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) { return value; }
+  /// Which of the group's sets of lanes this thread is in.
+  static TUTTI_DEVICE std::uint32_t warp() { return 0; }
+  /// A bit for each of the lanes that pass `true`.
+  static TUTTI_DEVICE std::uint32_t vote(bool value) { return value; }
 
   /// A T of which the group has one. On a GPU all of a kernel's are the same one.
   template <class T>
@@ -99,16 +102,19 @@ struct Host {
   static TUTTI_DEVICE std::uint64_t fetch_add(std::uint64_t* at, std::uint64_t value) {
     return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
   }
-  /// For a word that one thread holds.
-  static TUTTI_DEVICE void increment(std::uint64_t* at) { store_relaxed(at, load_relaxed(at) + 1); }
-  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { store_release(at, value); }
+  /// An add that ends a kernel, and a load that starts the next.
+  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { add_release(at, value); }
+  static TUTTI_DEVICE std::uint64_t take_over(const std::uint64_t* at) { return load_acquire(at); }
+  /// Orders what the rank does before and after a call against the call's tiles, as the ends of a GPU's kernel do.
+  static TUTTI_DEVICE void order_calls() {
+#ifndef __SANITIZE_THREAD__  // which has no fences
+    __atomic_thread_fence(__ATOMIC_ACQ_REL);
+#endif
+  }
   // NOLINTEND(readability-non-const-parameter)
 
-  static TUTTI_DEVICE int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
   /// Correctly rounded.
   static TUTTI_DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
-  /// Keeps the compiler from putting off the work that makes a value, where that matters.
-  static TUTTI_DEVICE void settle(Lanes<float>&) {}
 
   /// Whether any of the threads that run in lockstep with this one passes `true`.
   static TUTTI_DEVICE bool any_in_lockstep(bool value) { return value; }
@@ -129,10 +135,34 @@ struct Host {
     }
   }
 
-  // Packs. A slot always has room for a whole one; a caller's buffer has `valid` bytes left, at any alignment.
+  // Packs of a ring, whose words are each read and written whole. The sanitizer would take that for a race.
+
+  template <class Wire>
+  [[gnu::no_sanitize("thread")]] static TUTTI_DEVICE Wire load_words(const std::byte* from) {
+    Wire words;
+    using Part = std::remove_cvref_t<decltype(words.part[0])>;
+    TUTTI_UNROLL
+    for (int i = 0; i < Wire::kCount; ++i) words.part[i] = reinterpret_cast<const volatile Part*>(from)[i];
+    return words;
+  }
+  template <class Wire>
+  [[gnu::no_sanitize("thread")]] static TUTTI_DEVICE void store_words(std::byte* to, const Wire& words) {
+    using Part = std::remove_cvref_t<decltype(words.part[0])>;
+    TUTTI_UNROLL
+    for (int i = 0; i < Wire::kCount; ++i) reinterpret_cast<volatile Part*>(to)[i] = words.part[i];
+  }
+  static TUTTI_DEVICE bool has_top_bit(Lanes<std::uint64_t> words) {
+#ifdef __AVX2__
+    return _mm256_movemask_pd(as<double>(words)) != 0;
+#else
+    return (words[0] | words[1]) >> 63;
+#endif
+  }
+
+  // Packs of a caller's buffer: whole and aligned ones, and those at any alignment with `valid` bytes left.
 
   template <class Value>
-  static TUTTI_DEVICE Value load_slot(const std::byte* from) {
+  static TUTTI_DEVICE Value load_aligned(const std::byte* from) {
     Value value;
     TUTTI_UNROLL
     for (int i = 0; i < Value::kCount; ++i) {
@@ -143,7 +173,7 @@ struct Host {
     return value;
   }
   template <class Value>
-  static TUTTI_DEVICE void store_slot(std::byte* to, const Value& value) {
+  static TUTTI_DEVICE void store_aligned(std::byte* to, const Value& value) {
     TUTTI_UNROLL
     for (int i = 0; i < Value::kCount; ++i) {
       const auto part = value.part[i];
@@ -155,17 +185,22 @@ struct Host {
   static TUTTI_DEVICE Value load_buffer(const std::byte* from, std::uint32_t valid) {
     std::byte padded[sizeof(Value)];
     if (valid < sizeof padded) [[unlikely]] {
-      store_slot(padded, Value{});
-      from = static_cast<const std::byte*>(__builtin_memcpy(padded, from, valid));
+      TUTTI_UNROLL
+      for (int i = 0; i < Value::kCount; ++i)
+        store_aligned(padded + i * sizeof padded / Value::kCount,
+                      Pack<std::remove_cvref_t<decltype(Value::part[0])>, 1>{});
+      if (valid != 0) __builtin_memcpy(padded, from, valid);
+      from = padded;
     }
-    return load_slot<Value>(from);
+    return load_aligned<Value>(from);
   }
   template <class Value>
   static TUTTI_DEVICE void store_buffer(std::byte* to, const Value& value, std::uint32_t valid) {
+    constexpr std::uint32_t kEndOfTile = sizeof(Value) - 16;
+    if (valid >= sizeof(Value)) return store_aligned(to, value);
     std::byte padded[sizeof(Value)];
-    store_slot(valid < sizeof padded ? padded : to, value);
-    if (valid < sizeof padded) [[unlikely]]
-      __builtin_memcpy(to, padded, valid);
+    store_aligned(padded, value);
+    valid == kEndOfTile ? __builtin_memcpy(to, padded, kEndOfTile) : __builtin_memcpy(to, padded, valid);
   }
 };
 

@@ -10,8 +10,14 @@
 #define TUTTI_GRID_CONSTANT
 #endif
 
-// Kernel code is always inlined, on the host too: it is compiled once for each instruction set, and the linker must
-// not be offered copies to choose from.
+#if defined(__CUDACC__) || defined(__HIPCC__)
+#define TUTTI_OUT_OF_LINE __device__ __attribute__((noinline))
+#else
+#define TUTTI_OUT_OF_LINE __attribute__((noinline))
+#endif
+
+// Other kernel code is always inlined, on the host too: it is compiled once for each instruction set, and the linker
+// must not be offered copies to choose from. Only templates of the platform have a name for each.
 #if defined(__CUDACC__) || defined(__HIPCC__)
 #define TUTTI_DEVICE __device__ inline __attribute__((always_inline))
 #define TUTTI_HOST_DEVICE __host__ TUTTI_DEVICE
@@ -23,9 +29,12 @@
 #define TUTTI_HOST_DEVICE inline
 #define TUTTI_UNROLL
 #define TUTTI_ROLLED
+#define TUTTI_FLAT
 #else
 #define TUTTI_DEVICE inline __attribute__((always_inline))
 #define TUTTI_HOST_DEVICE TUTTI_DEVICE
 #define TUTTI_UNROLL _Pragma("GCC unroll 16")
 #define TUTTI_ROLLED
+/// For a kernel on the host, so that its lambdas are inlined too.
+#define TUTTI_FLAT __attribute__((flatten))
 #endif

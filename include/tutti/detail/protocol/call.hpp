@@ -9,27 +9,24 @@
 
 namespace tutti::detail {
 
-/// How a call's input is cut: chunk j goes through context j mod `contexts`.
+/// How a call is cut. In each step, every block takes the next chunk. The default has one empty tile.
 struct Chunking {
-  int contexts;
-  std::uint32_t chunk_bytes;
+  int blocks = 1;
+  std::uint32_t steps = 1, chunks = 1;
+  std::uint32_t chunk_bytes = kTileDataBytes, last_bytes = 0;  // of each chunk but the last, and of that
+  std::uint32_t chunk_tiles = 1, last_tiles = 1, tiles = 1;    // the same on each stream, and the total
+  /// In steps: how far a block reads behind its writing, and how often all blocks meet. A block runs on for a period
+  /// while the others come, so a lag and two periods stay within the lead.
+  std::uint32_t lag = 1, period = 1;
+  /// How far beyond the furthest tile that has arrived a GPU keeps polling, or 0 for any distance.
+  std::uint32_t horizon = 0;
+  std::uint32_t marks = 0;
 };
 
 /// An extent of a call's input or output, in bytes.
 struct Range {
   std::uint64_t begin;
   std::uint32_t bytes;
-};
-
-/// A buffer's parts, one a rank, one behind the other.
-struct Parts {
-  /// What `chunk`, which counts from the start of a part, covers of a rank's.
-  TUTTI_DEVICE Range of(int rank, Range chunk) const {
-    const std::uint64_t begin = least(starts[rank] + chunk.begin, starts[rank + 1]);
-    return {begin, static_cast<std::uint32_t>(least<std::uint64_t>(chunk.bytes, starts[rank + 1] - begin))};
-  }
-
-  std::uint64_t starts[kMaxRanks + 1];
 };
 
 /// A call as its kernel sees it. A buffer that this rank has no use for is null. Kernels that need more extend it.
@@ -42,8 +39,8 @@ struct Call {
   Chunking chunking;
   Op op;
   std::uint64_t out_bytes = 0;
-  std::byte* residual = nullptr;  // a norm's second output, of the same length
-  Parts parts{};
+  std::byte* residual = nullptr;             // a norm's second output, of the same length
+  std::uint64_t starts[kMaxRanks + 1] = {};  // of each rank's part, in a buffer that has one for each
 };
 
 /// A send or a recv. The header has its bytes as the count, and its DType as the shape.
@@ -52,16 +49,27 @@ struct Message {
   Header header;
 };
 
-/// Messages that move together, on `chunking.contexts` of the channels that they are striped over.
+/// Messages that move together, on `chunking.blocks` of the channels.
 struct TransferCall : Call {
   static constexpr int kMostMessages = 2 * kQueues;
 
-  std::uint64_t* slices_moved;       // [channel][queue], in the device's memory
+  /// The first channel's rings, which the others follow, and the heads that hold credits.
+  struct Peer {
+    std::byte* to;
+    const std::byte* from;
+    InboundHead* head;  // none unless it is mapped, or this rank
+  };
+
+  Peer peers[kMaxRanks];
+  std::uint64_t* positions;          // [channel][queue], in the device's memory
   const std::uint64_t* refusals;     // [queue], likewise
-  std::uint8_t starts[kQueues + 1];  // of each queue's messages
+  std::uint8_t firsts[kQueues + 1];  // of each queue's messages
   Message messages[kMostMessages];
   std::uint32_t refused_before[kQueues]{};
 };
+
+/// With its header, a slice fills up to four pieces. Two fit the half of a ring that a sender may be ahead by.
+inline constexpr std::uint32_t kSliceBytes = 4 * (kPieceTiles - 1) * kTileDataBytes;
 
 /// A message is shared among the channels once that is worth further puts.
 TUTTI_HOST_DEVICE std::uint32_t slice_bytes_of(std::uint64_t bytes) {
@@ -75,6 +83,9 @@ struct NormCall : Call {
   float eps;
   bool unit_offset;
 };
+
+/// The norm alone, of the sums that an all-reduce has left in `out`.
+struct LocalNormCall : NormCall {};
 
 /// Multiplies `in` by one element: the one at `factor`, or if that is null the one in `factor_bits`.
 struct ScaleCall : Call {
@@ -92,7 +103,10 @@ struct CountCall : Call {
 /// What argmax sends for each row.
 inline constexpr std::uint32_t kCandidateBytes = 16;
 
-/// The size of a GPU's block in every kernel that does not fit it to the chunk.
+/// A GPU's block is best off with a warp for each tile of its chunk, and one for the header. With this many threads,
+/// the usual row of 8 KiB fits one block.
+inline constexpr int kMostThreads = 640;
+/// How many of a block's threads share a row, and how many a kernel has that is not fitted to its chunk.
 inline constexpr int kFixedThreads = 512;
 
 }  // namespace tutti::detail

@@ -1,9 +1,7 @@
-// What kernels ask of the proxy.
+// What users' kernels ask of the proxy.
 #pragma once
 
 #include <cstdint>
-
-#include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::detail {
 
@@ -22,20 +20,6 @@ struct Command {
   std::uint8_t unused[14] = {};  // a cache line each
 };
 
-/// Who gets what in an exchange. It travels with the data, for relays to read.
-struct PayloadSizes {
-  std::uint16_t lines[kMaxRanks];  // of each peer's payload
-  std::uint32_t shared;            // whether all get the sender's own send slot, rather than one each
-};
-
-/// A collective's exchange: put a header line and a payload to every peer that is not mapped, then signal `sequence` on
-/// this context.
-struct alignas(64) SlotCommand {
-  std::uint64_t sequence;  // stored last: it also says that the rest is ready
-  std::uint64_t call_bytes;
-  PayloadSizes sizes;
-};
-
-static_assert(sizeof(Command) == 64 && sizeof(SlotCommand) == 64);
+static_assert(sizeof(Command) == 64);
 
 }  // namespace tutti::detail

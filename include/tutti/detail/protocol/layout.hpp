@@ -1,11 +1,11 @@
 // Where things lie in a communicator's memory, which kernels, the proxy and peers share.
 //
-// A region has two parts. Peers get keys to the inbound part alone. Every communicator has this one:
+// A region has two parts. Peers get keys to the inbound part alone. Every communicator has this one, whose rings lie
+// where the routes need them:
 //
 //                               outbound                           inbound
-//   head                        abort word, commands, reports      signals
-//   [context][parity][rank]     send slots                         receive slots
-//   [channel][parity][peer]     slices of messages to it           slices from it
+//   head                        abort word, positions, reports     credits
+//   rings                       streams for the proxy to send      streams to this rank, and those that it relays
 //
 // The device API has a second, which is made at its first use:
 //
@@ -14,8 +14,8 @@
 //   [line]                      users' signals: the totals sent    users' signals, counters and barriers
 //                                                                  windows
 //
-// If all ranks are on GPUs of one machine, each inbound part has a device buffer with the same offsets. Payloads and
-// device windows lie there. Signals and headers never do, so that the proxy can read them.
+// If all ranks are on GPUs of one machine, each inbound part has a device buffer with the same offsets. Rings and
+// device windows lie there. Signals and credits never do, so that the proxy can read them.
 #pragma once
 
 #include <cstddef>
@@ -27,45 +27,49 @@
 
 namespace tutti::detail {
 
-inline constexpr std::uint32_t kHeadBytes = 32 << 10;
+/// Whom a stream goes to: all peers, one peer, the next rank round the cabling, or one peer for send and recv.
+enum StreamKind : std::uint8_t { kMulticast, kScatter, kNeighbour, kMessage };
+inline constexpr int kCollectiveStreams = kMessage;
+
+inline constexpr std::uint32_t kHeadBytes = 16 << 10;
+
+/// What a collective says of itself as it starts.
+struct CallStart {
+  std::uint64_t call;
+  Header header;
+  std::uint64_t ends[kCollectiveStreams];  // of its streams
+  std::uint64_t unused[2] = {};
+};
+static_assert(sizeof(CallStart) == 64);
 
 struct OutboundHead {
   alignas(kLineBytes) std::uint64_t abort;
   std::uint64_t now_ms, timeout_ms;  // the proxy's clock, for users' waits
   std::uint64_t abi_fault;
-  /// Two entries are enough: a kernel reaches k + 2 only when every peer has answered k, so the proxy has taken k.
-  alignas(kLineBytes) SlotCommand queues[kContexts][2];
-  Report reports[kContexts];
-  Report users_report;
+  std::uint64_t set_up_calls;  // which users do not count
+  UsersReport users_report;
 
-  /// For the proxy to pass on, by peer: the last slice that has been staged for it, and the last of its own read.
-  SignalStripe slices[kChannels], credits[kChannels];
-  Report queue_reports[kChannels][kQueues];
+  CallReport report;
+  alignas(kLineBytes) CallStart started;
+  /// Up to where the proxy may take the streams for whole without looking.
+  alignas(kLineBytes) std::uint64_t fenced[kCollectiveStreams];
+
+  /// By peer: the position up to which messages have been written to it, and its own read.
+  SignalStripe sent[kChannels], read[kChannels];
+  QueueReport queue_reports[kChannels][kQueues];
 
   /// What the ranks gather when they split, or make contexts or a window.
   alignas(kLineBytes) std::byte gathered[kMaxRanks * kLineBytes];
 };
 
 struct InboundHead {
-  SignalStripe stripes[kContexts];
-  SignalStripe slices[kChannels], credits[kChannels];
+  /// By peer: how far it has read this rank's messages.
+  SignalStripe credits[kChannels];
+  /// Set while this rank has closed, but still has its peers' device buffers mapped.
+  std::uint64_t is_unmapping;
 };
 
 static_assert(sizeof(OutboundHead) <= kHeadBytes && sizeof(InboundHead) <= kHeadBytes);
-
-/// Where a slot starts in its part. Boundaries depend on the communicator's size, never on the call.
-TUTTI_HOST_DEVICE std::uint32_t slot_offset(int context, std::uint64_t sequence, int rank, int size) {
-  return kHeadBytes +
-         static_cast<std::uint32_t>((context * 2 + static_cast<int>(sequence & 1)) * size + rank) * kSlotBytes;
-}
-
-TUTTI_HOST_DEVICE std::uint32_t slice_offset(int channel, std::uint64_t number, int peer, int size) {
-  return slot_offset(kContexts, 0, 0, size) +
-         static_cast<std::uint32_t>((channel * 2 + static_cast<int>(number & 1)) * size + peer) * kSliceSlotBytes;
-}
-
-/// The size of either part.
-TUTTI_HOST_DEVICE std::uint32_t part_bytes(int size) { return slice_offset(kChannels, 0, 0, size); }
 
 // The device API's region.
 

@@ -8,20 +8,24 @@
 namespace tutti::detail {
 
 inline constexpr int kMaxRanks = 16;
-inline constexpr int kContexts = 8;
 /// Between two ranks.
 inline constexpr int kMaxPaths = 4;
-/// Send and recv stripe a message over these.
-inline constexpr int kChannels = 4;
+/// Of one kernel. They must all run at once.
+inline constexpr int kMostBlocks = 16;
 
-/// A GPU's cache line. Shares are cut at multiples of it.
+/// A GPU's cache line.
 inline constexpr std::uint32_t kLineBytes = 128;
-/// A slot is a line for the header and the payloads' sizes, then the payload.
-inline constexpr std::uint32_t kPayloadBytes = 128 << 10;
-inline constexpr std::uint32_t kSlotBytes = kLineBytes + kPayloadBytes;
-/// The same for a channel, whose line has the slice's length after the header.
-inline constexpr std::uint32_t kSliceBytes = 64 << 10;
-inline constexpr std::uint32_t kSliceSlotBytes = kLineBytes + kSliceBytes;
+inline constexpr std::uint32_t kTileBytes = 512;
+inline constexpr std::uint32_t kTileDataBytes = kTileBytes - 16;
+/// The proxy posts a stream in pieces of so many tiles, which take turns on so many routes.
+inline constexpr std::uint32_t kPieceTiles = 32;
+inline constexpr int kRoutes = 8;
+/// The longest row of a call with an epilogue.
+inline constexpr std::uint32_t kLongestRowBytes = 128 << 10;
+
+/// Send and recv spread a message over these, in slices. Each has a ring to each peer, and one from each.
+inline constexpr int kChannels = 4;
+inline constexpr std::uint32_t kChannelTiles = 512;
 /// For users' kernels: the commands that a path's queue holds, and the lines of all contexts' stripes.
 inline constexpr std::uint32_t kQueueCommands = 256;
 inline constexpr std::uint32_t kStripeLines = 4096;
@@ -42,7 +46,7 @@ TUTTI_HOST_DEVICE int queue_of(int peer, bool incoming) { return 2 * peer + inco
 TUTTI_HOST_DEVICE int peer_of(int queue) { return queue / 2; }
 TUTTI_HOST_DEVICE bool is_incoming(int queue) { return queue % 2 != 0; }
 
-/// One context's signal cells, by sender. Each has one writer, and one load reads them all.
+/// A cell for each rank. Each has one writer, and one load reads them all.
 struct alignas(kLineBytes) SignalStripe {
   std::uint64_t from[kMaxRanks];
 };

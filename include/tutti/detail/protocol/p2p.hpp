@@ -1,16 +1,16 @@
 // Send and recv. A message is cut into slices, and slice j goes through channel j mod the number of channels.
 //
-// Each queue of a channel numbers its slices, and has two slots. The receiver answers each slice with a credit, which
-// lets the sender fill that slot again. A group never waits for one queue while another can move, so its messages
-// progress together.
+// Each queue of a channel is a tile stream, in which a slice is a header and then its data. These streams go one way,
+// so the receiver answers with credits: how far it has read. A block never waits for one queue while another can move,
+// so its messages progress together.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "tutti/detail/protocol/buffers.hpp"
 #include "tutti/detail/protocol/call.hpp"
-#include "tutti/detail/protocol/context.hpp"
-#include "tutti/detail/protocol/payloads.hpp"
+#include "tutti/detail/protocol/grid.hpp"
 #include "tutti/detail/protocol/poison.hpp"
 
 namespace tutti::detail {
@@ -18,80 +18,74 @@ namespace tutti::detail {
 /// What a poll has come to. Of several, the least counts.
 enum class Poll { failed, moved, waiting, done };
 
-/// One channel's queues, served by one thread group. Thread r looks after the two that join this rank and rank r.
+/// One channel's queues, served by one block. Thread q looks after queue q.
 template <class P>
 class Channel {
  public:
-  /// False if another kernel holds the context of the same index.
-  TUTTI_DEVICE bool open(const GroupView& view, const TransferCall& call, int index) {
-    call_ = &call, index_ = index;
-    if (!context_.hold(view, index)) return false;
+  TUTTI_DEVICE void open(const GroupView& view, const TransferCall& call, TileWarp<P>& warp, int index) {
+    view_ = &view, call_ = &call, warp_ = &warp, index_ = index;
     for_each_queue([&](int queue, Cursor& cursor) {
-      cursor.message = call.starts[queue], cursor.ready = false;
+      cursor.message = call.firsts[queue], cursor.is_ready = cursor.has_told = false;
       if (has_work(queue)) {
-        cursor.moved = P::load_relaxed(slices_moved(queue));
+        cursor.position = P::load_relaxed(saved_position(queue));
         cursor.refusals = static_cast<std::uint32_t>(P::load_relaxed(&call.refusals[queue])) +
                           call.refused_before[queue] * kRefusedBefore;
       }
       seek(queue);
     });
-    return true;
   }
-  TUTTI_DEVICE void close() const { context_.release(); }
-  TUTTI_DEVICE bool progress() const { return context_.progress(); }
 
   /// Moves a slice of each queue that is ready for it. `polls` counts those since any was.
   TUTTI_DEVICE Poll poll(std::uint64_t polls) {
+    // After a failure the data may be spoilt. On a GPU the last thread has no queue to poll meanwhile.
+    const bool looks = (polls == 1 || polls % kPollsBetweenChecks == 0) && P::thread() == P::threads() - 1;
+    const bool is_aborted = looks && view_->outbound && P::load_acquire(&view_->head().abort);
     bool done = true;
     bool stalled = true;
     for_each_queue([&](int queue, Cursor& cursor) {
-      cursor.ready = has_work(queue) && P::load_acquire(&cell_for(queue)) >= awaited(queue);
-      done &= !has_work(queue), stalled &= !cursor.ready;
-      if (polls == kPollsBetweenChecks && has_work(queue)) describe(queue);
+      cursor.is_ready = has_work(queue) && is_ready(queue);
+      done &= !has_work(queue), stalled &= !cursor.is_ready;
+      if (polls % kPollsBetweenChecks == 0 && has_work(queue) && !cursor.is_ready) tell(queue, true);
     });
     if (P::all(done)) return Poll::done;
-    if (P::all(stalled)) return polls % kPollsBetweenChecks != 0 || P::all(is_well()) ? Poll::waiting : Poll::failed;
+    if (!P::all(!is_aborted)) return warp_->fail(), Poll::failed;
+    if (P::all(stalled)) return Poll::waiting;
 
-    // After a failure the data may be spoilt. These loads' latency hides behind the copies'.
-    bool sound = is_well();
-    for_each_queue([&](int queue, const Cursor& cursor) { sound &= !cursor.ready || inspect(queue); });
-    for (int queue = 0; queue < 2 * view().size; ++queue)
-      if (cursors_.get().part[queue].ready) copy_slice(queue);
-    if (!P::all(sound)) {
-      if (P::thread() == 0) context_.await_abort();
-      return Poll::failed;
-    }
+    for (int queue = 0; queue < 2 * view_->size; ++queue)
+      if (cursor(queue).is_ready) is_incoming(queue) ? read_slice(queue) : write_slice(queue);
+    if (!P::all(!warp_->has_failed())) return warp_->fail(), Poll::failed;
     for_each_queue([&](int queue, const Cursor& cursor) {
-      if (cursor.ready) finish_slice(queue);
+      if (cursor.is_ready) finish_slice(queue);
     });
     return Poll::moved;
   }
 
  private:
+  using Value = Words<P, std::byte, P::kPackBytes>;
+  /// The other half of the ring is for what the proxy may have to replay.
+  static constexpr std::uint32_t kLead = kChannelTiles / 2;
+
   struct Cursor {
-    std::uint64_t moved;   // slices, since set-up
-    std::uint64_t offset;  // of the next one, in its message
+    std::uint64_t position;  // in the stream
+    std::uint64_t offset;    // of the next slice, in its message
     std::uint32_t refusals;
     int message;
-    bool ready;
+    bool is_ready, has_told;
   };
-  using HeaderWords = Pack<std::uint64_t, 2>;
 
   template <class Work>
   TUTTI_DEVICE void for_each_queue(Work work) {
-    for_each_rank<P>(view().size, [&](int peer) {
-      TUTTI_ROLLED
-      for (int queue = queue_of(peer, false); queue <= queue_of(peer, true); ++queue) work(queue, cursor(queue));
-    });
+    for (int queue = P::thread(); queue < 2 * view_->size; queue += P::threads()) work(queue, cursor(queue));
   }
 
-  TUTTI_DEVICE const GroupView& view() const { return context_.view(); }
   TUTTI_DEVICE Cursor& cursor(int queue) { return cursors_.get().part[queue]; }
-  TUTTI_DEVICE bool has_work(int queue) { return cursor(queue).message != call_->starts[queue + 1]; }
+  TUTTI_DEVICE bool has_work(int queue) { return cursor(queue).message != call_->firsts[queue + 1]; }
   TUTTI_DEVICE const Message& message(int queue) { return call_->messages[cursor(queue).message]; }
   TUTTI_DEVICE Header header(int queue) { return with_refusals(message(queue).header, cursor(queue).refusals); }
-  TUTTI_DEVICE std::uint64_t* slices_moved(int queue) const { return call_->slices_moved + index_ * kQueues + queue; }
-  TUTTI_DEVICE bool is_well() const { return P::thread() != 0 || !P::load_acquire(&context_.head().abort); }
+  TUTTI_DEVICE std::uint64_t* saved_position(int queue) const { return call_->positions + index_ * kQueues + queue; }
+  TUTTI_DEVICE QueueReport& report(int queue) const { return view_->head().queue_reports[index_][queue]; }
+  TUTTI_DEVICE const TransferCall::Peer& peer(int queue) const { return call_->peers[peer_of(queue)]; }
+  TUTTI_DEVICE std::uint32_t ring_offset() const { return index_ * kChannelTiles * kTileBytes; }
 
   /// To the next message that has a slice for this channel. An empty one has one for the first.
   TUTTI_DEVICE void seek(int queue) {
@@ -102,126 +96,138 @@ class Channel {
     }
   }
 
-  TUTTI_DEVICE std::uint32_t next_bytes(int queue) {
+  // Of the next slice.
+
+  /// Its bytes from a data tile on.
+  TUTTI_DEVICE int left(int queue, std::uint32_t tile) {
     const std::uint64_t bytes = message(queue).header.count;
-    return static_cast<std::uint32_t>(least<std::uint64_t>(slice_bytes_of(bytes), bytes - cursor(queue).offset));
+    return static_cast<int>(least<std::uint64_t>(slice_bytes_of(bytes), bytes - cursor(queue).offset) -
+                            tile * kTileDataBytes);
+  }
+  TUTTI_DEVICE std::uint32_t data_tiles(int queue) { return (left(queue, 0) + kTileDataBytes - 1) / kTileDataBytes; }
+  TUTTI_DEVICE RingPlace place(int queue, std::uint32_t tile) {
+    return {static_cast<std::uint32_t>(cursor(queue).position) + tile, kChannelTiles};
+  }
+  TUTTI_DEVICE Source source(int queue, std::uint32_t tile) {
+    return {peer(queue).from + ring_offset(), place(queue, tile)};
   }
 
-  /// Where the next slice lies, in `parts` unless the proxy is to put it there.
-  TUTTI_DEVICE std::byte* slot(std::byte* const* parts, int queue) {
-    const int peer = peer_of(queue);
-    const auto offset = [&](int rank) { return slice_offset(index_, cursor(queue).moved + 1, rank, view().size); };
-    if (is_incoming(queue)) return parts[view().rank] + offset(peer);
-    return contains(view().proxied, peer) ? view().outbound + offset(peer) : parts[peer] + offset(view().rank);
-  }
-
-  template <class Head>
-  TUTTI_DEVICE std::uint64_t& cell_in(Head& head, bool of_slices, int rank) const {
-    return (of_slices ? head.slices : head.credits)[index_].from[rank];
-  }
-  TUTTI_DEVICE InboundHead& head_of(int rank) const { return *reinterpret_cast<InboundHead*>(view().inbound[rank]); }
-
-  /// What a queue waits on, and for: its next slice, or the credit for the last one in the same slot.
-  TUTTI_DEVICE std::uint64_t& cell_for(int queue) const {
-    return cell_in(head_of(view().rank), is_incoming(queue), peer_of(queue));
-  }
+  /// How far the peer must have sent, or read.
   TUTTI_DEVICE std::uint64_t awaited(int queue) {
-    const std::uint64_t moved = cursor(queue).moved;
-    return is_incoming(queue) ? moved + 1 : moved - (moved != 0);
+    const std::uint64_t last = cursor(queue).position + 1 + (is_incoming(queue) ? 0 : data_tiles(queue));
+    return is_incoming(queue) ? last : last - least<std::uint64_t>(last, kLead);
+  }
+  /// A sender that has begun a slice has the credit for all of it, so the rest is sure to follow.
+  TUTTI_DEVICE bool is_ready(int queue) {
+    if (is_incoming(queue)) return has_begun_to_land<P>(source(queue, 0).ring, place(queue, 0));
+    return P::load_acquire(&call_->peers[view_->rank].head->credits[index_].from[peer_of(queue)]) >= awaited(queue);
   }
 
-  /// Reports a fault, and returns false, unless the signal and the header are what this rank expects.
-  TUTTI_DEVICE bool inspect(int queue) {
-    const Header own = header(queue);
-    HeaderWords theirs{{own.count, own.shape}};
-    if (is_incoming(queue)) theirs = P::template load_slot<HeaderWords>(slot(view().inbound, queue));
-    const bool stray = P::load_relaxed(&cell_for(queue)) > awaited(queue) + 1;
-    if (!stray && theirs.part[0] == own.count && theirs.part[1] == own.shape) return true;
-    describe(queue);
-    P::store_release(&context_.head().queue_reports[index_][queue].fault,
-                     static_cast<std::uint64_t>(stray ? Fault::stray_signal : Fault::disagreement));
-    return false;
+  TUTTI_DEVICE void write_slice(int queue) {
+    std::byte* const ring = peer(queue).to + ring_offset();
+    const std::uint32_t tiles = data_tiles(queue);
+    P::order_calls();
+    if (warp_->minds_headers())
+      put_header<P>({*warp_, {&ring, 1, place(queue, 0), tiles == 0 ? kFlush : 0}}, header(queue));
+    for (std::uint32_t tile = warp_->index(); tile < tiles; tile += warp_->count()) {
+      TileWriter<P, Value>{*warp_, {&ring, 1, place(queue, tile + 1), tile + 1 == tiles ? kFlush : 0}}.fill(
+          Input<P, Value>{message(queue).data, cursor(queue).offset + tile * kTileDataBytes, left(queue, tile)});
+    }
   }
 
-  TUTTI_DEVICE void copy_slice(int queue) {
-    using Value = Words<P, std::byte, P::kPackBytes>;
-    const std::uint32_t bytes = next_bytes(queue);
-    if (bytes == 0) return;
-    std::byte* const data = message(queue).data + cursor(queue).offset;
-    std::byte* const payload = slot(view().buffers, queue) + kLineBytes;
-    if (!is_incoming(queue)) {
-      return for_each_pack<P, Value>(bytes, [=](std::uint32_t at, std::uint32_t valid) {
-        P::store_slot(payload + at, P::template load_buffer<Value>(data + at, valid));
+  TUTTI_DEVICE void read_slice(int queue) {
+    constexpr int kBatch = P::kLoadsInFlight;
+    const auto tell_long_wait = [&](std::uint32_t missing) {
+      if (missing != 0 && warp_->lane() == 0) tell(queue, true);
+    };
+    if (warp_->minds_headers()) check_header(queue, tell_long_wait);
+    const std::uint32_t tiles = data_tiles(queue);
+    for (std::uint32_t first = warp_->index() * kBatch; first < tiles; first += warp_->count() * kBatch) {
+      const auto output = [data = message(queue).data, begin = cursor(queue).offset + first * kTileDataBytes,
+                           bytes = left(queue, first)](int i) {
+        return Output<P>{data, begin + i * kTileDataBytes, bytes - i * int{kTileDataBytes}};
+      };
+      const auto sources = [ring = source(queue, 0).ring,
+                            position = static_cast<std::uint32_t>(cursor(queue).position) + 1 + first](int i) {
+        return Source{ring, {position + i, kChannelTiles}};
+      };
+      const std::uint32_t wanted = (1U << least<std::uint32_t>(tiles - first, kBatch)) - 1;
+      for_each_pack<P, Value>(output(0).left(), [&](std::uint32_t at) {
+        const auto pack_of = warp_->template take<Value, kBatch>(wanted, at, sources, tell_long_wait);
+        TUTTI_UNROLL
+        for (int i = 0; i < kBatch; ++i) output(i).store(at, pack_of(i));
       });
     }
-    // As if from rank 0 of two.
-    for_each_arrived_pack<Value>(RecvSlots<P>{payload, 1, 2}, bytes,
-                                 [=](std::uint32_t at, std::uint32_t valid, const auto& recv_slots) {
-                                   recv_slots.for_each_rank(at, Value{}, [&](int rank, const Value& pack) {
-                                     if (rank == 0) P::store_buffer(data + at, pack, valid);
-                                   });
-                                 });
+    P::order_calls();
   }
 
-  /// Signals the slice or its credit, behind all that the group did before its last barrier.
+  template <class Tell>
+  TUTTI_DEVICE void check_header(int queue, Tell tell_long_wait) {
+    const Header own = header(queue);
+    const Source first = source(queue, 0);
+    Header theirs{};
+    warp_->await([&] { return P::vote(!load_first_pack<P>(first.ring, first.place, theirs.count, theirs.shape)); },
+                 tell_long_wait);
+    if (warp_->has_failed() || !P::vote(theirs.differs_from(own))) return;
+    if (warp_->lane() == 0) store_header<P>(report(queue).header, own), store_header<P>(report(queue).theirs, theirs);
+    warp_->fail(report(queue).fault, Fault::disagreement);
+  }
+
+  /// Publishes the new position, behind all that the block did before its last barrier.
   TUTTI_DEVICE void finish_slice(int queue) {
-    const int peer = peer_of(queue);
-    const bool sends = !is_incoming(queue);
-    const std::uint64_t bytes = message(queue).header.count;
-    if (sends) {
-      std::byte* const line = slot(view().inbound, queue);
-      P::store_slot(line, HeaderWords{{header(queue).count, header(queue).shape}});
-      P::store_slot(line + sizeof(Header), HeaderWords{{next_bytes(queue), 0}});
-    }
     Cursor& at = cursor(queue);
-    P::store_relaxed(slices_moved(queue), ++at.moved);
-    P::store_release(contains(view().proxied, peer) ? &cell_in(context_.head(), sends, peer)
-                                                    : &cell_in(head_of(peer), sends, view().rank),
-                     at.moved);
+    if (at.has_told) tell(queue, false);
+    P::store_relaxed(saved_position(queue), at.position += 1 + data_tiles(queue));
+    OutboundHead& head = view_->head();
+    P::store_release(&(is_incoming(queue) ? head.read : head.sent)[index_].from[peer_of(queue)], at.position);
+    if (is_incoming(queue) && peer(queue).head)
+      P::store_release(&peer(queue).head->credits[index_].from[view_->rank], at.position);
+    const std::uint64_t bytes = message(queue).header.count;
     at.offset += kChannels * slice_bytes_of(bytes);
     if (at.offset >= bytes) ++at.message, seek(queue);
   }
 
-  TUTTI_DEVICE void describe(int queue) {
-    Report& report = context_.head().queue_reports[index_][queue];
-    P::store_relaxed(&report.header.count, header(queue).count);
-    P::store_relaxed(&report.header.shape, header(queue).shape);
-    P::store_release(&report.sequence, awaited(queue));
+  TUTTI_DEVICE void tell(int queue, bool waits) {
+    store_header<P>(report(queue).header, header(queue));
+    P::store_release(&report(queue).awaited, waits ? awaited(queue) : 0);
+    cursor(queue).has_told = waits;
   }
 
-  Context<P> context_;
+  const GroupView* view_ = nullptr;
   const TransferCall* call_ = nullptr;
+  TileWarp<P>* warp_ = nullptr;
   int index_ = 0;
   P::template Shared<Pack<Cursor, kQueues>> cursors_;
 };
 
-/// A GPU's block serves one channel, and the host's one thread all of them in turn. False if the communicator has
-/// failed.
+/// A GPU's block serves one channel, and the host's one thread all of them in turn.
 template <class P>
-TUTTI_DEVICE bool move_messages(const GroupView& view, const TransferCall& call) {
-  const int count = P::kOneGroup ? call.chunking.contexts : 1;
+TUTTI_DEVICE void move_messages(const GroupView& view, const TransferCall& call, TileWarp<P>& warp) {
+  const int count = P::kOneGroup ? call.chunking.blocks : 1;
   Channel<P> channels[P::kOneGroup ? kChannels : 1];
-  for (int i = 0; i < count; ++i)
-    if (!channels[i].open(view, call, P::group() + i)) return false;
+  for (int i = 0; i < count; ++i) channels[i].open(view, call, warp, P::group() + i);
 
   for (std::uint64_t polls = 1;; ++polls) {
     Poll all = Poll::done;
     for (int i = 0; i < count && all != Poll::failed; ++i) all = least(all, channels[i].poll(polls));
-    if (all == Poll::failed) return false;
-    if (all == Poll::done) break;
+    if (all == Poll::failed || all == Poll::done) return;
     if (all == Poll::moved) polls = 0;
-    if (!channels[0].progress() && all == Poll::waiting) P::relax(polls);
+    if (!warp.progress() && all == Poll::waiting) P::relax(polls);
   }
-  for (int i = 0; i < count; ++i) channels[i].close();
-  return true;
 }
 
 template <class P>
 TUTTI_DEVICE void transfer(const GroupView& view, const TransferCall& call) {
   P::await_last_kernel();
-  conclude<P>(view, call, move_messages<P>(view, call), [&] {
+  TileWarp<P> warp{view};
+  Grid<P> grid{view, call.chunking.blocks};
+  if (grid.enter(warp)) {
+    if (grid.leads(warp)) grid.claim({});
+    move_messages(view, call, warp);
+  }
+  grid.leave(warp, [&] {
     for (int peer = 0; peer < view.size; ++peer)
-      for (auto at = call.starts[queue_of(peer, true)]; at != call.starts[queue_of(peer, true) + 1]; ++at)
+      for (auto at = call.firsts[queue_of(peer, true)]; at != call.firsts[queue_of(peer, true) + 1]; ++at)
         poison<P>(call.messages[at].data, call.messages[at].header.count);
   });
 }

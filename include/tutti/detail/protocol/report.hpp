@@ -3,12 +3,14 @@
 
 #include <cstdint>
 
-#include "tutti/detail/platform/qualifiers.hpp"
+#include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::detail {
 
-/// What ranks must agree on about a call. It travels at the head of every slot.
+/// What ranks must agree on about a call. It travels in a tile of its own, ahead of the data.
 struct Header {
+  TUTTI_HOST_DEVICE bool differs_from(Header other) const { return count != other.count || shape != other.shape; }
+
   std::uint64_t count;
   std::uint64_t shape;
 };
@@ -33,7 +35,6 @@ enum class Fault : std::uint64_t {
   // Of collectives and messages.
   disagreement,
   overlap,
-  stray_signal,
   // Of users' kernels: an argument that is out of range, or a wait that has timed out.
   context,
   peer,
@@ -57,14 +58,26 @@ struct Wait {
   std::uint16_t tenths;  // of a second so far, for as long as they fit
 };
 
-/// A kernel's call, where it waits long, and why it fails.
-struct alignas(64) Report {
-  std::uint64_t sequence;
-  std::uint64_t call;
-  Header header;
+/// Why users' kernels fail, and where they wait long.
+struct alignas(64) UsersReport {
   std::uint64_t fault;      // stored last
   std::uint64_t values[3];  // that the fault is about
   std::uint64_t wait;       // a `Wait`, which any number of kernels may keep writing
+};
+
+/// The same for the last collective.
+struct CallReport {
+  SignalStripe late;         // not 0 for a peer that some warp has long waited for
+  std::uint64_t resumed;     // changes when such a wait ends
+  Header theirs[kMaxRanks];  // of the peers that disagree
+  std::uint64_t fault;       // stored last
+};
+
+/// The same for a queue of messages.
+struct QueueReport {
+  std::uint64_t fault;    // stored last
+  std::uint64_t awaited;  // the position that the peer must have sent or read up to, or 0
+  Header header, theirs;
 };
 
 }  // namespace tutti::detail

@@ -108,7 +108,7 @@ class RmaOps {
   /// Fails the communicator, and stays until the proxy has acted, so that `check()` knows when the kernel ends.
   TUTTI_DEVICE void report_fault(Fault fault, std::uint64_t a, std::uint64_t b = 0, std::uint64_t c = 0) const {
     if (P::exchange(&view_.comm.state->has_reported, 1) == 0) {
-      Report& report = head().users_report;
+      UsersReport& report = head().users_report;
       report.values[0] = a, report.values[1] = b, report.values[2] = c;
       P::store_release(&report.fault, static_cast<std::uint64_t>(fault));
     }

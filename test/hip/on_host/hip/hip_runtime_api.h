@@ -19,7 +19,11 @@ using hipGraphNode_t = void*;
 using hipStream_t = ihipStream_t*;
 
 enum hipError_t { hipSuccess, hipErrorUnknown, hipErrorNotReady, hipErrorPeerAccessAlreadyEnabled };
-enum hipDeviceAttribute_t { hipDeviceAttributePageableMemoryAccess, hipDeviceAttributeWarpSize };
+enum hipDeviceAttribute_t {
+  hipDeviceAttributePageableMemoryAccess,
+  hipDeviceAttributeWarpSize,
+  hipDeviceAttributeMultiprocessorCount
+};
 enum hipStreamCaptureMode { hipStreamCaptureModeThreadLocal, hipStreamCaptureModeRelaxed };
 enum hipStreamCaptureStatus { hipStreamCaptureStatusNone, hipStreamCaptureStatusActive };
 

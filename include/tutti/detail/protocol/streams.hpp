@@ -1,0 +1,239 @@
+// One collective's use of the tile streams.
+//
+// Every rank sends every other the same number of tiles, and writes a position only once all its blocks have read up to
+// a lead before it. A peer's tiles therefore show how far that peer has read, and no credits are needed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tutti/detail/protocol/call.hpp"
+#include "tutti/detail/protocol/grid.hpp"
+#include "tutti/detail/protocol/poison.hpp"
+
+namespace tutti::detail {
+
+/// The same tile of each stream that a call uses.
+struct Tile {
+  std::uint32_t index;  // in the call
+  std::uint32_t marks;
+  std::uint64_t begin;  // where its data starts
+  int left;             // how many bytes its chunk has from there on
+};
+
+template <class P>
+class Streams {
+ public:
+  /// The tile at one position from every peer. The host waits for it here, which keeps calls out of its inner loops.
+  class Arrivals {
+   public:
+    TUTTI_DEVICE Arrivals(Streams& streams, StreamKind kind, const Rings<kMaxRanks>& rings, std::uint32_t index)
+        : rank(streams.view_.rank),
+          size(streams.view_.size),
+          streams_(streams),
+          from_(rings.from),
+          kind_(kind),
+          index_(index),
+          place_(streams.position(kind, index), rings.tiles) {
+      if constexpr (P::kOneGroup)
+        streams.warp_.await_tiles(peers(), source(0), [&](RankSet missing) { streams.tell(missing, index); });
+    }
+
+    /// Calls `visit(rank, pack)` in rank order, on `own` and on each peer's pack `at` bytes into its tile.
+    template <class Value, class Visit>
+    TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
+      constexpr int kBatch = P::kLoadsInFlight;
+      await_turn();
+      for (int first = 0; first < size; first += kBatch) {
+        const auto tell = [&](RankSet missing) {
+          // Those of later batches may be late too.
+          const auto is_late = [&](int peer) { return !has_begun_to_land<P>(from_[peer], place_); };
+          streams_.tell(missing ? missing << first | those_of<P>(peers(), is_late) : 0, index_);
+        };
+        const RankSet missing = P::kOneGroup ? 0 : peers() >> first & (only(kBatch) - 1);
+        const auto pack_of = streams_.warp_.template take<Value, kBatch>(missing, at, source(first), tell);
+        TUTTI_UNROLL
+        for (int i = 0; i < kBatch; ++i) {
+          if (first + i >= size) break;
+          visit(first + i, first + i == rank ? own : pack_of(i));
+        }
+      }
+      if constexpr (!P::kOneGroup)
+        if (horizon() != 0 && at == 0) P::raise_to(front(), position());
+    }
+
+    int rank, size;
+
+   private:
+    TUTTI_DEVICE RankSet peers() const { return (only(size) - 1) & ~only(rank); }
+    TUTTI_DEVICE auto source(int first) const {
+      return [place = place_, from = from_ + first](int i) { return Source{from[i], place}; };
+    }
+
+    TUTTI_DEVICE std::uint32_t horizon() const { return streams_.call_.chunking.horizon; }
+    TUTTI_DEVICE std::uint64_t* front() const { return &streams_.view_.state->fronts[kind_]; }
+    TUTTI_DEVICE std::uint64_t position() const { return streams_.grid_.origin().tiles[kind_] + index_; }
+
+    /// Tiles come nearly in order, and polls of those that cannot have come yet take the bus from the data. So a warp
+    /// that is far ahead watches the device's own memory instead, though not for long.
+    TUTTI_DEVICE void await_turn() const {
+      constexpr int kMostLooks = 256;
+      if (P::kOneGroup || horizon() == 0 || index_ < horizon()) return;
+      TUTTI_ROLLED
+      for (int looks = 0; looks < kMostLooks && P::vote(P::load_relaxed(front()) + horizon() < position());) ++looks;
+    }
+
+    Streams& streams_;
+    const std::byte* const* from_;
+    StreamKind kind_;
+    std::uint32_t index_;
+    RingPlace place_;
+  };
+
+  TUTTI_DEVICE Streams(const GroupView& view, const Call& call)
+      : view_(view), call_(call), warp_(view), grid_(view, call.chunking.blocks) {}
+
+  /// Takes so many tiles of each kind, and sends the header ahead of them. It goes out with the first piece of the
+  /// multicast, or alone unless the call `starts_with_multicast`. False if the communicator has failed.
+  TUTTI_DEVICE bool open(Positions advance, bool starts_with_multicast) {
+    const bool is_alone = !starts_with_multicast || advance.tiles[kMulticast] == 0;
+    advance.calls = 1, ++advance.tiles[kMulticast];
+    if (!grid_.enter(warp_)) return false;
+    if (P::group() != 0 || !warp_.minds_headers()) return true;
+
+    P::order_calls();
+    const Header own = header();
+    put_header(to_all<HeaderPack<P>>({kHeader, call_.chunking.marks | (is_alone ? kFlush : 0), 0, 0}), own);
+    if (view_.outbound) announce(own, advance);
+    if (warp_.lane() == 0) grid_.claim(advance);
+    return true;
+  }
+
+  /// Fails the communicator unless every peer makes the same call. Every block hears of it, so that none takes another
+  /// call's data for a result. It must come before the block's first wait for data, which may never end.
+  TUTTI_DEVICE void check_headers() {
+    if (warp_.minds_headers() && view_.outbound) grid_.check_once(warp_, [&] { compare_headers(); });
+  }
+
+  /// Ends the call. If it has failed, every bit of its outputs is set.
+  TUTTI_DEVICE void close() {
+    grid_.leave(warp_, [&] {
+      poison<P>(call_.out, call_.out_bytes);
+      if (call_.residual) poison<P>(call_.residual, call_.out_bytes);
+    });
+  }
+
+  template <class Value>
+  TUTTI_DEVICE TileWriter<P, Value> to_all(const Tile& tile) {
+    return writer<Value>(view_.multicast, 0, view_.copies, position(kMulticast, tile.index), tile.marks);
+  }
+  template <class Value>
+  TUTTI_DEVICE TileWriter<P, Value> to_peer(int peer, const Tile& tile) {
+    return writer<Value>(view_.scatter, peer, 1, position(kScatter, tile.index), tile.marks);
+  }
+  template <class Value>
+  TUTTI_DEVICE TileWriter<P, Value> to_neighbour(int direction, std::uint32_t index, std::uint32_t marks) {
+    return writer<Value>(view_.neighbours, direction, 1, position(kNeighbour, index), marks);
+  }
+
+  TUTTI_DEVICE Arrivals multicast(const Tile& tile) { return {*this, kMulticast, view_.multicast, tile.index}; }
+  TUTTI_DEVICE Arrivals scattered(const Tile& tile) { return {*this, kScatter, view_.scatter, tile.index}; }
+  /// A pack of each of `count` tiles that travel in `direction`, and so come from the rank `sender`.
+  template <class Value, int Most>
+  TUTTI_DEVICE auto from_neighbour(int direction, int sender, std::uint32_t index, int count, std::uint32_t at) {
+    const std::uint32_t first = position(kNeighbour, index);
+    return warp_.template take<Value, Most>(
+        only(count) - 1, at,
+        [first, ring = view_.neighbours.from[direction], tiles = view_.neighbours.tiles](int i) {
+          return Source{ring, {first + i, tiles}};
+        },
+        [&](RankSet missing) { tell(missing ? only(sender) : 0, index); });
+  }
+
+  /// Grid::meet. It spares the proxy a look at the call's first tiles of two kinds, which have been written by now.
+  TUTTI_DEVICE bool meet(std::uint32_t multicast_tiles = 0, std::uint32_t scatter_tiles = 0) {
+    return grid_.meet(warp_, [&] {
+      if (!view_.proxied) return;
+      const Positions& origin = grid_.origin();
+      P::store_release(&view_.head().fenced[kMulticast], origin.tiles[kMulticast] + 1 + multicast_tiles);
+      if (scatter_tiles != 0) P::store_release(&view_.head().fenced[kScatter], origin.tiles[kScatter] + scatter_tiles);
+    });
+  }
+  /// A barrier of this block. False if one of its warps has failed.
+  TUTTI_DEVICE bool sync_block() const { return P::all(!warp_.has_failed()); }
+  TUTTI_DEVICE const TileWarp<P>& warp() const { return warp_; }
+  TUTTI_DEVICE void progress() const { warp_.progress(); }
+
+ private:
+  /// The header comes before multicast tile 0, so its index is -1.
+  static constexpr std::uint32_t kHeader = ~0U;
+
+  TUTTI_DEVICE Header header() { return with_refusals(call_.header, grid_.refusals()); }
+  TUTTI_DEVICE std::uint32_t position(StreamKind kind, std::uint32_t index) {
+    return static_cast<std::uint32_t>(grid_.origin().tiles[kind]) + (kind == kMulticast) + index;
+  }
+
+  template <class Value, int Count>
+  TUTTI_DEVICE TileWriter<P, Value> writer(const Rings<Count>& rings, int first, int copies, std::uint32_t position,
+                                           std::uint32_t marks) const {
+    return {warp_, {&rings.to[first], copies, {position, rings.tiles}, marks}};
+  }
+
+  /// As one line, which a GPU writes at once.
+  TUTTI_DEVICE void announce(Header own, const Positions& advance) {
+    const Positions& origin = grid_.origin();
+    CallStart start{origin.calls + 1, own, {}};
+    TUTTI_UNROLL
+    for (int kind = 0; kind < kCollectiveStreams; ++kind) start.ends[kind] = origin.tiles[kind] + advance.tiles[kind];
+    using Line = Pack<std::uint64_t, sizeof start / sizeof start.call>;
+    const auto line = __builtin_bit_cast(Line, start);
+    for (std::uint32_t at = warp_.lane(); at < Line::kCount; at += P::kLanes) {
+      std::uint64_t word = 0;
+      TUTTI_UNROLL
+      for (std::uint32_t i = 0; i < Line::kCount; ++i) word = i == at ? line.part[i] : word;
+      P::store_relaxed(reinterpret_cast<std::uint64_t*>(&view_.head().started) + at, word);
+    }
+  }
+
+  /// Each lane reads one peer's.
+  TUTTI_DEVICE void compare_headers() {
+    CallReport& report = view_.head().report;
+    // The kernel may have been queued before a failure. This load's latency hides behind the headers'.
+    const std::uint64_t abort = P::take_over(&view_.head().abort);
+    const Header own = header();
+    const std::uint32_t first = position(kMulticast, kHeader);
+    RankSet missing = (only(view_.size) - 1) & ~only(view_.rank);
+    bool differs = false;
+    const auto has_arrived = [&](int peer) {
+      Header theirs{};
+      if (!load_first_pack<P>(view_.multicast.from[peer], {first, view_.multicast.tiles}, theirs.count, theirs.shape))
+        return false;
+      if (theirs.differs_from(own)) store_header<P>(report.theirs[peer], theirs), differs = true;
+      return true;
+    };
+    warp_.await([&] { return missing &= ~those_of<P>(missing, has_arrived); },
+                [&](RankSet late) { tell(late, kHeader); });
+    P::order_calls();
+    if (P::vote(abort != 0)) warp_.fail();
+    if (P::vote(differs)) warp_.fail(report.fault, Fault::disagreement);
+  }
+
+  /// Shows the watchdog whom this warp waits for. If it clears a peer that another warp still waits for, that one soon
+  /// sets it again.
+  TUTTI_DEVICE void tell(RankSet late, std::uint32_t index) {
+    CallReport& report = view_.head().report;
+    TUTTI_ROLLED
+    for (int peer = static_cast<int>(warp_.lane()); peer < view_.size; peer += P::kLanes)
+      if (contains(late | told_, peer)) P::store_relaxed(&report.late.from[peer], contains(late, peer));
+    if (late == 0 && warp_.lane() == 0) P::store_relaxed(&report.resumed, index);
+    told_ = late;
+  }
+
+  const GroupView& view_;
+  const Call& call_;
+  TileWarp<P> warp_;
+  Grid<P> grid_;
+  RankSet told_ = 0;
+};
+
+}  // namespace tutti::detail

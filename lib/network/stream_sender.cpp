@@ -1,0 +1,88 @@
+#include "lib/network/stream_sender.hpp"
+
+#include <algorithm>
+
+namespace tutti::detail {
+namespace {
+
+/// Within this distance of a flush, runs are single pieces.
+constexpr std::uint64_t kRampTiles = kRoutes * kPieceTiles;
+
+}  // namespace
+
+StreamSender::StreamSender(const RegisteredMemory& memory, const Config& config)
+    : memory_(memory),
+      config_(config),
+      ring_(config.ring),
+      flushed_(config.first_position),
+      posted_(flushed_),
+      ready_(flushed_),
+      seen_(flushed_) {}
+
+void StreamSender::start(bool merges) {
+  const auto next_ranks = [](const std::vector<Turn>& turns) {
+    RankSet ranks = 0;
+    for (const Turn& turn : turns) ranks |= only(turn.leg->peer);
+    return ranks;
+  };
+  merges_ = merges;
+  is_uniform_ = std::ranges::count(turns_, next_ranks(turns_[0]), next_ranks) == kRoutes;
+  start_run();
+}
+
+bool StreamSender::poll() {
+  scan();
+  return ready_ != posted_ && may_post() && (post(), true);
+}
+
+void StreamSender::start_run() {
+  while (turns_[posted_ / kPieceTiles % kRoutes].empty()) posted_ += kPieceTiles;
+  seen_ = ready_ = posted_;  // the run may end before what has been seen
+  run_tiles_ = merges_ ? std::min(quarter_tiles(), kRoutes * kPieceTiles) : kPieceTiles;
+  // Long puts cost the NICs less, but short ones start the wires sooner and end on all of them together.
+  if (is_uniform_ && !merges_ && posted_ >= flushed_ + kRampTiles && posted_ + kRampTiles <= acquire(*config_.end))
+    run_tiles_ = 2 * kPieceTiles;
+}
+
+/// Reading all that it sends would limit one core to about half of what a Spark's NICs take. But a proxy that falls
+/// behind finds the tiles fenced.
+void StreamSender::scan() {
+  // Aligned, so that relays hold back no more than the source does.
+  const std::uint64_t run_end = (posted_ | (run_tiles_ - 1)) + 1;
+  if (const std::uint64_t fenced = config_.fenced ? std::min(acquire(*config_.fenced), run_end) : 0; fenced > seen_)
+    seen_ = ready_ = fenced;
+  while (seen_ < run_end && ring_.is_whole(seen_)) {
+    if (ring_.marks(seen_++) & kFlush) return void(flushed_ = ready_ = seen_);
+    if (seen_ == run_end || (merges_ && seen_ - ready_ == kPieceTiles)) ready_ = seen_;
+  }
+}
+
+bool StreamSender::may_post() {
+  if (posted_ < quarter_end_) return true;
+  if (std::ranges::any_of(legs_, [](const Leg& leg) { return leg.hop.flow->finished() < leg.due; })) return false;
+  for (Leg& leg : legs_) leg.due = leg.puts;
+  quarter_end_ = (posted_ | (quarter_tiles() - 1)) + 1;
+  return true;
+}
+
+void StreamSender::post() {
+  Host::order_calls();
+  const std::span data = ring_.bytes(posted_, ready_);
+  const bool is_bulk = config_.scheduler && ring_.marks(posted_) & kBulk;
+  for (const auto& [leg, relayed] : turns_[posted_ / run_tiles_ % kRoutes]) {
+    const Put put{&memory_, data, leg->target + ring_.place(posted_).offset};
+    config_.scheduler ? config_.scheduler->submit(leg->hop, put, is_bulk) : void(leg->hop.flow->push(put));
+    ++leg->puts;
+    for (Traffic* const traffic : relayed) traffic->count(data.size());
+  }
+  posted_ = ready_;
+  start_run();
+}
+
+RankSet StreamSender::undelivered() const {
+  RankSet peers = 0;
+  for (const Leg& leg : legs_) peers |= is_behind() || leg.hop.flow->finished() != leg.puts ? only(leg.peer) : 0;
+  return peers | (is_behind() ? config_.upstream : 0);
+}
+
+}  // namespace tutti::detail

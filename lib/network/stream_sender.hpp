@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "lib/network/ring_scan.hpp"
+#include "lib/network/scheduler.hpp"
+
+namespace tutti::detail {
+
+/// Posts a ring's tiles as they become whole: those that this rank's kernels write, or those that land here for others.
+///
+/// A place of the ring always goes to the same next ranks, so a relay knows which pieces pass through it. And no put is
+/// posted while one from half a lap before is unfinished. That keeps the writer off what a replay would read, and no
+/// write can land a lap late, when it would look valid.
+class StreamSender {
+ public:
+  /// The next rank on some route. Its flow carries nothing else.
+  struct Leg {
+    int peer;
+    Hop hop;
+    std::uint32_t target;  // its ring
+    std::uint64_t puts = 0;
+    std::uint64_t due = 0;  // how many of those must have finished before the next quarter of the ring
+  };
+  struct Turn {
+    Leg* leg;
+    std::vector<Traffic*> relayed;  // of the ranks behind it
+  };
+  struct Config {
+    std::span<const std::byte> ring;
+    std::uint64_t first_position;
+    std::uint64_t* end;     // of what this rank's kernels have been asked for so far
+    std::uint64_t* fenced;  // up to where tiles are known to be whole, if that is ever known
+    Scheduler* scheduler;   // none if puts must not wait for this rank's waves
+    RankSet upstream = 0;   // the source, if this rank relays
+  };
+
+  StreamSender(const RegisteredMemory& memory, const Config& config);
+
+  Leg& add(const Leg& leg) { return legs_.emplace_back(leg); }
+  void add(int route, Turn turn) { turns_[route].push_back(std::move(turn)); }
+  /// Ends the set-up. `merges` is for a stream on which a put costs a system call.
+  void start(bool merges);
+
+  /// Posts at most one run of tiles. True if it has.
+  bool poll();
+  bool is_behind() const { return posted_ < acquire(*config_.end); }
+  /// The next ranks that may yet lack some of it, and the source if some has yet to come.
+  RankSet undelivered() const;
+
+ private:
+  void scan();
+  bool may_post();
+  void post();
+  void start_run();
+  std::uint32_t quarter_tiles() const { return ring_.tiles() / 4; }
+
+  const RegisteredMemory& memory_;
+  Config config_;
+  RingScan ring_;
+  bool merges_ = false;
+  /// Whether all routes lead to the same next ranks, so that any run of tiles may take any route.
+  bool is_uniform_ = false;
+  std::uint32_t run_tiles_ = kPieceTiles;  // the most that the next put takes
+  std::uint64_t flushed_;
+  std::uint64_t posted_, ready_, seen_;  // up to where tiles have been posted, are due to be, and are whole
+  std::uint64_t quarter_end_ = 0;
+  std::deque<Leg> legs_;
+  std::array<std::vector<Turn>, kRoutes> turns_;
+};
+
+}  // namespace tutti::detail

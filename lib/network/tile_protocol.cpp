@@ -1,0 +1,135 @@
+#include "lib/network/tile_protocol.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "lib/base/ranks.hpp"
+#include "lib/network/path_table.hpp"
+#include "lib/topology/waves.hpp"
+
+namespace tutti::detail {
+namespace {
+
+bool has_forwarded_paths(const Topology& topology, int rank) {
+  return std::ranges::any_of(topology.cabling.paths,
+                             [&](const PortPair& path) { return path.forwarded && path.touches(rank); });
+}
+
+/// A run of each in turn, so that all peers get theirs alike.
+bool drain(std::deque<StreamSender>& senders) {
+  for (bool has_moved = false;; has_moved = true) {
+    bool moves = false;
+    for (StreamSender& sender : senders) moves |= sender.poll();
+    if (!moves) return has_moved;
+  }
+}
+
+}  // namespace
+
+TileProtocol::TileProtocol(const GroupRegion& region, const RegisteredMemory& memory, Attachment& attachment,
+                           const Plan& plan)
+    : region_(region),
+      memory_(memory),
+      attachment_(attachment),
+      scheduler_(has_forwarded_paths(plan.topology, attachment.rank()), plan.options.wave_mode) {
+  const int rank = attachment.rank();
+  for (const StreamRings& stream : plan.layout.streams()) {
+    if ((stream.source == rank ? stream.outbound : stream.inbound[rank]) == 0) continue;
+    if (stream.kind != kMessage) {
+      add_collective(stream, plan);
+    } else if (stream.source == rank) {
+      add_messages(stream);
+    }
+  }
+  for (const int peer : Ranks{plan.topology.nodes[rank].remote})
+    credits_.push_back({peer, &attachment.make_flow(peer, 0)});
+}
+
+void TileProtocol::add_collective(const StreamRings& stream, const Plan& plan) {
+  const auto& [topology, routes, layout, options, first_position] = plan;
+  const int rank = attachment_.rank();
+  const bool is_own = stream.source == rank;
+  OutboundHead& head = region_.outbound_head();
+  StreamSender& sender = collectives_.emplace_back(
+      memory_, StreamSender::Config{is_own ? region_.outbound().subspan(stream.outbound, stream.bytes())
+                                           : region_.inbound().subspan(stream.inbound[rank], stream.bytes()),
+                                    first_position, &head.started.ends[stream.kind],
+                                    is_own ? &head.fenced[stream.kind] : nullptr, is_own ? &scheduler_ : nullptr,
+                                    is_own ? 0 : only(stream.source)});
+
+  std::map<int, StreamSender::Leg*> legs;  // by path
+  for (int route = 0; route < kRoutes; ++route) {
+    for (const int next : routes.next_ranks(stream.source, route, rank)) {
+      const RankSet behind = routes.subtree(stream.source, route, next) & stream.readers;
+      if (behind == 0) continue;
+      const int path = routes.hop(stream.source, route, next).path;
+      const PortPair& pair = topology.cabling.paths[path];
+      if (!legs.contains(path)) {
+        const Hop hop{&attachment_.make_flow(next, link_of(topology.cabling.paths, path)),
+                      wave_of(pair, rank, options.wave_mode, routes.summary()), pair.at(rank).port, pair.forwarded};
+        legs[path] = &sender.add({next, hop, stream.inbound[next]});
+      }
+      StreamSender::Turn turn{legs[path], {}};
+      for (const int peer : Ranks{is_own ? behind & ~only(next) : 0})
+        turn.relayed.push_back(&(*attachment_.traffic())[peer].relayed[route]);
+      sender.add(route, std::move(turn));
+    }
+  }
+
+  const RankSet unrouted = is_own ? stream.readers & topology.nodes[rank].remote & ~routes.reached(rank) : 0;
+  for (int step = 1; step < attachment_.size(); ++step)
+    if (const int peer = (rank + step) % attachment_.size(); contains(unrouted, peer))
+      add_network_path(sender, stream, peer);
+  legs.empty() && !unrouted ? collectives_.pop_back() : sender.start(legs.empty());
+}
+
+void TileProtocol::add_messages(const StreamRings& stream) {
+  const int peer = *Ranks{stream.readers};
+  std::uint64_t& sent = region_.outbound_head().sent[stream.index].from[peer];
+  StreamSender& sender = messages_.emplace_back(
+      memory_,
+      StreamSender::Config{region_.outbound().subspan(stream.outbound, stream.bytes()), 0, &sent, &sent, nullptr});
+  add_network_path(sender, stream, peer);
+  sender.start(attachment_.links_to(peer).empty() || !attachment_.links_to(peer)[0].is_rdma());
+}
+
+void TileProtocol::add_network_path(StreamSender& sender, const StreamRings& stream, int peer) {
+  Flow& flow = attachment_.make_flow(peer, stream.index % attachment_.count_paths(peer));
+  StreamSender::Leg& leg = sender.add({peer, {&flow}, stream.inbound[peer]});
+  for (int route = 0; route < kRoutes; ++route) sender.add(route, {&leg, {}});
+}
+
+bool TileProtocol::poll() {
+  bool busy = drain(collectives_);
+  busy |= scheduler_.advance();
+  if (!uses_messages()) return busy;
+  for (Credits& credits : credits_) busy |= pass_on(credits);
+  return drain(messages_) || busy;
+}
+
+bool TileProtocol::pass_on(Credits& credits) {
+  bool busy = false;
+  for (int channel = 0; channel < kChannels; ++channel) {
+    const std::uint64_t read = acquire(region_.outbound_head().read[channel].from[credits.peer]);
+    if (std::exchange(credits.passed_on[channel], read) == read) continue;
+    credits.flow->push({&memory_, {}, 0, cell_in(offsetof(InboundHead, credits), channel, attachment_.rank()), read});
+    busy = true;
+  }
+  return busy;
+}
+
+bool TileProtocol::holds_puts() const {
+  return scheduler_.holds_puts() || std::ranges::any_of(collectives_, &StreamSender::is_behind) ||
+         (uses_messages() && std::ranges::any_of(messages_, &StreamSender::is_behind));
+}
+
+RankSet TileProtocol::undelivered() const {
+  RankSet peers = 0;
+  for (const auto* senders : {&collectives_, &messages_})
+    for (const StreamSender& sender : *senders) peers |= sender.undelivered();
+  for (const Credits& credits : credits_) peers |= credits.flow->has_delivered() ? 0 : only(credits.peer);
+  return peers;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,55 @@
+// A communicator's tile streams, and where their rings lie. All ranks work out the same. Pure logic.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lib/topology/routes.hpp"
+#include "tutti/detail/protocol/layout.hpp"
+
+namespace tutti::detail {
+
+/// Of a multicast or a scatter. More peers share a rank's wires, so each needs fewer tiles in flight.
+constexpr std::uint32_t ring_tiles(int size) {
+  if (size <= 2) return 4096;
+  return size <= 4 ? 2048 : 1024;
+}
+inline constexpr std::uint32_t kNeighbourTiles = 2048;
+/// A position at which every ring starts its first lap is a multiple of this.
+inline constexpr std::uint32_t kLongestTwoLaps = 2 * 4096;
+
+struct StreamRings {
+  std::uint32_t bytes() const { return tiles * kTileBytes; }
+
+  StreamKind kind;
+  int source;
+  RankSet readers;
+  int index;  // the channel of a message, or the direction of a neighbour
+  std::uint32_t tiles;
+  /// In the source's outbound part, unless it maps all readers; and in the inbound parts of readers and relays. 0 is
+  /// none.
+  std::uint32_t outbound = 0;
+  std::array<std::uint32_t, kMaxRanks> inbound{};
+};
+
+class StreamLayout {
+ public:
+  /// Only the ring algorithm needs streams to `neighbours`.
+  StreamLayout(Nodes nodes, const Routes& routes, bool neighbours);
+
+  /// A source's come from its next rank up, so that on a switch the first puts do not all meet at one receiver.
+  std::span<const StreamRings> streams() const { return streams_; }
+  std::uint32_t outbound_bytes(int rank) const { return outbound_bytes_[rank]; }
+  /// The same for all ranks, so that each can map the others'.
+  std::uint32_t inbound_bytes() const;
+
+ private:
+  void add(StreamRings stream, Nodes nodes, const Routes& routes);
+
+  std::vector<StreamRings> streams_;
+  std::array<std::uint32_t, kMaxRanks> outbound_bytes_{}, inbound_bytes_{};
+};
+
+}  // namespace tutti::detail
