@@ -1,6 +1,6 @@
 /* lib/network/failover.cpp between two ranks, on one path. Its active connection is its own link's, a sibling link's,
  * or the tunnel. Either end of a link may find it broken at any time, and the own link may come back once. Gossip and
- * the tunnel are late, but never fail.
+ * the tunnel are late, but never fail. The kernels trade puts with signals; proxied.pml has the replay of tiles.
  *
  * Checked: a kernel reads the right data, a signal cell never goes back, and both ranks finish.
  *
@@ -10,8 +10,8 @@
  * Weakenings: ANSWER_FIRST (answer a query before shutting the queue pair), REPLAY_UNACKNOWLEDGED (ignore the answer),
  * HASTY_RETURN (leave a live connection at once). */
 
-#ifndef EXCHANGES
-#define EXCHANGES 3
+#ifndef ROUNDS
+#define ROUNDS 3
 #endif
 #ifndef DEATHS
 #define DEATHS 2
@@ -39,7 +39,7 @@ typedef LinkState { byte phase[2] = VERIFIED }
 
 typedef Rank {
   byte queued;  /* the kernel's last command */
-  byte send[2]; /* a slot holds the number of the exchange that filled it */
+  byte send[2]; /* a buffer holds the number of the round that filled it */
   byte receive[2];
   byte cell;
   bool finished;
@@ -60,7 +60,7 @@ typedef Rank {
 }
 
 Rank rank[2];
-chan wire[6] = [EXCHANGES] of { byte };
+chan wire[6] = [ROUNDS] of { byte };
 byte deaths = DEATHS;
 bool may_reconnect = true;
 hidden byte k;
@@ -125,12 +125,12 @@ inline move() {
 active [2] proctype run_rank() {
   d_step { move() };
   do
-  /* The kernel reads exchange `queued`, and stages the next. */
+  /* The kernel reads round `queued`, and puts the next with a signal. */
   :: d_step {
        !me.finished && (me.cell == me.queued || me.cell == me.queued + 1) ->
        assert(me.receive[me.queued % 2] == me.queued);
        if
-       :: me.queued == EXCHANGES -> me.finished = true
+       :: me.queued == ROUNDS -> me.finished = true
        :: else -> me.queued++; me.send[me.queued % 2] = me.queued
        fi
      }
