@@ -5,6 +5,7 @@
 
 #include "support/buffer.hpp"
 #include "support/script.hpp"
+#include "tutti/detail/protocol/call.hpp"
 
 namespace tutti::test {
 namespace {
