@@ -47,17 +47,32 @@ TileProtocol::TileProtocol(const GroupRegion& region, const RegisteredMemory& me
 }
 
 void TileProtocol::add_collective(const StreamRings& stream, const Plan& plan) {
+  const int rank = attachment_.rank();
+  StreamSender& sender = collectives_.emplace_back(memory_, config_of(stream, plan.first_position));
+  const bool is_routed = add_routes(sender, stream, plan);
+  const RankSet remote = stream.source == rank ? stream.readers & plan.topology.nodes[rank].remote : 0;
+  const RankSet unrouted = remote & ~plan.routes.reached(rank);
+  if (!is_routed && !unrouted) return collectives_.pop_back();
+  for (int step = 1; step < attachment_.size(); ++step)
+    if (const int peer = (rank + step) % attachment_.size(); contains(unrouted, peer))
+      add_network_path(sender, stream, peer);
+  sender.start(!is_routed);
+}
+
+StreamSender::Config TileProtocol::config_of(const StreamRings& stream, std::uint64_t first_position) {
+  OutboundHead& head = region_.outbound_head();
+  std::uint64_t* const end = &head.started.ends[stream.kind];
+  if (const int rank = attachment_.rank(); stream.source != rank) {
+    const std::span landed = region_.inbound().subspan(stream.inbound[rank], stream.bytes());
+    return {landed, first_position, end, nullptr, nullptr, only(stream.source)};
+  }
+  const std::span own = region_.outbound().subspan(stream.outbound, stream.bytes());
+  return {own, first_position, end, &head.fenced[stream.kind], &scheduler_};
+}
+
+bool TileProtocol::add_routes(StreamSender& sender, const StreamRings& stream, const Plan& plan) {
   const auto& [topology, routes, layout, options, first_position] = plan;
   const int rank = attachment_.rank();
-  const bool is_own = stream.source == rank;
-  OutboundHead& head = region_.outbound_head();
-  StreamSender& sender = collectives_.emplace_back(
-      memory_, StreamSender::Config{is_own ? region_.outbound().subspan(stream.outbound, stream.bytes())
-                                           : region_.inbound().subspan(stream.inbound[rank], stream.bytes()),
-                                    first_position, &head.started.ends[stream.kind],
-                                    is_own ? &head.fenced[stream.kind] : nullptr, is_own ? &scheduler_ : nullptr,
-                                    is_own ? 0 : only(stream.source)});
-
   std::map<int, StreamSender::Leg*> legs;  // by path
   for (int route = 0; route < kRoutes; ++route) {
     for (const int next : routes.next_ranks(stream.source, route, rank)) {
@@ -71,17 +86,12 @@ void TileProtocol::add_collective(const StreamRings& stream, const Plan& plan) {
         legs[path] = &sender.add({next, hop, stream.inbound[next]});
       }
       StreamSender::Turn turn{legs[path], {}};
-      for (const int peer : Ranks{is_own ? behind & ~only(next) : 0})
+      for (const int peer : Ranks{stream.source == rank ? behind & ~only(next) : 0})
         turn.relayed.push_back(&(*attachment_.traffic())[peer].relayed[route]);
       sender.add(route, std::move(turn));
     }
   }
-
-  const RankSet unrouted = is_own ? stream.readers & topology.nodes[rank].remote & ~routes.reached(rank) : 0;
-  for (int step = 1; step < attachment_.size(); ++step)
-    if (const int peer = (rank + step) % attachment_.size(); contains(unrouted, peer))
-      add_network_path(sender, stream, peer);
-  legs.empty() && !unrouted ? collectives_.pop_back() : sender.start(legs.empty());
+  return !legs.empty();
 }
 
 void TileProtocol::add_messages(const StreamRings& stream) {

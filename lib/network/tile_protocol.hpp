@@ -42,6 +42,9 @@ class TileProtocol final : public Protocol {
   };
 
   void add_collective(const StreamRings& stream, const Plan& plan);
+  StreamSender::Config config_of(const StreamRings& stream, std::uint64_t first_position);
+  /// False if no route of the stream leads on from this rank.
+  bool add_routes(StreamSender& sender, const StreamRings& stream, const Plan& plan);
   void add_messages(const StreamRings& stream);
   void add_network_path(StreamSender& sender, const StreamRings& stream, int peer);
   bool pass_on(Credits& credits);
