@@ -1,4 +1,5 @@
 executable('idle', 'idle.cpp', dependencies: harness_dep)
+executable('relay', 'relay.cpp', dependencies: harness_dep)
 shared_module('python-overhead', 'python_overhead.cpp', dependencies: tutti_dep)
 
 if with_cuda
@@ -24,5 +25,6 @@ endif
 
 mpi_dep = dependency('ompi-c', required: false, include_type: 'system')
 if mpi_dep.found()
-  executable('against-mpi', 'mpi.cpp', cpp_args: '-DOMPI_SKIP_MPICXX', dependencies: [tutti_dep, fmt_dep, mpi_dep])
+  executable('against-mpi', 'mpi.cpp', cpp_args: '-DOMPI_SKIP_MPICXX', dependencies: [tutti_dep, fmt_dep, mpi_dep],
+             override_options: 'optimization=3')
 endif

@@ -41,8 +41,8 @@ bool ControlChannel::progress() {
 
 bool ControlChannel::receive() {
   for (Link* link : links_)
-    if (link->is_up() && link->mailbox().has_packets())
-      link->receive([this](Packet packet) { take(std::move(packet)); });
+    if (link->is_up() && (link->mailbox().has_packets() || link->mailbox().owes_room()))
+      link->receive([&](const Packet& packet) { take(packet, *link); });
   return std::exchange(has_moved_data_, false);
 }
 
@@ -58,19 +58,18 @@ void ControlChannel::check_liveness() {
   if (frozen != states_.own().frozen) states_.change_own().frozen = frozen;
 }
 
-void ControlChannel::take(Packet packet) {
-  const int from = static_cast<int>(packet.head.from);
+void ControlChannel::take(const Packet& packet, Link& from) {
+  const int source = static_cast<int>(packet.head.from);
   if (std::span<const std::byte> body = packet.body; packet.head.kind == Packet::Kind::link_state)
-    return states_.take(from, take_value<LinkState>(body));
+    return states_.take(source, take_value<LinkState>(body));
   has_moved_data_ |= packet.head.kind == Packet::Kind::put;
-  if (std::cmp_not_equal(packet.head.to, node_)) return route(std::move(packet));
-  has_moved_data_ |= tunnel(from).backed_up();
-  const std::optional message = tunnel(from).take(packet);
-  if (!message) return;
-  std::span<const std::byte> rest = *message;
-  const auto kind = take_value<ControlMessage::Kind>(rest);
-  const auto subject = take_value<std::uint64_t>(rest);
-  handler_(from, {kind, subject, rest});
+  if (std::cmp_not_equal(packet.head.to, node_)) return route(packet, &from);
+  has_moved_data_ |= tunnel(source).backed_up();
+  tunnel(source).take(packet, [&](std::span<const std::byte> message) {
+    const auto kind = take_value<ControlMessage::Kind>(message);
+    const auto subject = take_value<std::uint64_t>(message);
+    handler_(source, {kind, subject, message});
+  });
 }
 
 ControlChannel::Peer* ControlChannel::next_hop(int node) {
@@ -78,10 +77,19 @@ ControlChannel::Peer* ControlChannel::next_hop(int node) {
   return contains(states_.reachable(), node) ? &peers_[states_.next_hop(node)] : nullptr;
 }
 
-void ControlChannel::route(Packet packet) {
+void ControlChannel::route(const Packet& packet, Link* from) {
   Peer* const hop = next_hop(static_cast<int>(packet.head.to));
-  if (!hop || packet.head.hops_left-- == 0 || hop->outgoing_bytes > kMostQueuedBytes) return;
-  hop->outgoing_bytes += hop->outgoing.emplace_back(std::move(packet)).bytes();
+  if (!hop || packet.head.hops_left == 0 || hop->outgoing_bytes > kMostQueuedBytes) return;
+  if (hop->outgoing.empty() && try_send(*hop, packet, from)) return;
+  hop->outgoing_bytes += hop->outgoing.emplace_back(packet).bytes();
+}
+
+/// On the link with most room, so that each carries what it can. A packet that has no link is lost.
+bool ControlChannel::try_send(Peer& peer, const Packet& packet, Link* from) {
+  Link* best = nullptr;
+  for (Link& link : peer.links)
+    if (link.is_up() && (!best || link.mailbox().room() > best->mailbox().room())) best = &link;
+  return !best || best->try_send(packet, from);
 }
 
 void ControlChannel::transmit(Time now) {
@@ -92,7 +100,7 @@ void ControlChannel::transmit(Time now) {
     const auto is_unread = [](const Link& link) { return link.is_up() && link.mailbox().is_unread(); };
     if (!hop->is_linked_without_rdma() && std::ranges::none_of(hop->links, is_unread))
       peer.tunnel.rewind_if_overdue(now);
-    while (std::optional packet = peer.tunnel.next()) route(std::move(*packet));
+    while (const std::optional packet = peer.tunnel.next()) route(*packet);
   }
   for (Peer& peer : peers_) {
     send_packets(peer);
@@ -103,13 +111,8 @@ void ControlChannel::transmit(Time now) {
 void ControlChannel::send_packets(Peer& peer) {
   for (Link& link : peer.links)
     if (link.is_up()) link.gossip();
-  // All on one link, which keeps them in order.
-  const auto link = std::ranges::find_if(peer.links, &Link::is_up);
-  for (; !peer.outgoing.empty(); peer.outgoing.pop_front()) {
-    const Packet& packet = peer.outgoing.front();
-    if (link != peer.links.end() && !link->try_send(packet.head, packet.body)) break;
-    peer.outgoing_bytes -= packet.bytes();
-  }
+  for (; !peer.outgoing.empty() && try_send(peer, peer.outgoing.front()); peer.outgoing.pop_front())
+    peer.outgoing_bytes -= peer.outgoing.front().bytes();
 }
 
 void ControlChannel::rewind() {
@@ -134,7 +137,8 @@ bool ControlChannel::is_backed_up() const {
 }
 
 bool ControlChannel::is_at_rest() const {
-  return std::ranges::all_of(peers_, [](const Peer& peer) { return peer.outgoing.empty() && peer.tunnel.is_idle(); });
+  return std::ranges::all_of(peers_, [](const Peer& peer) { return peer.outgoing.empty() && peer.tunnel.is_idle(); }) &&
+         std::ranges::none_of(links_, [](const Link* link) { return link->is_up() && link->mailbox().owes_room(); });
 }
 
 bool ControlChannel::has_delivered(Time now, Seconds patience) {

@@ -85,13 +85,14 @@ class ControlChannel {
     std::deque<Link> links;
     Tunnel tunnel;
     std::optional<OutOfBandSocket> socket;
-    std::deque<Packet> outgoing;  // for it, or to pass on
+    std::deque<KeptPacket> outgoing;  // for it or to pass on, while its mailboxes are full
     std::size_t outgoing_bytes = 0;
   };
 
   Peer* next_hop(int node);
-  void take(Packet packet);
-  void route(Packet packet);
+  void take(const Packet& packet, Link& from);
+  void route(const Packet& packet, Link* from = nullptr);
+  static bool try_send(Peer& peer, const Packet& packet, Link* from = nullptr);
   static void send_packets(Peer& peer);
 
   LinkStateTable& states_;

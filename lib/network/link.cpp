@@ -38,7 +38,7 @@ Link::Link(VerifiedConnection first, const RegisteredMemory& control, LinkStateT
       config_(first.config),
       connection_(std::move(first.connection)),
       name_(connection_->name()),
-      mailbox_(control, node, peer, index, states.size()) {}
+      mailbox_(control, states, node, peer, index) {}
 
 std::optional<std::string> Link::fault() const {
   if (connection_->broken()) return connection_->fault();
@@ -75,7 +75,7 @@ void Link::start_over(Time now) {
 }
 
 void Link::reconnect(Time now) {
-  if (!is_rdma() || now < rest_until_ || (step_.valid() && !is_done(step_))) return;
+  if (!is_rdma() || now < rest_until_ || mailbox_.is_lent() || (step_.valid() && !is_done(step_))) return;
   const LinkPhase phase = own().phase;
   if (step_.valid()) {
     try {
@@ -119,9 +119,14 @@ void Link::check_liveness() {
 
 bool Link::is_peer_frozen() const { return is_up() && is_rdma() && checks_unread_ >= kChecksUntilFrozen; }
 
-bool Link::try_send(const Packet::Head& head, std::span<const std::byte> body) {
-  if (!mailbox_.has_room_for(sizeof head + body.size())) return false;
-  return mailbox_.send(*connection_, head, body), true;
+bool Link::try_send(const Packet& packet, Link* from) {
+  if (mailbox_.room() < packet.bytes()) return false;
+  // Only a NIC finishes a put whatever the peer's process does.
+  if (!from || !is_rdma() || packet.head.kind != Packet::Kind::put) return mailbox_.send(*connection_, packet), true;
+  mailbox_.forward(*connection_, from->mailbox_, [this, epoch = epoch(), put = connection_->posted()] {
+    return !is_up() || this->epoch() != epoch || connection_->finished() > put;
+  });
+  return true;
 }
 
 /// Only RDMA has nodes that are no neighbours, and so must hear of each other through a third.
@@ -137,7 +142,7 @@ void Link::gossip() {
     const LinkState& state = states_.of(source);
     const Packet::Head head{Packet::Kind::link_state, static_cast<std::uint32_t>(source),
                             static_cast<std::uint32_t>(peer_)};
-    if (try_send(head, bytes_of(state))) versions_sent_[source] = state.version;
+    if (try_send({head, bytes_of(state)})) versions_sent_[source] = state.version;
   }
 }
 

@@ -50,9 +50,9 @@ class Link {
   // For a link that is up.
 
   const Mailbox& mailbox() const { return mailbox_; }
-  void receive(const std::function<void(Packet)>& take) { mailbox_.receive(*connection_, take); }
-  /// False if there is no room.
-  bool try_send(const Packet::Head& head, std::span<const std::byte> body);
+  void receive(const std::function<void(const Packet&)>& take) { mailbox_.receive(*connection_, take); }
+  /// False if there is no room. If `from` is handing the packet over, this may post it from where it has landed.
+  bool try_send(const Packet& packet, Link* from = nullptr);
   /// Passes on the link states that have not yet gone this way, as far as there is room.
   void gossip();
   bool has_gossip() const { return unsent_states() != 0; }

@@ -52,8 +52,9 @@ class LinkStateTable {
   /// Works the routes out again if any state has changed. True if packets may have been lost or held up.
   bool update_routes();
 
-  /// Whether set-up found an RDMA link between them.
-  bool are_neighbours(int a, int b) const { return links_[a][b] != 0; }
+  /// The RDMA links that set-up found between them.
+  int count_links(int a, int b) const { return links_[a][b]; }
+  bool are_neighbours(int a, int b) const { return count_links(a, b) != 0; }
   /// The nodes with a way to them over RDMA links that are up.
   RankSet reachable() const { return reachable_; }
   /// The same if all links came up again, but for those of nodes that have gone.

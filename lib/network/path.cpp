@@ -5,8 +5,6 @@
 namespace tutti::detail {
 namespace {
 
-/// A write must end well within the time in which a silent connection is given up.
-constexpr std::size_t kLongestWrite = 256 << 10;
 /// Enough to fill any wire. More would only make other flows queue behind it, and a tunnel hold copies of it.
 constexpr std::size_t kMostBytesOnPath = 2 << 20;
 

@@ -77,6 +77,9 @@ class Path {
 /// large send cannot starve a decode step. It must be idle, or its path abandoned, before it is destroyed.
 class Flow {
  public:
+  /// A longer put counts as several. A write must end well within the time in which a silent connection is given up.
+  static constexpr std::uint32_t kLongestWrite = 256 << 10;
+
   Flow(Path& path, PeerTraffic& traffic) : path_(path), traffic_(traffic) {}
   Flow(const Flow&) = delete;
   Flow& operator=(const Flow&) = delete;

@@ -38,7 +38,7 @@ bool StreamSender::poll() {
 void StreamSender::start_run() {
   while (turns_[posted_ / kPieceTiles % kRoutes].empty()) posted_ += kPieceTiles;
   seen_ = ready_ = posted_;  // the run may end before what has been seen
-  run_tiles_ = merges_ ? std::min(quarter_tiles(), kRoutes * kPieceTiles) : kPieceTiles;
+  run_tiles_ = merges_ ? std::min(quarter_tiles(), Flow::kLongestWrite / kTileBytes) : kPieceTiles;
   // Long puts cost the NICs less, but short ones start the wires sooner and end on all of them together.
   if (is_uniform_ && !merges_ && posted_ >= flushed_ + kRampTiles && posted_ + kRampTiles <= acquire(*config_.end))
     run_tiles_ = 2 * kPieceTiles;
@@ -70,7 +70,10 @@ void StreamSender::post() {
   const std::span data = ring_.bytes(posted_, ready_);
   const bool is_bulk = config_.scheduler && ring_.marks(posted_) & kBulk;
   for (const auto& [leg, relayed] : turns_[posted_ / run_tiles_ % kRoutes]) {
-    const Put put{&memory_, data, leg->target + ring_.place(posted_).offset};
+    const Put put{.memory = &memory_,
+                  .data = data,
+                  .target = leg->target + ring_.place(posted_).offset,
+                  .has_own_tiles = config_.upstream == 0};
     config_.scheduler ? config_.scheduler->submit(leg->hop, put, is_bulk) : void(leg->hop.flow->push(put));
     ++leg->puts;
     for (Traffic* const traffic : relayed) traffic->count(data.size());

@@ -122,7 +122,7 @@ QpConfig Prober::config_of(const PortPair& pair) const {
 /// Writes bytes of no meaning into the peer's mailboxes, which nobody is using yet. Attempts keep apart, so that two
 /// NICs seldom write the same bytes at once.
 void Prober::post_filler(const Attempt& attempt) const {
-  const std::uint32_t at = mailbox_offset(rank_, 0) + attempt.turn * kProbeBytes % (kMaxPaths * kMailboxBytes);
+  const std::uint32_t at = control_share_offset(rank_) + attempt.turn * kProbeBytes % kControlShareBytes;
   attempt.connection->post(
       {&control_, control_.region().outbound().subspan(at, kProbeBytes), at, heartbeat_cell(rank_), 1});
 }

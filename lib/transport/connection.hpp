@@ -22,6 +22,8 @@ struct Put {
   std::uint32_t target;
   std::uint32_t cell = kNoCell;
   std::uint64_t signal = 0;
+  /// They may land ahead of earlier puts, and stay unchanged until the put has finished.
+  bool has_own_tiles = false;
 };
 
 /// One reliable, ordered way to one peer. No member blocks or throws for the peer's sake: a connection that breaks

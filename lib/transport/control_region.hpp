@@ -9,8 +9,8 @@
 namespace tutti::detail {
 
 inline constexpr std::uint32_t kControlHeadBytes = 4 << 10;
-/// Each connection has one in either part.
-inline constexpr std::uint32_t kMailboxBytes = 160 << 10;
+/// Either part has so much for each node. A probe uses its sender's share, and mailboxes divide the whole anew.
+inline constexpr std::uint32_t kControlShareBytes = kMaxPaths * (160 << 10);
 
 /// What the far end of a connection has done: how many bytes it has written here, and how many it has read of ours.
 struct MailboxCells {
@@ -24,12 +24,10 @@ struct ControlHead {
 static_assert(sizeof(ControlHead) <= kControlHeadBytes);
 
 constexpr std::uint32_t heartbeat_cell(int sender) { return cell_in(offsetof(ControlHead, heartbeats), 0, sender); }
-constexpr std::uint32_t mailbox_offset(int peer, int path) {
-  return kControlHeadBytes + static_cast<std::uint32_t>(peer * kMaxPaths + path) * kMailboxBytes;
-}
+constexpr std::uint32_t control_share_offset(int node) { return kControlHeadBytes + node * kControlShareBytes; }
 
 struct ControlRegion : Region {
-  explicit ControlRegion(int nodes) : Region(mailbox_offset(nodes, 0), mailbox_offset(nodes, 0)) {}
+  explicit ControlRegion(int nodes) : Region(control_share_offset(nodes), control_share_offset(nodes)) {}
 };
 
 }  // namespace tutti::detail

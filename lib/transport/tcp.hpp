@@ -1,10 +1,10 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <deque>
 #include <span>
 
+#include "lib/base/bytes.hpp"
 #include "lib/base/fork.hpp"
 #include "lib/base/owner.hpp"
 #include "lib/transport/memory_table.hpp"
@@ -23,8 +23,8 @@ class TcpConnection final : public Connection {
   };
   static_assert(sizeof(Frame) == 32);
 
-  TcpConnection(std::string name, Fd socket, const MemoryTable& memories)
-      : Connection(std::move(name)), socket_(std::move(socket)), memories_(memories) {}
+  TcpConnection(std::string name, Fd socket, const MemoryTable& memories, std::size_t read_bytes = 256 << 10)
+      : Connection(std::move(name)), socket_(std::move(socket)), memories_(memories), arrivals_(read_bytes) {}
 
   bool progress() override;
   bool backed_up() const override { return !outgoing_.empty() && !broken(); }
@@ -56,7 +56,7 @@ class TcpConnection final : public Connection {
   bool has_moved_data_ = false;
   Clock::duration silence_{};
   /// Reads go here and not into place, since one may end inside a word and the kernel may store a word in parts.
-  std::array<std::byte, 64 << 10> arrivals_;
+  Bytes arrivals_;
   std::size_t waiting_ = 0;  // at its start: the first bytes of a frame or of a word
 };
 

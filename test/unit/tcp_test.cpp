@@ -36,7 +36,7 @@ struct Receiver {
     std::array<int, 2> ends{};
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data());
     sender = Fd{ends[0]};
-    connection = std::make_unique<TcpConnection>("test", Fd{ends[1]}, memories);
+    connection = std::make_unique<TcpConnection>("test", Fd{ends[1]}, memories, 64 << 10);
     memories.add(9, region.inbound());
   }
   void feed(std::span<const std::byte> bytes) const {
@@ -103,7 +103,7 @@ TEST_CASE("a tunnel's fragments never show a part of a word") {
   Tunnel far{receiver.memories, 1, 0};
   near.post({&memory, payload_of(put.bytes), put.target, put.cell, put.signal});
   while (const std::optional fragment = near.next()) {
-    far.take(*fragment);
+    far.take(*fragment, {});
     REQUIRE(receiver.shows_whole_words(put));
   }
   CHECK(receiver.has_landed(put));

@@ -94,7 +94,8 @@ struct Post {
   bool after_silence;
 };
 
-constexpr std::size_t kGossipBytes = sizeof(detail::Packet::Head) + sizeof(detail::LinkState);
+const std::size_t kGossipBytes =
+    detail::round_up(sizeof(detail::Packet::Head) + sizeof(detail::LinkState), sizeof(detail::Packet::Head));
 
 /// With the header.
 constexpr std::size_t bytes_in(std::size_t pieces) {

@@ -133,7 +133,7 @@ TEST_CASE("peers can write the inbound part and nothing else, in order") {
   try_on(softnic::roce_rails(2, 1), 2, [&](Rank& rank) {
     const Communicator comm{rank.options};
     for (const auto& region : softnic::regions())
-      if (rank.index() == 0 && region.bytes > detail::mailbox_offset(2, 0)) access.insert(region.access);
+      if (rank.index() == 0 && region.bytes > detail::control_share_offset(2)) access.insert(region.access);
     rank.meet();
   });
   constexpr unsigned kLocal = IBV_ACCESS_LOCAL_WRITE;

@@ -114,7 +114,7 @@ void check_rdma(const Options& options, int ranks, Machine& machine, Problems& p
   std::vector<Node> nodes(static_cast<std::size_t>(ranks));
   for (int rank = 0; rank < ranks; ++rank) nodes[rank].remote = peers_of(rank, ranks);
   const StreamLayout layout{nodes, Routes{nodes, {}}, false};
-  const std::size_t others = mailbox_offset(ranks, 0) + windows_offset(ranks);
+  const std::size_t others = control_share_offset(ranks) + windows_offset(ranks);
   const Region region{layout.outbound_bytes(0) + others, layout.inbound_bytes() + others + options.window_bytes};
   const NicList selected = select_nics(options, Log{options.rank, LogLevel::off});
   check_selection(options, selected, machine, problems);

@@ -65,7 +65,7 @@ class PathBenchmark {
 
   /// Batches grow, so that a slow link is not kept long and a fast one is kept full.
   double bandwidth() {
-    const std::uint32_t slot = mailbox_offset(rank_, 0);
+    const std::uint32_t slot = control_share_offset(rank_);
     const Time start = Clock::now();
     double bytes = 0;
     for (int batch = 1; Clock::now() - start < kStreamFor; batch = std::min(2 * batch, kLargestBatch)) {
