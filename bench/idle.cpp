@@ -72,6 +72,8 @@ Microseconds time_to_post(const Communicator& comm, const std::function<Clock::t
 void measure(const Options& options, const harness::Meet& meet) {
   const auto bench = harness::make_engine(options.device);
   std::byte* const memory = bench->allocate(8).data();
+  // Before there are proxies: the more often a core is woken, the less each time costs.
+  const double bare = idle_for(5s);
   Communicator comm{options};
   // A host call blocks, so it counts from its start. A GPU's counts from the end of its launch.
   const auto call = [&] {
@@ -83,21 +85,19 @@ void measure(const Options& options, const harness::Meet& meet) {
   };
   const bool prints = options.rank == 0;
 
-  std::this_thread::sleep_for(200ms);
-  const double before = proxy_seconds();
-  const double bare = idle_for(5s);
-  const double busy = (proxy_seconds() - before) / 5 / kRanks;
-  if (prints)
-    fmt::print("idle: {:.2f}% of a core a proxy, and {:.2f}% for a thread that only sleeps as often\n", 100 * busy,
-               100 * bare);
+  if (prints) fmt::print("a thread that only sleeps as often as a proxy: {:.2f}% of a core\n", 100 * bare);
+  const auto time_idling = [&](std::string_view what) {
+    std::this_thread::sleep_for(200ms);
+    const double before = proxy_seconds();
+    std::this_thread::sleep_for(5s);
+    if (prints) fmt::print("idle {}: {:.2f}% of a core a proxy\n", what, 100 * (proxy_seconds() - before) / 5 / kRanks);
+  };
+  time_idling("alone");
   {
     // Splits share their parent's proxy, so they should add nothing.
     std::array<std::optional<Communicator>, 30> splits;
     for (auto& split : splits) split = comm.split(0);
-    std::this_thread::sleep_for(200ms);
-    const double start = proxy_seconds();
-    std::this_thread::sleep_for(5s);
-    if (prints) fmt::print("idle: {:.2f}% with thirty splits\n", 100 * (proxy_seconds() - start) / 5 / kRanks);
+    time_idling("with thirty splits");
     meet();
   }
   std::fflush(stdout);

@@ -68,8 +68,7 @@ bool Attachment::is_backed_up() const {
 }
 
 void Attachment::watch(Time now) {
-  if (!monitor_ || (!is_active_ && now < next_watch_)) return;
-  next_watch_ = now + kWatchQuietEvery;
+  if (!monitor_) return;
   if (poll()) active_until_ = now + kStayActive;
   if (!health_->failed() && phase_ != Phase::closed)
     if (const std::optional cause = monitor_->inspect(now)) health_->fail(*cause);

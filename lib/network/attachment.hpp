@@ -28,8 +28,6 @@ struct NodeId {
 /// released it, which a peer's proxy does by itself. Only memory that is lent stays until the peers have closed too.
 class Attachment {
  public:
-  static constexpr auto kWatchQuietEvery = 100ms;
-
   /// What it uses of the network.
   struct Services {
     ControlChannel& control;
@@ -104,7 +102,7 @@ class Attachment {
   /// True if it did anything.
   bool poll();
   bool is_backed_up() const;
-  /// Has the monitor look, as often as is due.
+  /// Has the monitor look.
   void watch(Time now);
   void take(int node, const ControlMessage& message);
   /// Acts on what has become of this rank and the others.
@@ -147,7 +145,7 @@ class Attachment {
   Loan loan_ = Loan::nothing;
   Phase phase_ = Phase::open;
   bool is_active_ = true;
-  Time active_until_ = Time::min(), next_watch_;
+  Time active_until_ = Time::min();
   std::optional<Time> failed_at_;
   Time last_free_;
 

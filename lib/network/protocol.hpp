@@ -30,6 +30,9 @@ using FinalCounts = std::array<std::uint64_t, 16>;
 /// Watches a communicator's kernels.
 class Monitor {
  public:
+  /// How seldom the proxy may come by while the communicator is quiet.
+  static constexpr std::chrono::milliseconds kLongestPause = 1s;
+
   virtual ~Monitor() = default;
 
   /// The cause, if the communicator must fail.

@@ -18,6 +18,9 @@ constexpr auto kIdleSleep = 800us;
 /// While it spins, and no packet waits. A command that comes during that work has to wait for it.
 constexpr auto kPollControlEvery = 50us;
 constexpr auto kWatchEvery = 5ms;
+/// A quiet communicator is watched only in case it has work that rang no doorbell. The period grows with their number,
+/// so that the cost does not.
+constexpr auto kWatchQuietEvery = 100ms;
 constexpr auto kCheckLivenessEvery = 250ms;
 /// Between looks at the clock and at the control channel, and between offers of the core to whoever else wants it.
 constexpr unsigned kPollsInARow = 32;
@@ -148,12 +151,12 @@ bool Proxy::poll_control(Time now) {
   if (states_.update_routes()) control_.rewind();
   abandon(membership_.update(now));
   failover_.recover(membership_.gone());
-  // While all is quiet, what it costs to idle must not grow with the number of communicators.
-  if (doorbells_.have_rung() || has_active_ || now < attend_until_ || (watches && now >= next_attendance_)) {
-    if (watches) {
-      next_attendance_ = now + Attachment::kWatchQuietEvery;
-      for (const auto& each : attachments_) each->watch(now);
-    }
+  const bool watches_quiet = watches && now >= next_quiet_watch_;
+  if (watches_quiet)
+    next_quiet_watch_ = now + std::min(kWatchQuietEvery * std::ssize(attachments_), Monitor::kLongestPause);
+  if (doorbells_.have_rung() || has_active_ || now < attend_until_ || watches_quiet) {
+    for (const auto& each : attachments_)
+      if (watches_quiet || (watches && each->is_active())) each->watch(now);
     wake_attachments(now);
     advance_attachments(now);
   }

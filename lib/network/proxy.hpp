@@ -80,7 +80,7 @@ class Proxy {
   bool is_tunnelling_ = false;
   unsigned inline_polls_ = 0;
   Time hot_until_ = Time::min();
-  Time attend_until_, next_attendance_, next_control_, next_watch_, next_liveness_check_;
+  Time attend_until_, next_quiet_watch_, next_control_, next_watch_, next_liveness_check_;
   std::optional<Time> leave_by_;
   Seconds leave_patience_{};
   bool has_left_ = false;

@@ -15,6 +15,7 @@
 #include "lib/base/ranks.hpp"
 #include "lib/communicator/signature.hpp"
 #include "lib/communicator/status_page.hpp"
+#include "lib/network/protocol.hpp"
 #include "tools/tutti/commands.hpp"
 
 namespace tutti::cli {
@@ -60,12 +61,13 @@ Json to_json(int pid, const StatusPage& page) {
   const double silent = seconds_since(page.seen_ns);
   const bool kernel_waits = !page.kernel_awaits.view().empty();
   const char* state = page.awaited || kernel_waits ? "waiting" : "running";
-  if (silent > 1) state = "frozen";
+  const bool is_frozen = Seconds{silent} > Monitor::kLongestPause + 1s;
+  if (is_frozen) state = "frozen";
   Json entry{{"pid", pid},        {"state", failed ? "failed" : state}, {"rank", page.rank},
              {"size", page.size}, {"address", page.address.view()},     {"calls", page.call}};
   if (page.call != 0) entry["last_call"] = describe(Signature::decode(page.header));
   if (failed) entry["failure"] = page.failure.view();
-  if (!failed && silent > 1) entry["frozen_seconds"] = silent;
+  if (!failed && is_frozen) entry["frozen_seconds"] = silent;
   if (page.awaited && !failed) {
     for (const int peer : Ranks{page.awaited}) entry["waiting_for"].push_back(peer);
     entry["waiting_seconds"] = seconds_since(page.awaited_since_ns);
