@@ -11,10 +11,10 @@ namespace {
 using softnic::spark_chain;
 using softnic::spark_ring;
 
-constexpr std::size_t kLargeBytes = 3 * 2048 * detail::kTileDataBytes;
+/// A piece on each route.
+constexpr std::size_t kTurnBytes = std::size_t{detail::kRoutes} * detail::kPieceTiles * detail::kTileDataBytes;
 
-/// What each rank puts on its wires for one call, in units of the input's size in tiles. Its paths must carry alike, to
-/// within the few pieces that are 6% of their loads.
+/// What each rank puts on its wires for one call, in units of the input's size in tiles. Its paths must carry alike.
 std::vector<double> sent_for(int size, const Signature& call, const Adjust& adjust) {
   std::vector<double> sent(static_cast<std::size_t>(size));
   const double input = static_cast<double>(call.width * detail::size_of(call.dtype)) * (on_gpu() ? 4 : 1) * 32 / 31;
@@ -26,7 +26,7 @@ std::vector<double> sent_for(int size, const Signature& call, const Adjust& adju
     std::vector<double> loads;
     for (std::size_t i = 0; const PathStats& stats : comm.stats())
       if (comm.describe()[i++].kind == PathKind::direct) loads.push_back(static_cast<double>(stats.bytes) / input);
-    expect(loads.size() == 4 && std::ranges::max(loads) < 1.06 * std::ranges::min(loads),
+    expect(loads.size() == 4 && std::ranges::max(loads) < 1.02 * std::ranges::min(loads),
            fmt::format("paths carry alike: {}", fmt::join(loads, " ")));
     sent[rank.index()] = std::accumulate(loads.begin(), loads.end(), 0.0);
     rank.meet();
@@ -42,12 +42,14 @@ TEST_CASE("a relay passes a broadcast on once, and both ways and both PCIe links
     };
     for (const double sent : sent_for(size, call, adjust)) CHECK((sent >= expected && sent < 1.02 * expected));
   };
-  check(4, allgather(DType::u8, 1, kLargeBytes / 3), Algorithm::automatic, 3);
-  check(8, allgather(DType::u8, 1, kLargeBytes / 3), Algorithm::automatic, 7);
-  check(4, allreduce(DType::u8, Op::sum, kLargeBytes), Algorithm::two_shot, 7.0 / 4);
-  check(8, allreduce(DType::f32, Op::sum, kLargeBytes / 4), Algorithm::two_shot, 23.0 / 8);
-  check(8, allreduce(DType::f32, Op::sum, kLargeBytes / 4), Algorithm::ring, 15.0 / 8);
-  check(8, allreduce(DType::bf16, Op::sum, kLargeBytes / 2), Algorithm::ring, 21.0 / 8);
+  check(4, allgather(DType::u8, 1, kTurnBytes), Algorithm::automatic, 3);
+  check(8, allgather(DType::u8, 1, kTurnBytes), Algorithm::automatic, 7);
+  check(4, allreduce(DType::u8, Op::sum, 4 * kTurnBytes), Algorithm::two_shot, 7.0 / 4);
+  check(8, allreduce(DType::f32, Op::sum, 8 * kTurnBytes / 4), Algorithm::two_shot, 23.0 / 8);
+  check(8, allreduce(DType::f32, Op::sum, 8 * kTurnBytes / 4), Algorithm::ring, 15.0 / 8);
+  check(8, allreduce(DType::bf16, Op::sum, 8 * kTurnBytes / 2), Algorithm::ring, 21.0 / 8);
+  // A long call joins pieces in pairs, which may leave a path a few ahead.
+  check(4, allgather(DType::u8, 1, 32 * kTurnBytes), Algorithm::automatic, 3);
 }
 
 TEST_CASE("results are exact while one way round is far slower than the other", "[ring]") {
