@@ -12,6 +12,7 @@
 #include "tutti/detail/collective/ring.hpp"
 #include "tutti/detail/collective/rmsnorm.hpp"
 #include "tutti/detail/collective/scale.hpp"
+#include "tutti/detail/collective/staged.hpp"
 #include "tutti/detail/protocol/p2p.hpp"
 
 namespace tutti::detail {
@@ -53,6 +54,8 @@ struct Body {
       if (P::thread() == 0 && call.counter) P::fetch_add(call.counter, call.amount);
     } else if constexpr (kKernel == Kernel::transfer) {
       transfer<P>(view, call);
+    } else if constexpr (kKernel == Kernel::staged) {
+      if constexpr (P::kOneGroup) StagedAllreduce<P>{view, call}.run();
     } else if constexpr (kKernel == Kernel::scale) {
       scale_any<P>(call, static_cast<const ElementTypes*>(nullptr));
     } else if constexpr (kKernel == Kernel::norm) {

@@ -8,6 +8,7 @@
 
 #include "tutti/detail/protocol/call.hpp"
 #include "tutti/detail/protocol/group_view.hpp"
+#include "tutti/detail/protocol/stage.hpp"
 #include "tutti/dtype.hpp"
 
 namespace tutti::detail {
@@ -26,6 +27,7 @@ enum class Kernel : std::uint8_t {
   alltoall,
   count,
   transfer,
+  staged,  // empty on a GPU
   scale,
   // For the types of activations.
   norm_one_shot,
@@ -52,7 +54,7 @@ constexpr Instance instance_for(Kernel kernel, DType dtype, bool any_op) {
   return {kernel, typed ? dtype : otherwise, kernel <= Kernel::two_shot ? any_op : kernel < Kernel::allgather};
 }
 
-inline constexpr std::size_t kKernels = 6 * kDTypes + 6 + 4 * 3;
+inline constexpr std::size_t kKernels = 6 * kDTypes + 7 + 4 * 3;
 
 /// Every instance, and the index of the one for each kind of call.
 inline constexpr auto kKernelTable = [] {
@@ -101,6 +103,8 @@ constexpr auto call_of() {
     return CountCall{};
   else if constexpr (Which == Kernel::transfer)
     return TransferCall{};
+  else if constexpr (Which == Kernel::staged)
+    return StagedCall{};
   else if constexpr (Which == Kernel::scale)
     return ScaleCall{};
   else if constexpr (Which == Kernel::norm)

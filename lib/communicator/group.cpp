@@ -55,7 +55,12 @@ void Group::count_refusals(std::uint64_t* counter, std::size_t times) noexcept {
 
 void Group::start(std::size_t kernel, const Call& call, Stream stream, LaunchFn user_kernel) {
   try {
-    runtime().launch(kernel, view_, call, stream, user_kernel);
+    if (kernel_at(kernel) == Kernel::staged) {
+      runtime().launch(kernel, view_, StagedCall{call, Signature::decode(call.header).dtype, stages_.data()}, stream,
+                       {});
+    } else {
+      runtime().launch(kernel, view_, call, stream, user_kernel);
+    }
   } catch (const LaunchFailure& failure) {
     health_->fail(fmt::format("rank {} failed: {}", rank(), failure.what()));
     check();

@@ -126,7 +126,7 @@ class Group : public std::enable_shared_from_this<Group> {
   void set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Options options, std::uint64_t first_position);
   InboundParts fill_view(const Topology& topology, const RouteSummary& summary);
   void start_protocols(const RegisteredMemory& memory, const TileProtocol::Plan& plan);
-  void make_planner(Bootstrap& bootstrap, const RouteSummary& summary, const Log& log);
+  void make_planner(Bootstrap& bootstrap, const RouteSummary& summary, int resident_blocks, const Log& log);
   Costs calibrate(Bootstrap& bootstrap, int most_blocks, const Log& log);
   void forget_calibration();
   void count_refusals(std::uint64_t* counter, std::size_t times) noexcept;
@@ -150,6 +150,7 @@ class Group : public std::enable_shared_from_this<Group> {
   Planner planner_;
   GroupView view_{};
   MessagePeers message_peers_{};
+  std::array<Stage*, kMaxRanks> stages_{};      // none unless all ranks are on the host, and share memory
   std::uint64_t* message_positions_ = nullptr;  // by channel and queue, in the device's memory
   std::uint64_t* transfer_refusals_ = nullptr;  // by queue, likewise
   std::array<std::uint32_t, kQueues> refused_transfers_{};

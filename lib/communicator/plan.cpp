@@ -5,6 +5,7 @@
 
 #include "lib/base/names.hpp"
 #include "lib/topology/streams.hpp"
+#include "tutti/detail/protocol/tile.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -40,12 +41,13 @@ std::uint64_t whole_rows(std::uint64_t bytes, std::uint64_t row_bytes, std::uint
 
 }  // namespace
 
-Planner::Planner(const Options& options, RouteSummary shape, const Costs& costs, int most_blocks)
+Planner::Planner(const Options& options, RouteSummary shape, const Costs& costs, int most_blocks, Members members)
     : size_(options.size),
       algorithm_(options.algorithm),
       order_(options.order),
       forced_blocks_(std::min(options.blocks, most_blocks)),
       most_blocks_(forced_blocks_ != 0 ? forced_blocks_ : most_blocks),
+      members_(members),
       wave_threshold_(options.wave_threshold),
       summary_(std::move(shape)),
       costs_(costs) {}
@@ -54,6 +56,9 @@ int Planner::widest_grid(int size) { return static_cast<int>(most_tiles_in_step(
 
 Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const {
   const auto with = [&](Kernel kernel) { return Plan{kernel, cut(kernel, dtype, blocks_for(kernel, bytes), bytes)}; };
+  if (members_ == Members::with_stages && bytes != 0 &&
+      (collective == Collective::allreduce || collective == Collective::allreduce_rmsnorm))
+    return {Kernel::staged, {}};
   switch (collective) {
     case Collective::allreduce:
       if (algorithm_ == Algorithm::ring || (algorithm_ == Algorithm::automatic && ring_pays(dtype, bytes)))
@@ -150,7 +155,8 @@ Chunking Planner::pace(Kernel kernel, int blocks, std::uint64_t bytes, std::uint
   cut.blocks = std::min(blocks, static_cast<int>(std::min(cut.chunks, most_tiles_in_step(size_) / cut.chunk_tiles)));
   cut.steps = ceil_div(cut.chunks, cut.blocks);
   const std::uint32_t steps_in_lead = lead_among(size_) / (cut.blocks * cut.chunk_tiles);
-  cut.period = steps_in_lead / kFewestStepsInLead;
+  // A thread meets itself for free. That spares the proxy its scan, and leaves most of the lead to the lag.
+  cut.period = members_ == Members::with_gpus ? steps_in_lead / kFewestStepsInLead : 1;
   cut.lag = std::min(steps_in_lead - 2 * cut.period, cut.steps);
   const std::uint32_t horizon = std::max(kPolledTiles / std::max(size_ - 1, 1), kPieceTiles);
   cut.horizon = size_ > 1 && cut.tiles > horizon ? horizon : 0;

@@ -24,13 +24,21 @@ constexpr bool may_use_ring(const Options& options) {
   return options.algorithm == Algorithm::ring || options.order == Order::any;
 }
 
+/// For a group whose ranks are all on the host, and share memory.
+constexpr bool may_use_stages(const Options& options) {
+  return options.size > 1 && options.algorithm == Algorithm::automatic && options.blocks == 0;
+}
+
+enum class Members { with_gpus, on_hosts, with_stages };
+
 /// Chooses how to run a call. It sees only what all ranks share, so all choose alike: never a pointer or its own
 /// platform.
 class Planner {
  public:
   Planner() = default;
   /// Every rank can run `most_blocks` at once.
-  Planner(const Options& options, RouteSummary shape, const Costs& costs, int most_blocks);
+  Planner(const Options& options, RouteSummary shape, const Costs& costs, int most_blocks,
+          Members members = Members::with_gpus);
 
   /// The most blocks whose usual chunks fit the lead.
   static int widest_grid(int size);
@@ -62,6 +70,7 @@ class Planner {
   Algorithm algorithm_ = Algorithm::automatic;
   Order order_ = Order::fixed;
   int forced_blocks_ = 0, most_blocks_ = 1;
+  Members members_ = Members::with_gpus;
   std::uint64_t wave_threshold_ = 0;
   RouteSummary summary_;
   Costs costs_{};

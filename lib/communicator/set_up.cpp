@@ -30,12 +30,18 @@ Topology topology_of(const Network& network, const Attachment& attachment) {
   return network.topology().among(nodes);
 }
 
+/// 0 if no rank is on one.
+int fewest_on_a_gpu(std::vector<int> resident_blocks) {
+  std::erase(resident_blocks, 0);
+  return resident_blocks.empty() ? 0 : std::ranges::min(resident_blocks);
+}
+
 /// How a group's streams run among its members.
 struct Routing {
-  Routing(const Network& network, const Attachment& attachment, const Options& options)
+  Routing(const Network& network, const Attachment& attachment, const Options& options, bool has_gpus)
       : topology(topology_of(network, attachment)),
         routes(topology.nodes, topology.cabling.paths),
-        layout(topology.nodes, routes, may_use_ring(options)) {}
+        layout(topology.nodes, routes, may_use_ring(options), !has_gpus && may_use_stages(options)) {}
 
   Topology topology;
   Routes routes;
@@ -121,13 +127,14 @@ void Group::set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Opt
   const Log log{options.rank, options.log, options.logger};
   health_->timeout = options.timeout;
   require_agreement(bootstrap, options);
-  bootstrap.run_on_all([&] {
+  const int resident_blocks = fewest_on_a_gpu(bootstrap.run_on_all([&] {
     runtime_ = make_runtime(options.device, first_position);
     if (options.graph_mixing) runtime_->order_replays();
     message_positions_ =
         reinterpret_cast<std::uint64_t*>(runtime_->allocate(sizeof(std::uint64_t) * (kChannels + 1) * kQueues));
     transfer_refusals_ = message_positions_ + kChannels * kQueues;
-  });
+    return runtime_->resident_blocks();
+  }));
   const std::stop_callback free_calibration{CancelScope::token(), [this] { abort(); }};
 
   Joined joined = join_network(bootstrap, std::move(networks), options, log);
@@ -136,7 +143,7 @@ void Group::set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Opt
   bootstrap.run_on_all([&] {
     attachment_ =
         network_->locked([&](Proxy& proxy) { return proxy.attach(std::move(joined.identity), health_, log_); });
-    routing = std::make_unique<Routing>(*network_, *attachment_, options);
+    routing = std::make_unique<Routing>(*network_, *attachment_, options, resident_blocks != 0);
     const bool has_mapped_peers = routing->topology.nodes[rank()].remote != peers_of(rank(), size());
     region_ = std::make_shared<GroupRegion>(routing->layout.outbound_bytes(rank()), routing->layout.inbound_bytes(),
                                             has_mapped_peers);
@@ -158,7 +165,10 @@ void Group::set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Opt
       keep(std::move(buffer));
   message_peers_ = locate_rings(view_, routing->layout, parts, buffers);
 
-  make_planner(bootstrap, routing->routes.summary(), log);
+  if (const std::uint32_t stage = routing->layout.stage())
+    for (int each = 0; each < size(); ++each) stages_[each] = reinterpret_cast<Stage*>(parts[each] + stage);
+
+  make_planner(bootstrap, routing->routes.summary(), resident_blocks, log);
   bootstrap.run_on_all([&] {
     forget_calibration();
     health_->timeout = options_.timeout;
@@ -206,19 +216,19 @@ void Group::start_protocols(const RegisteredMemory& memory, const TileProtocol::
     view_.inline_progress = &host_progress_.emplace(*network_, attachment_, plan.routes.summary().relayed_streams != 0);
 }
 
-void Group::make_planner(Bootstrap& bootstrap, const RouteSummary& summary, const Log& log) {
+void Group::make_planner(Bootstrap& bootstrap, const RouteSummary& summary, int resident_blocks, const Log& log) {
   // A kernel's blocks wait for each other, so they must all fit, even if all ranks share one GPU.
-  int most_blocks = kMostBlocks;
-  bool has_gpus = false;
-  for (const int resident : bootstrap.run_on_all([&] { return runtime_->resident_blocks(); }))
-    if (resident != 0) most_blocks = std::clamp(resident / size(), 1, most_blocks), has_gpus = true;
+  const bool has_gpus = resident_blocks != 0;
+  int most_blocks = has_gpus ? std::clamp(resident_blocks / size(), 1, kMostBlocks) : kMostBlocks;
   most_blocks = has_gpus || options_.blocks != 0 ? std::min(most_blocks, Planner::widest_grid(size())) : 1;
 
-  planner_ = Planner{options_, summary, {}, most_blocks};
+  const Members without_gpus = stages_[0] ? Members::with_stages : Members::on_hosts;
+  const Members members = has_gpus ? Members::with_gpus : without_gpus;
+  planner_ = Planner{options_, summary, {}, most_blocks, members};
   const bool has_grids = most_blocks > 1 && options_.blocks == 0;
   const bool has_algorithms = size() > 2 && options_.algorithm == Algorithm::automatic;
   if (size() > 1 && (has_grids || has_algorithms))
-    planner_ = Planner{options_, summary, calibrate(bootstrap, most_blocks, log), most_blocks};
+    planner_ = Planner{options_, summary, calibrate(bootstrap, most_blocks, log), most_blocks, members};
 }
 
 Costs Group::calibrate(Bootstrap& bootstrap, int most_blocks, const Log& log) {

@@ -4,12 +4,15 @@
 #include <utility>
 
 #include "lib/base/ranks.hpp"
+#include "tutti/detail/protocol/stage.hpp"
 
 namespace tutti::detail {
 
-StreamLayout::StreamLayout(Nodes nodes, const Routes& routes, bool neighbours) {
+StreamLayout::StreamLayout(Nodes nodes, const Routes& routes, bool neighbours, bool stages) {
   const int size = static_cast<int>(nodes.size());
   outbound_bytes_.fill(kHeadBytes), inbound_bytes_.fill(kHeadBytes);
+  if (stages && std::ranges::none_of(nodes, &Node::remote))
+    stage_ = kHeadBytes, inbound_bytes_.fill(stage_ + round_up<std::uint32_t>(sizeof(Stage), kTileBytes));
   for (int source = 0; source < size; ++source) {
     add({kMulticast, source, peers_of(source, size), 0, ring_tiles(size)}, nodes, routes);
     for (int step = 1; step < size; ++step)

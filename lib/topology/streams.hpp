@@ -36,20 +36,23 @@ struct StreamRings {
 
 class StreamLayout {
  public:
-  /// Only the ring algorithm needs streams to `neighbours`.
-  StreamLayout(Nodes nodes, const Routes& routes, bool neighbours);
+  /// Only the ring algorithm needs streams to `neighbours`. Ranks get `stages` only if they all share memory.
+  StreamLayout(Nodes nodes, const Routes& routes, bool neighbours, bool stages = false);
 
   /// A source's come from its next rank up, so that on a switch the first puts do not all meet at one receiver.
   std::span<const StreamRings> streams() const { return streams_; }
   std::uint32_t outbound_bytes(int rank) const { return outbound_bytes_[rank]; }
   /// The same for all ranks, so that each can map the others'.
   std::uint32_t inbound_bytes() const;
+  /// In every inbound part. 0 is none.
+  std::uint32_t stage() const { return stage_; }
 
  private:
   void add(StreamRings stream, Nodes nodes, const Routes& routes);
 
   std::vector<StreamRings> streams_;
   std::array<std::uint32_t, kMaxRanks> outbound_bytes_{}, inbound_bytes_{};
+  std::uint32_t stage_ = 0;
 };
 
 }  // namespace tutti::detail

@@ -16,7 +16,9 @@ std::vector<std::size_t> edges_of_streams(int size) {
 }
 
 void with_each_algorithm(int size, const Script& script) {
-  for (const Algorithm algorithm : {Algorithm::one_shot, Algorithm::two_shot, Algorithm::ring}) {
+  for (const Algorithm algorithm : {Algorithm::automatic, Algorithm::one_shot, Algorithm::two_shot, Algorithm::ring}) {
+    // Only host ranks in shared memory have an algorithm that cannot be asked for.
+    if (algorithm == Algorithm::automatic && (on_gpu() || environment().transport != Transport::shm)) continue;
     CAPTURE(detail::name_of(algorithm));
     run_ranks(size, [&](Rank& rank) {
       rank.options.algorithm = algorithm;
@@ -42,6 +44,16 @@ TEST_CASE("allreduce is exact around every boundary of pack, tile, piece and lap
         script.push_back({allreduce(DType::u8, Op::sum, count), 0, 0, count % 2 == 0});
     with_each_algorithm(size, script);
   }
+}
+
+TEST_CASE("allreduce is exact around every boundary of a stage", "[results][host]") {
+  constexpr std::size_t kChunk = detail::Stage::kChunkBytes;
+  Script script;
+  for (const std::size_t edge : {std::size_t{1024}, kChunk, kChunk + 128, 5 * kChunk, 3 * sizeof(detail::Stage::data)})
+    for (const std::size_t count : {edge - 1, edge, edge + 1})
+      script.push_back({allreduce(DType::u8, Op::sum, count), 0, 0, count % 2 == 0});
+  // More ranks than cores keep some waiting for their turn, while the others run as far ahead as they may.
+  for (const int size : sizes({2, 3, 7})) run_ranks(size, [&](Rank& rank) { play(rank, script); });
 }
 
 TEST_CASE("any alignment gives the same bits, in place or not", "[results][alignment]") {

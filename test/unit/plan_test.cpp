@@ -57,7 +57,8 @@ TEST_CASE("every plan covers its call in whole rows, stays within the lead, and 
       return Cost{time(), time(), 1 + random() % most_blocks, 1 + random() % most_blocks, time()};
     };
     const RouteSummary shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : RouteSummary{};
-    const Planner planner{options, shape, {cost(), cost()}, most_blocks};
+    const Planner planner{
+        options, shape, {cost(), cost()}, most_blocks, random() % 2 ? Members::with_gpus : Members::on_hosts};
     for (int call = 0; call < 10; ++call) {
       const auto dtype = static_cast<DType>(random() % kDTypes);
       const auto collective = static_cast<Collective>(random() % names(Collective{}).size());

@@ -6,32 +6,10 @@
 
 #include <cstdint>
 
-#include "tutti/detail/collective/operators.hpp"
 #include "tutti/detail/collective/pipeline.hpp"
+#include "tutti/detail/collective/reduce.hpp"
 
 namespace tutti::detail {
-
-/// Combines this rank's pack with those that the peers sent `at` bytes into their tiles, and rounds once.
-template <class P, class T, class Arrived, class Value, class Operator>
-TUTTI_DEVICE Value reduce_in_rank_order(const Arrived& arrivals, std::uint32_t at, const Value& own, Operator op) {
-  using Totals = Pack<typename P::template Lanes<Accumulator<T>>, Value::kCount * kPerWord<T>>;
-  Totals total{};
-  arrivals.for_each_rank(at, own, [&](int rank, const Value& words) {
-    Totals next;
-    TUTTI_UNROLL
-    for (int i = 0; i < Value::kCount; ++i) Codec<P, T>::unpack(words.part[i], &next.part[i * kPerWord<T>]);
-    if (rank == 0) {
-      fold_parts<T>(total, next, [](auto, auto first) { return first; });
-    } else {
-      op.fold(total, next);
-    }
-  });
-  op.finish(total, arrivals.size);
-  Value result;
-  TUTTI_UNROLL
-  for (int i = 0; i < Value::kCount; ++i) result.part[i] = Codec<P, T>::pack(&total.part[i * kPerWord<T>]);
-  return result;
-}
 
 /// Writes the reduction of a tile from every rank.
 template <class P, class T, class Value, class Arrived, class Operator>
@@ -61,7 +39,10 @@ TUTTI_DEVICE void allreduce_one_shot(const GroupView& view, const Call& call, Fi
     reduce_tile<P, T, Value>(streams.multicast(tile), {call.in, tile.begin, tile.left},
                              {call.out, tile.begin, tile.left}, Operator{call.op});
   });
-  pipeline<P, Pattern::multicast>(view, call, MulticastInput<P, Value>{call}, finished_by<P>(finish, reduce));
+  const auto in_runs = with_runs<P>(call, 1, reduce, [&](const auto& run) {
+    run.template reduce<T, Value>(run.streams.multicast(run.first), call.in, call.out, Operator{call.op});
+  });
+  pipeline<P, Pattern::multicast>(view, call, MulticastInput<P, Value>{call}, finished_by<P>(finish, in_runs));
 }
 
 /// Where a tile stands for one of each rank's: the input and the output of the one that `owner` reduces.
@@ -102,7 +83,15 @@ TUTTI_DEVICE void allreduce_two_shot(const GroupView& view, const Call& call, Fi
   });
   const auto gather = each_tile<P>(
       view.size, [&](Streams<P>& streams, const Tile& tile) { gather_results<Value>(streams, call, tile); });
-  pipeline<P, Pattern::both>(view, call, send, reduce, finished_by<P>(finish, gather));
+  const auto reduce_run = [&](const auto& run) {
+    const std::uint32_t own = view.rank * kTileDataBytes;
+    run.template reduce<T, Value>(run.streams.scattered(run.first), call.in + own, call.out + own, Operator{call.op});
+    run.multicast(call.out + own);
+  };
+  pipeline<P, Pattern::both>(
+      view, call, with_runs<P>(call, view.size, send, [&](const auto& run) { run.scatter(view, call.in); }),
+      with_runs<P>(call, view.size, reduce, reduce_run),
+      finished_by<P>(finish, with_runs<P>(call, view.size, gather, [&](const auto& run) { run.gather(call.out); })));
 }
 
 /// A sum with a last step of the caller's.

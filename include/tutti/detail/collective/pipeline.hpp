@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "tutti/detail/collective/runs.hpp"
 #include "tutti/detail/protocol/buffers.hpp"
 #include "tutti/detail/protocol/streams.hpp"
 
@@ -19,8 +20,22 @@ struct Chunk {
     for (std::uint32_t i = streams.warp().index(); i < tiles; i += streams.warp().count()) {
       const std::uint32_t skipped = i * spread * kTileDataBytes;
       work(Tile{first_tile + i, marks | (is_last && i + 1 == tiles ? kFlush : 0), range.begin + skipped,
-                static_cast<int>(range.bytes - skipped)});
+                static_cast<int>(range.bytes - skipped), first_tile + tiles});
     }
+  }
+
+  /// For the host. Calls `work(run)` on the tiles that are full, and returns the rest.
+  template <class P, class Work>
+  TUTTI_DEVICE Chunk after_run(Streams<P>& streams, const Call& call, int spread, Work work) const {
+    // A run reads whole tiles of the buffers, so the call's last is never in one.
+    constexpr std::uint32_t kExcess = kTileBytes - kTileDataBytes;
+    const std::uint64_t left = call.bytes - range.begin;
+    if (left < kTileBytes || !call.in || !call.out) return *this;
+    const std::uint32_t stride = spread * kTileDataBytes;
+    const auto count = static_cast<std::uint32_t>(least<std::uint64_t>(range.bytes, left - kExcess)) / stride;
+    work(TileRun<P>{streams, {first_tile, marks, range.begin, 0, first_tile + tiles}, count, stride});
+    const std::uint32_t done = count * stride;
+    return {{range.begin + done, range.bytes - done}, first_tile + count, tiles - count, marks, is_last};
   }
 
   Range range;
@@ -94,6 +109,18 @@ TUTTI_DEVICE auto each_tile(int spread, Work work) {
   };
 }
 
+/// The same stage, but for the host's runs, which go to `work(run)`.
+template <class P, class Stage, class Work>
+TUTTI_DEVICE auto with_runs(const Call& call, int spread, Stage stage, Work work) {
+  if constexpr (P::kOneGroup) {
+    return [=, &call](Streams<P>& streams, const Chunk& chunk) {
+      stage(streams, chunk.after_run(streams, call, spread, work));
+    };
+  } else {
+    return stage;
+  }
+}
+
 /// The stage that sends the call's input to every peer. A GPU's warp asks for its next tile's input a step ahead, and
 /// for its first while the block takes the streams over.
 template <class P, class Value>
@@ -112,16 +139,19 @@ class MulticastInput {
   }
 
   TUTTI_DEVICE void operator()(Streams<P>& streams, const Chunk& chunk) {
-    chunk.for_each_tile(streams, 1, [&](const Tile& tile) {
-      const Input<P, Value> in{call_.in, tile.begin, tile.left};
-      if constexpr (P::kOneGroup) {
-        streams.template to_all<Value>(tile).fill(in);
-      } else {
+    if constexpr (P::kOneGroup) {
+      const Chunk rest = chunk.after_run(streams, call_, 1, [&](const TileRun<P>& run) { run.multicast(call_.in); });
+      rest.for_each_tile(streams, 1, [&](const Tile& tile) {
+        streams.template to_all<Value>(tile).fill(Input<P, Value>{call_.in, tile.begin, tile.left});
+      });
+    } else {
+      chunk.for_each_tile(streams, 1, [&](const Tile& tile) {
+        const Input<P, Value> in{call_.in, tile.begin, tile.left};
         const bool has_it = tile.index == chunk.first_tile + streams.warp().index();
         streams.template to_all<Value>(tile).fill([&](std::uint32_t at) { return has_it ? next_ : in(at); });
-      }
-    });
-    prepare(streams);
+      });
+      prepare(streams);
+    }
   }
 
  private:

@@ -196,11 +196,27 @@ struct Host {
   }
   template <class Value>
   static TUTTI_DEVICE void store_buffer(std::byte* to, const Value& value, std::uint32_t valid) {
-    constexpr std::uint32_t kEndOfTile = sizeof(Value) - 16;
     if (valid >= sizeof(Value)) return store_aligned(to, value);
+    if (valid == sizeof(Value) - 16) return store_end_of_tile(to, value);
     std::byte padded[sizeof(Value)];
     store_aligned(padded, value);
-    valid == kEndOfTile ? __builtin_memcpy(to, padded, kEndOfTile) : __builtin_memcpy(to, padded, valid);
+    __builtin_memcpy(to, padded, valid);
+  }
+
+ private:
+  /// All but the last 16 bytes.
+  template <class Value>
+  static TUTTI_DEVICE void store_end_of_tile(std::byte* to, const Value& value) {
+    TUTTI_UNROLL
+    for (int i = 0; i < Value::kCount; ++i) {
+      const auto part = as<std::uint64_t>(value.part[i]);
+      if (i + 1 < Value::kCount) {
+        __builtin_memcpy(to + i * sizeof part, &part, sizeof part);
+      } else if constexpr (sizeof part > 16) {
+        const auto half = __builtin_shufflevector(part, part, 0, 1);
+        __builtin_memcpy(to + i * sizeof part, &half, sizeof half);
+      }
+    }
   }
 };
 

@@ -23,6 +23,7 @@
 #define TUTTI_HOST_DEVICE __host__ TUTTI_DEVICE
 #define TUTTI_UNROLL _Pragma("unroll")
 #define TUTTI_ROLLED _Pragma("unroll 1")
+#define TUTTI_FLAT
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 // Instrumented as well as inlined and unrolled, the kernels would take a quarter of an hour to compile.
 #define TUTTI_DEVICE inline

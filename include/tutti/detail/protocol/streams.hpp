@@ -19,12 +19,30 @@ struct Tile {
   std::uint32_t marks;
   std::uint64_t begin;  // where its data starts
   int left;             // how many bytes its chunk has from there on
+  std::uint32_t end;    // the index that follows its chunk
+};
+
+/// The tile at one position from every peer, which the host has found whole.
+template <class P>
+struct WholeTiles {
+  /// Calls `visit(rank, pack)` in rank order, on `own` and on each peer's pack `at` bytes into its tile.
+  template <class Value, class Visit>
+  TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
+    for (int each = 0; each < size; ++each)
+      visit(each, each == rank ? own : VectorCodec<P>::template decode<Value>(from[each] + offset, at));
+  }
+  /// To the next of the same chunk.
+  TUTTI_DEVICE void advance() { offset = (offset + kTileBytes) & (ring_bytes - 1); }
+
+  const std::byte* const* from;
+  std::uint32_t offset, ring_bytes;
+  int rank, size;
 };
 
 template <class P>
 class Streams {
  public:
-  /// The tile at one position from every peer. The host waits for it here, which keeps calls out of its inner loops.
+  /// The same for a GPU, which waits for them as it loads them.
   class Arrivals {
    public:
     TUTTI_DEVICE Arrivals(Streams& streams, StreamKind kind, const Rings<kMaxRanks>& rings, std::uint32_t index)
@@ -34,12 +52,8 @@ class Streams {
           from_(rings.from),
           kind_(kind),
           index_(index),
-          place_(streams.position(kind, index), rings.tiles) {
-      if constexpr (P::kOneGroup)
-        streams.warp_.await_tiles(peers(), source(0), [&](RankSet missing) { streams.tell(missing, index); });
-    }
+          place_(streams.position(kind, index), rings.tiles) {}
 
-    /// Calls `visit(rank, pack)` in rank order, on `own` and on each peer's pack `at` bytes into its tile.
     template <class Value, class Visit>
     TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
       constexpr int kBatch = P::kLoadsInFlight;
@@ -50,7 +64,7 @@ class Streams {
           const auto is_late = [&](int peer) { return !has_begun_to_land<P>(from_[peer], place_); };
           streams_.tell(missing ? missing << first | those_of<P>(peers(), is_late) : 0, index_);
         };
-        const RankSet missing = P::kOneGroup ? 0 : peers() >> first & (only(kBatch) - 1);
+        const RankSet missing = peers() >> first & (only(kBatch) - 1);
         const auto pack_of = streams_.warp_.template take<Value, kBatch>(missing, at, source(first), tell);
         TUTTI_UNROLL
         for (int i = 0; i < kBatch; ++i) {
@@ -58,8 +72,7 @@ class Streams {
           visit(first + i, first + i == rank ? own : pack_of(i));
         }
       }
-      if constexpr (!P::kOneGroup)
-        if (horizon() != 0 && at == 0) P::raise_to(front(), position());
+      if (horizon() != 0 && at == 0) P::raise_to(front(), position());
     }
 
     int rank, size;
@@ -78,7 +91,7 @@ class Streams {
     /// that is far ahead watches the device's own memory instead, though not for long.
     TUTTI_DEVICE void await_turn() const {
       constexpr int kMostLooks = 256;
-      if (P::kOneGroup || horizon() == 0 || index_ < horizon()) return;
+      if (horizon() == 0 || index_ < horizon()) return;
       TUTTI_ROLLED
       for (int looks = 0; looks < kMostLooks && P::vote(P::load_relaxed(front()) + horizon() < position());) ++looks;
     }
@@ -103,7 +116,7 @@ class Streams {
 
     P::order_calls();
     const Header own = header();
-    put_header(to_all<HeaderPack<P>>({kHeader, call_.chunking.marks | (is_alone ? kFlush : 0), 0, 0}), own);
+    put_header(to_all<HeaderPack<P>>({kHeader, call_.chunking.marks | (is_alone ? kFlush : 0), 0, 0, 0}), own);
     if (view_.outbound) announce(own, advance);
     if (warp_.lane() == 0) grid_.claim(advance);
     return true;
@@ -136,8 +149,8 @@ class Streams {
     return writer<Value>(view_.neighbours, direction, 1, position(kNeighbour, index), marks);
   }
 
-  TUTTI_DEVICE Arrivals multicast(const Tile& tile) { return {*this, kMulticast, view_.multicast, tile.index}; }
-  TUTTI_DEVICE Arrivals scattered(const Tile& tile) { return {*this, kScatter, view_.scatter, tile.index}; }
+  TUTTI_DEVICE auto multicast(const Tile& tile) { return arrivals(kMulticast, view_.multicast, tile); }
+  TUTTI_DEVICE auto scattered(const Tile& tile) { return arrivals(kScatter, view_.scatter, tile); }
   /// A pack of each of `count` tiles that travel in `direction`, and so come from the rank `sender`.
   template <class Value, int Most>
   TUTTI_DEVICE auto from_neighbour(int direction, int sender, std::uint32_t index, int count, std::uint32_t at) {
@@ -148,6 +161,14 @@ class Streams {
           return Source{ring, {first + i, tiles}};
         },
         [&](RankSet missing) { tell(missing ? only(sender) : 0, index); });
+  }
+
+  /// Waits until no peer `is_late(peer)` with the part `index` of the call. False if the warp has failed.
+  template <class IsLate>
+  TUTTI_DEVICE bool await_peers(std::uint32_t index, IsLate is_late) {
+    RankSet missing = (only(view_.size) - 1) & ~only(view_.rank);
+    warp_.await([&] { return missing = those_of<P>(missing, is_late); }, [&](RankSet late) { tell(late, index); });
+    return !warp_.has_failed();
   }
 
   /// Grid::meet. It spares the proxy a look at the call's first tiles of two kinds, which have been written by now.
@@ -162,6 +183,8 @@ class Streams {
   /// A barrier of this block. False if one of its warps has failed.
   TUTTI_DEVICE bool sync_block() const { return P::all(!warp_.has_failed()); }
   TUTTI_DEVICE const TileWarp<P>& warp() const { return warp_; }
+  /// Of the multicast's rings and the scatter's.
+  TUTTI_DEVICE std::uint32_t ring_tiles() const { return view_.multicast.tiles; }
   TUTTI_DEVICE void progress() const { warp_.progress(); }
 
  private:
@@ -177,6 +200,23 @@ class Streams {
   TUTTI_DEVICE TileWriter<P, Value> writer(const Rings<Count>& rings, int first, int copies, std::uint32_t position,
                                            std::uint32_t marks) const {
     return {warp_, {&rings.to[first], copies, {position, rings.tiles}, marks}};
+  }
+
+  /// The host waits here for all the rest of the chunk, which keeps calls out of its inner loops.
+  TUTTI_DEVICE auto arrivals(StreamKind kind, const Rings<kMaxRanks>& rings, const Tile& tile) {
+    if constexpr (P::kOneGroup) {
+      const std::uint32_t first = position(kind, tile.index);
+      if (tile.index >= whole_[kind]) {
+        await_peers(tile.index, [&](int peer) {
+          return !VectorCodec<P>::are_whole(rings.from[peer], rings.tiles, first, tile.end - tile.index);
+        });
+        whole_[kind] = tile.end;
+      }
+      return WholeTiles<P>{rings.from, RingPlace{first, rings.tiles}.offset, rings.tiles * kTileBytes, view_.rank,
+                           view_.size};
+    } else {
+      return Arrivals{*this, kind, rings, tile.index};
+    }
   }
 
   /// As one line, which a GPU writes at once.
@@ -234,6 +274,7 @@ class Streams {
   TileWarp<P> warp_;
   Grid<P> grid_;
   RankSet told_ = 0;
+  std::uint32_t whole_[kScatter + 1]{};  // up to which index the host has seen all peers' tiles
 };
 
 }  // namespace tutti::detail

@@ -38,6 +38,11 @@ struct RingPlace {
   TUTTI_HOST_DEVICE RingPlace(std::uint32_t position, std::uint32_t tiles)
       : offset((position & (tiles - 1)) * kTileBytes), lap(position & tiles ? 0 : kLapBit) {}
 
+  TUTTI_DEVICE void advance(std::uint32_t tiles) {
+    offset += kTileBytes;
+    if (offset == tiles * kTileBytes) offset = 0, lap ^= kLapBit;
+  }
+
   std::uint32_t offset;
   std::uint64_t lap;
 };

@@ -68,8 +68,8 @@ class VectorCodec {
       TUTTI_UNROLL
       for (int i = 0; i < kRegisters; ++i) {
         const Lanes words = P::template load_aligned<Pack<Lanes, 1>>(from + i * sizeof(Lanes)).part[0];
-        bits |= (words & kLapBit) >> distances(i);
-        const Lanes wire = i + 1 < kRegisters ? words : with_last_pack(words, bits, to.marks);
+        bits = bits >> kPacks | (words & kLapBit);
+        const Lanes wire = i + 1 < kRegisters ? words : with_last_pack(words, bits >> distances(i), to.marks);
         P::store_words(tile + i * sizeof(Lanes), Pack<Lanes, 1>{{(wire & ~kLapBit) | lap}});
       }
     }
@@ -83,11 +83,16 @@ class VectorCodec {
   }
 
   static TUTTI_OUT_OF_LINE bool is_whole(const std::byte* tile, std::uint64_t lap) {
-    // While it waits, it keeps off all lines but the last that the writer needs.
-    if ((P::template load_words<WordPair>(tile + kTileDataBytes).part[0] & kLapBit) != lap) return false;
+    return has_begun(tile, lap) && !P::has_top_bit(stale_words(tile, lap));
+  }
+  static TUTTI_OUT_OF_LINE bool are_whole(const std::byte* ring, std::uint32_t ring_tiles, std::uint32_t position,
+                                          std::uint32_t count) {
+    if (const RingPlace last{position + count - 1, ring_tiles}; !has_begun(ring + last.offset, last.lap)) return false;
     Lanes stale{};
-    TUTTI_UNROLL
-    for (int i = 0; i < kRegisters; ++i) stale |= load(tile, i * sizeof(Lanes)) ^ lap;
+    for (; count != 0; --count, ++position) {
+      const RingPlace place{position, ring_tiles};
+      stale |= stale_words(ring + place.offset, place.lap);
+    }
     return !P::has_top_bit(stale);
   }
 
@@ -113,6 +118,18 @@ class VectorCodec {
   static TUTTI_DEVICE Lanes load(const std::byte* tile, std::size_t at) {
     return P::template load_words<Pack<Lanes, 1>>(tile + at).part[0];
   }
+  /// A reader that waits keeps off all lines but the last that the writer needs.
+  static TUTTI_DEVICE bool has_begun(const std::byte* tile, std::uint64_t lap) {
+    return (P::template load_words<WordPair>(tile + kTileDataBytes).part[0] & kLapBit) == lap;
+  }
+  /// A top bit is set if any word is of another lap.
+  static TUTTI_DEVICE Lanes stale_words(const std::byte* tile, std::uint64_t lap) {
+    Lanes stale{};
+    TUTTI_UNROLL
+    for (int i = 0; i < kRegisters; ++i) stale |= load(tile, i * sizeof(Lanes)) ^ lap;
+    return stale;
+  }
+
   /// From the top bit to the bit that stands for each word of a register.
   static TUTTI_DEVICE Lanes distances(int index) {
     const std::uint64_t first = 63 - index * kPacks;
@@ -131,6 +148,7 @@ class VectorCodec {
     }
   }
   static TUTTI_DEVICE Lanes with_last_pack(Lanes words, Lanes bits, std::uint64_t marks) {
+    bits &= (1U << 31) - 1;  // what follows the data stays here
     if constexpr (kPacks == 1) {
       return bits | Lanes{marks << 32, 0};
     } else {

@@ -132,6 +132,12 @@ class TileWriter {
     for_each_pack<P, Value>([&](std::uint32_t at) { put(at, make(at)); });
   }
 
+  /// For the host: writes this tile and those after it in a ring of `ring_tiles`, from data `stride` bytes apart.
+  TUTTI_DEVICE void fill_run(std::uint32_t ring_tiles, std::uint32_t count, const std::byte* from, std::size_t stride) {
+    for (; count != 0 && !warp_.has_failed(); --count, from += stride, targets_.place.advance(ring_tiles))
+      VectorCodec<P>::write(targets_, from);
+  }
+
  private:
   const TileWarp<P>& warp_;
   Targets targets_;
