@@ -32,7 +32,7 @@ class VerbsNic final : public Nic {
   VerbsOwner<ibv_pd, &Verbs::dealloc_pd> domain_;
 };
 
-std::unique_ptr<RdmaConnection> make_verbs_connection(const VerbsNic& nic);
+std::unique_ptr<RdmaConnection> make_verbs_connection(VerbsNic& nic);
 
 /// Passes on what a verbs call made, or throws its errno.
 template <class T>

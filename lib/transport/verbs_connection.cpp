@@ -1,10 +1,11 @@
-// A reliable queue pair. A put is an RDMA write of the data, then an inline write of the signal.
+// A reliable queue pair. A put is an RDMA write of the data, then a write of the signal.
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 #include <deque>
+#include <optional>
 #include <random>
 
 #include "lib/transport/landing.hpp"
@@ -25,9 +26,26 @@ constexpr std::uint32_t kForwardedLabel = 16383;
 /// A work request's id is its size, with this bit if it ends a put.
 constexpr std::uint64_t kEndsPut = std::uint64_t{1} << 63;
 
+/// Where signals wait to be sent, on a device that takes no inline data.
+class SignalRing {
+ public:
+  explicit SignalRing(Nic& nic) : registration_(nic.register_memory(memory_.bytes(), Nic::Access::local)) {}
+
+  ibv_sge keep(std::uint64_t signal) {
+    std::uint64_t& word = word_at(memory_.bytes(), next_++ % kMostPutsInFlight * sizeof signal);
+    word = signal;
+    return {reinterpret_cast<std::uintptr_t>(&word), sizeof word, registration_->local_key};
+  }
+
+ private:
+  Mapping memory_{kMostPutsInFlight * sizeof(Put::signal)};
+  std::unique_ptr<Registration> registration_;
+  unsigned next_ = 0;
+};
+
 class VerbsConnection final : public RdmaConnection {
  public:
-  explicit VerbsConnection(const VerbsNic& nic) : RdmaConnection(std::string{nic.port().name.view()}), nic_(nic) {
+  explicit VerbsConnection(VerbsNic& nic) : RdmaConnection(std::string{nic.port().name.view()}), nic_(nic) {
     completions_.reset(made(verbs().create_cq(nic.domain()->context, 2 * kMostPutsInFlight, nullptr, nullptr, 0),
                             "ibv_create_cq", device()));
     ibv_qp_init_attr shape{};
@@ -39,6 +57,7 @@ class VerbsConnection final : public RdmaConnection {
                  .max_recv_sge = 1,
                  .max_inline_data = sizeof(Put::signal)};
     pair_.reset(made(verbs().create_qp(nic.domain(), &shape), "ibv_create_qp", device()));
+    if (shape.cap.max_inline_data < sizeof(Put::signal)) signals_.emplace(nic);
 
     ibv_qp_attr init{};
     init.qp_state = IBV_QPS_INIT;
@@ -162,7 +181,8 @@ class VerbsConnection final : public RdmaConnection {
     ibv_sge data{reinterpret_cast<std::uintptr_t>(put.data.data()), static_cast<std::uint32_t>(put.data.size()),
                  put.memory->local_key(port_, put.data.data())};
     const RemoteKeys& remote = put.memory->keys_of(node_);
-    ibv_sge signal{reinterpret_cast<std::uintptr_t>(&put.signal), sizeof put.signal, 0};
+    ibv_sge signal = signals_ ? signals_->keep(put.signal)
+                              : ibv_sge{reinterpret_cast<std::uintptr_t>(&put.signal), sizeof put.signal, 0};
     const auto request = [&](ibv_sge& source, std::uint32_t target, unsigned flags, ibv_send_wr* next) {
       ibv_send_wr made{};
       made.wr_id = put.data.size() | tag;
@@ -171,7 +191,7 @@ class VerbsConnection final : public RdmaConnection {
       made.wr.rdma = {remote.address + target, remote.by_port[peer_port_]};
       return made;
     };
-    ibv_send_wr second = request(signal, put.cell, IBV_SEND_INLINE | IBV_SEND_SIGNALED, nullptr);
+    ibv_send_wr second = request(signal, put.cell, (signals_ ? 0 : IBV_SEND_INLINE) | IBV_SEND_SIGNALED, nullptr);
     ibv_send_wr first = put.cell == Put::kNoCell ? request(data, put.target, IBV_SEND_SIGNALED, nullptr)
                                                  : request(data, put.target, 0, &second);
     ibv_send_wr* refused = nullptr;
@@ -184,6 +204,7 @@ class VerbsConnection final : public RdmaConnection {
   int node_ = 0, port_ = 0, peer_port_ = 0;
   /// Random, so that a stray packet of an earlier job is not taken for ours.
   std::uint32_t first_packet_ = std::random_device{}() & 0xffffff;
+  std::optional<SignalRing> signals_;  // which must outlive the queue pair
   VerbsOwner<ibv_cq, &Verbs::destroy_cq> completions_;
   VerbsOwner<ibv_qp, &Verbs::destroy_qp> pair_;
   QueuePairAddress peer_;
@@ -194,8 +215,6 @@ class VerbsConnection final : public RdmaConnection {
 
 }  // namespace
 
-std::unique_ptr<RdmaConnection> make_verbs_connection(const VerbsNic& nic) {
-  return std::make_unique<VerbsConnection>(nic);
-}
+std::unique_ptr<RdmaConnection> make_verbs_connection(VerbsNic& nic) { return std::make_unique<VerbsConnection>(nic); }
 
 }  // namespace tutti::detail

@@ -70,6 +70,24 @@ TEST_CASE("a triangle with no switch connects") {
   CHECK(paths.contains("node0_hca0>node1_hca1 0 4096"));
 }
 
+TEST_CASE("a device that takes no inline data carries collectives and messages") {
+  Hardware hardware = with_slow_wires(softnic::roce_rails(2, 1), 20);
+  hardware[0].inlines = false, hardware[1].inlines = GENERATE(false, true);
+  run_on(hardware, 2, [](Rank& rank) {
+    Communicator comm{rank.options};
+    play(rank, random_script(5, rank, 10, 1 << 18), comm);
+    // Its credits are signals.
+    constexpr std::size_t kBytes = 4 << 20;
+    const std::span memory = rank.engine.allocate(kBytes);
+    std::vector bytes(kBytes, static_cast<std::byte>(rank.index()));
+    rank.engine.copy(memory.data(), bytes);
+    rank.index() == 1 ? comm.send(memory.data(), kBytes, DType::u8, 0, rank.engine.stream())
+                      : comm.recv(memory.data(), kBytes, DType::u8, 1, rank.engine.stream());
+    rank.engine.synchronize(), rank.engine.copy(bytes.data(), memory);
+    expect(bytes == std::vector(kBytes, std::byte{1}), "the message arrived");
+  });
+}
+
 TEST_CASE("a port that is down, or drops full-size packets, is left out") {
   Hardware hardware = softnic::roce_rails(2, 3);
   hardware[0].active = false;
