@@ -137,6 +137,10 @@ if native and with_command
   # It preloads the drop-in into a program that has no sanitizer.
   test('run', find_program('command/run'), args: [tutti_command, hello_example], depends: drop_ins['nccl'],
        env: {'ASAN_OPTIONS': 'verify_asan_link_order=0'}, suite: 'command', timeout: 120)
+  test('signals', find_program('command/signals'), args: tutti_command, suite: 'command', timeout: 120)
+  test('limits', find_program('command/limits'), args: [tutti_command, hello_example], suite: 'command', timeout: 240)
+  test('machines', find_program('command/machines'), args: [hello_example, drop_ins['nccl']], suite: 'install',
+       timeout: 240)
   test('bench', find_program('command/bench'), args: tutti_command, suite: 'command', timeout: 120)
   if verbs_dep.found()
     test('doctor', find_program('command/doctor'), args: [tutti_command, softnic_dir], depends: stand_in,

@@ -51,6 +51,7 @@ struct Environment {
   bool network_is_rdma = false;
   std::string rdma_disabled;
   bool shm_disabled = false;
+  bool ignores_affinity = false;
   int ib_timeout = 20, ib_retries = 7;  // NCCL's defaults
   int socket_family = 0;                // AF_INET or AF_INET6, or 0 for either
 };

@@ -18,14 +18,22 @@ static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_por
 
 Endpoint::Endpoint(const sockaddr* address, socklen_t length) : length_(length) {
   std::memcpy(&storage_, address, length);
+  const auto& six = reinterpret_cast<const sockaddr_in6&>(storage_);
+  if (family() != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&six.sin6_addr)) return;
+  const sockaddr_in four{AF_INET, six.sin6_port, {six.sin6_addr.s6_addr32[3]}, {}};
+  storage_ = {}, length_ = sizeof four;
+  std::memcpy(&storage_, &four, sizeof four);
 }
 
 std::vector<Endpoint> Endpoint::resolve(const std::string& host, std::uint16_t port) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;
-  if (const int code = getaddrinfo(host.c_str(), nullptr, &hints, &first))
-    fail("cannot resolve host {:?}: {}", host, gai_strerror(code));
+  errno = 0;
+  const int code = getaddrinfo(host.c_str(), nullptr, &hints, &first);
+  // With no descriptor to read its files by, the resolver may say that the name is unknown.
+  if (code != 0 && errno == EMFILE) or_fail(-1, fmt::format("resolve host {:?}", host));
+  if (code != 0) fail("cannot resolve host {:?}: {}", host, gai_strerror(code));
   const Owner<addrinfo, freeaddrinfo> list{first};
   std::vector<Endpoint> found;
   for (const addrinfo* entry = first; entry; entry = entry->ai_next)
@@ -43,12 +51,12 @@ Endpoint Endpoint::local_end(const Fd& socket) {
   Endpoint end;
   end.length_ = sizeof end.storage_;
   or_fail(getsockname(socket.get(), reinterpret_cast<sockaddr*>(&end.storage_), &end.length_), "name a socket");
-  return end;
+  return {end.address(), end.length_};
 }
 
 bool Endpoint::is_loopback() const {
   const std::string name = host();
-  return name.starts_with("127.") || name == "::1" || name.starts_with("::ffff:127.");
+  return name.starts_with("127.") || name == "::1";
 }
 
 std::uint16_t Endpoint::port() const {
@@ -79,15 +87,27 @@ std::string Endpoint::text() const {
 
 namespace {
 
+std::span<const std::uint8_t> bytes_in(const sockaddr& address) {
+  if (address.sa_family != AF_INET) return reinterpret_cast<const sockaddr_in6&>(address).sin6_addr.s6_addr;
+  return {reinterpret_cast<const std::uint8_t*>(&reinterpret_cast<const sockaddr_in&>(address).sin_addr),
+          sizeof(in_addr)};
+}
+
 int prefix_of(const sockaddr& mask) {
-  if (mask.sa_family == AF_INET) return std::popcount(reinterpret_cast<const sockaddr_in&>(mask).sin_addr.s_addr);
   int bits = 0;
-  for (const std::uint8_t byte : reinterpret_cast<const sockaddr_in6&>(mask).sin6_addr.s6_addr)
-    bits += std::popcount(byte);
+  for (const std::uint8_t byte : bytes_in(mask)) bits += std::popcount(byte);
   return bits;
 }
 
 }  // namespace
+
+bool Interface::is_on_subnet_of(const Endpoint& other) const {
+  if (other.family() != address.family()) return false;
+  const std::span own = bytes_in(*address.address());
+  const auto [ours, theirs] = std::ranges::mismatch(own, bytes_in(*other.address()));
+  return ours == own.end() ||
+         8 * (ours - own.begin()) + std::countl_zero(static_cast<std::uint8_t>(*ours ^ *theirs)) >= prefix;
+}
 
 std::vector<Interface> list_interfaces() {
   ifaddrs* first = nullptr;

@@ -10,7 +10,7 @@
 #include <tuple>
 
 #include "lib/base/clock.hpp"
-#include "lib/base/signals.hpp"
+#include "lib/base/threads.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -40,9 +40,9 @@ class Log::Queue : public std::enable_shared_from_this<Queue> {
     lines_.emplace_back(level, std::move(line));
     if (writer_ != std::thread::id{}) return;
     try {
-      std::thread thread = without_signals([&] { return std::thread{&Queue::drain, shared_from_this()}; });
+      std::thread thread = starting_thread([&] { return std::thread{&Queue::drain, shared_from_this()}; });
       writer_ = thread.get_id(), thread.detach();
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the next line tries again
+    } catch (const OutOfResources&) {  // NOLINT(bugprone-empty-catch): the next line tries again
     }
   }
 

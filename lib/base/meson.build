@@ -1,3 +1,3 @@
 sources += files(
-  'endpoint.cpp', 'fork.cpp', 'log.cpp', 'mapping.cpp', 'socket.cpp', 'text.cpp',
+  'dial.cpp', 'endpoint.cpp', 'fork.cpp', 'log.cpp', 'mapping.cpp', 'socket.cpp', 'text.cpp',
 )

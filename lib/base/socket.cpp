@@ -22,35 +22,9 @@ void set_option(const Fd& socket, int level, int option, int value) {
   or_fail(setsockopt(socket.get(), level, option, &value, sizeof value), "configure a socket");
 }
 
-/// Accepted sockets inherit these options from their listener.
-Fd make_socket(int family) {
-  reserve_standard_streams();
-  Fd made{or_fail(socket(family, SOCK_STREAM | kSocketFlags, 0), "make a socket")};
-  if (family == AF_UNIX) return made;
-  set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
-  // An idle connection to a machine that has gone breaks after 7 s. A frozen process's kernel still answers.
-  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, 2);
-  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, 5);
-  return made;
-}
-
-bool wait_for(std::span<pollfd> sockets, Time deadline) {
-  for (;;) {
-    CancelScope::check();
-    const auto left =
-        std::chrono::ceil<std::chrono::milliseconds>(std::min(deadline - Clock::now(), CancelScope::longest_sleep()));
-    const int ready = poll(sockets.data(), sockets.size(), static_cast<int>(std::max(left, 0ms).count()));
-    if (ready > 0) return true;
-    if (errno != EINTR) or_fail(ready, "wait for a socket");
-    if (Clock::now() >= deadline) return false;
-  }
-}
-
 bool wait_for(const Fd& socket, short event, Time deadline) {
   pollfd one{socket.get(), event, 0};
-  return wait_for({&one, 1}, deadline);
+  return detail::wait_for({&one, 1}, deadline);
 }
 
 /// Repeats a call that moves bytes until it moves some, and returns how many.
@@ -80,9 +54,36 @@ struct FileMessage {
 
 }  // namespace
 
+/// Accepted sockets inherit these options from their listener.
+Fd make_socket(int family) {
+  reserve_standard_streams();
+  Fd made{or_fail(socket(family, SOCK_STREAM | kSocketFlags, 0), "make a socket")};
+  if (family == AF_UNIX) return made;
+  set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
+  // An idle connection to a machine that has gone breaks after 7 s. A frozen process's kernel still answers.
+  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, 2);
+  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, 5);
+  return made;
+}
+
+bool wait_for(std::span<pollfd> sockets, Time deadline) {
+  for (;;) {
+    CancelScope::check();
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(std::min(deadline - Clock::now(), CancelScope::longest_sleep()));
+    const int ready = poll(sockets.data(), sockets.size(), static_cast<int>(std::max(left, 0ms).count()));
+    if (ready > 0) return true;
+    if (errno != EINTR) or_fail(ready, "wait for a socket");
+    if (Clock::now() >= deadline) return false;
+  }
+}
+
 Fd bind_to(const Endpoint& address) {
   Fd socket = make_socket(address.family());
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (bind(socket.get(), address.address(), address.length()) != 0) {
     const std::string reason = errno_text();
     fail("cannot listen on {}: {}", address.text(), reason);
@@ -93,21 +94,6 @@ Fd bind_to(const Endpoint& address) {
 Fd listen_on(const Endpoint& address) {
   Fd socket = bind_to(address);
   or_fail(listen(socket.get(), SOMAXCONN), "listen on " + address.text());
-  return socket;
-}
-
-Fd connect_to(const Endpoint& address, Time deadline, const std::optional<Endpoint>& from) {
-  Fd socket = from ? bind_to(*from) : make_socket(address.family());
-  int error = connect(socket.get(), address.address(), address.length()) == 0 ? 0 : errno;
-  if (error == EINPROGRESS) {
-    socklen_t length = sizeof error;
-    error = ETIMEDOUT;
-    if (wait_for(socket, POLLOUT, deadline)) getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length);
-  }
-  // With nobody listening on a port of this machine, TCP may pick that very port and connect to itself.
-  if (!error && address.family() != AF_UNIX && Endpoint::local_end(socket).text() == address.text())
-    error = ECONNREFUSED;
-  if (error) fail("cannot connect to {}: {}", address.text(), errno_text(error));
   return socket;
 }
 
@@ -193,7 +179,7 @@ void PendingClients::accept_one() {
   if (Fd socket{accept4(listener_.get(), from, &length, kSocketFlags)}) {
     keep({std::move(socket), {from, length}, {}, 0}, greeting_bytes_);
   } else if (errno == EMFILE || errno == ENFILE) {
-    if (clients_.empty()) fail("cannot accept a connection: {}", errno_text());
+    if (clients_.empty()) or_fail(-1, "accept a connection");
     drop_one();
   }
 }

@@ -1,6 +1,7 @@
 // Stream sockets that never block past a deadline.
 #pragma once
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <cstddef>
@@ -21,6 +22,7 @@ namespace tutti::detail {
 class Endpoint {
  public:
   Endpoint() = default;
+  /// An IPv4 address that is mapped into IPv6 becomes a plain one.
   Endpoint(const sockaddr* address, socklen_t length);
 
   /// Each address of a host. Throws Error if there is none.
@@ -36,7 +38,7 @@ class Endpoint {
   bool is_loopback() const;
   std::uint16_t port() const;
   Endpoint with_port(std::uint16_t port) const;
-  /// The same port on every interface.
+  /// The same port on every interface. That of IPv6 also takes IPv4.
   Endpoint wildcard() const;
   std::string host() const;
   std::string text() const;
@@ -48,6 +50,10 @@ class Endpoint {
 
 /// A running network interface's address.
 struct Interface {
+  /// An address whose subnet is unknown.
+  static Interface alone(const Endpoint& address) { return {{}, address, 128}; }
+  bool is_on_subnet_of(const Endpoint& other) const;
+
   std::string name;
   Endpoint address;
   int prefix;  // the length of its subnet's mask
@@ -61,9 +67,9 @@ struct ConnectionClosed : Error {
 };
 
 /// These throw Error with the system's reason.
+Fd make_socket(int family);
 Fd bind_to(const Endpoint& address);
 Fd listen_on(const Endpoint& address);
-Fd connect_to(const Endpoint& address, Time deadline, const std::optional<Endpoint>& from = {});
 void write_all(const Fd& socket, std::span<const std::byte> bytes, Time deadline);
 void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline);
 
@@ -79,6 +85,8 @@ std::optional<TaggedFile> receive_file(const Fd& socket);
 /// Makes an idle TCP connection outlive a silence of `limit`, or of any length for 0.
 void extend_keep_alive(const Fd& socket, Seconds limit);
 
+/// False if the deadline came before any event.
+bool wait_for(std::span<pollfd> sockets, Time deadline);
 /// False if the deadline came before data or the end of the stream.
 bool wait_readable(const Fd& socket, Time deadline);
 

@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <fstream>
 #include <limits>
 
 #include "lib/base/error.hpp"
+#include "lib/base/system_file.hpp"
 #include "lib/options/transports.hpp"
 #include "lib/options/values.hpp"
 
@@ -15,7 +15,7 @@ namespace {
 
 /// On a ring the RDMA ports have addresses too, but only neighbours reach those.
 std::string default_route_interface() {
-  std::ifstream routes{"/proc/net/route"};
+  std::ifstream routes = open_if_there("/proc/net/route");
   for (std::string name, destination; routes >> name >> destination;) {
     if (destination == "00000000") return name;
     routes.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
@@ -29,7 +29,7 @@ Endpoint choose_loopback(const Options& options) {
   return allows_family(options, AF_INET) ? Endpoint::loopback() : Endpoint::resolve("::1", 0).front();
 }
 
-Endpoint choose_interface(const Options& options, bool allows_loopback) {
+std::vector<Interface> choose_interfaces(const Options& options, const std::optional<Endpoint>& last_resort) {
   const NameList named{options.socket_ifname};
   const NameList list = named.empty() ? NameList{"^docker,virbr,br-,veth"} : named;
   const std::string routed = default_route_interface();
@@ -40,9 +40,11 @@ Endpoint choose_interface(const Options& options, bool allows_loopback) {
     if (std::ranges::count(names, each.name) == 0) names.push_back(each.name);
   std::ranges::stable_sort(
       interfaces, {}, [&](const Interface& each) { return std::pair{list.place(each.name), each.name != routed}; });
-  for (const auto& [name, address, prefix] : interfaces)
-    if (list.place(name) && (list.is_explicit() || !address.is_loopback())) return address;
-  if (allows_loopback && !list.is_explicit()) return choose_loopback(options);
+  std::erase_if(interfaces, [&](const Interface& each) {
+    return !list.place(each.name) || (!list.is_explicit() && each.address.is_loopback());
+  });
+  if (!interfaces.empty()) return interfaces;
+  if (last_resort && !list.is_explicit()) return {Interface::alone(*last_resort)};
   const int family = options.environment.socket_family;
   fail("{} {:?} selects no running interface{}; this machine has {}",
        setting_of(options, "socket_ifname", options.socket_ifname), options.socket_ifname,

@@ -5,9 +5,9 @@
 
 namespace tutti::detail {
 
-/// An address at which other machines are likely to reach this one: on the interface that `options` names, else on that
-/// of the default route, else on a plausible one, else if allowed on loopback. Throws Error if there is none.
-Endpoint choose_interface(const Options& options, bool allows_loopback = false);
+/// Where other machines may reach this one, the likeliest first: the interfaces that `options` names, or else that of
+/// the default route and all that are plausible. With none of those it gives `last_resort`, or throws Error.
+std::vector<Interface> choose_interfaces(const Options& options, const std::optional<Endpoint>& last_resort = {});
 
 /// The loopback address of a family that `options` allows.
 Endpoint choose_loopback(const Options& options);

@@ -1,8 +1,9 @@
 #include "lib/bootstrap/mesh.hpp"
 
+#include <algorithm>
 #include <memory>
-#include <optional>
 
+#include "lib/base/dial.hpp"
 #include "lib/base/ranks.hpp"
 #include "lib/bootstrap/acceptor.hpp"
 
@@ -12,7 +13,7 @@ namespace {
 /// An acceptor's secret is made of the token and this nonce. So it opens to this communicator alone, and with no token,
 /// only to those who have been told where it listens.
 struct ListenInfo {
-  Endpoint address;
+  std::array<Endpoint, 8> addresses;  // those with no length are none
   Nonce nonce{};
 };
 
@@ -29,12 +30,18 @@ class Mesh {
         higher_(peers & ~lower_),
         sockets_(static_cast<std::size_t>(bootstrap.size())) {}
 
-  ListenInfo listen(const Endpoint& address) {
-    const Nonce nonce = fresh_nonce();
-    acceptor_ = std::make_unique<Acceptor>(address, identity_for(nonce));
+  ListenInfo listen(std::vector<Interface> interfaces) {
+    ListenInfo info{{}, fresh_nonce()};
+    interfaces_ = std::move(interfaces);
+    interfaces_.resize(std::min(interfaces_.size(), info.addresses.size()));
+    const Endpoint widest = std::ranges::max(interfaces_, {}, [](auto& each) { return each.address.family(); }).address;
+    acceptor_ =
+        std::make_unique<Acceptor>(interfaces_.size() == 1 ? widest : widest.wildcard(), identity_for(info.nonce));
     const Endpoint bound = acceptor_->address();
-    if (bound.family() != AF_UNIX) own_end_ = bound.with_port(0);
-    return {bound, nonce};
+    std::ranges::transform(interfaces_, info.addresses.begin(), [&](const Interface& each) {
+      return interfaces_.size() == 1 ? bound : each.address.with_port(bound.port());
+    });
+    return info;
   }
 
   /// The listeners' backlogs complete these, so no rank waits here for another.
@@ -89,16 +96,40 @@ class Mesh {
       step();
     } catch (const Error& error) {
       if (is_optional_) return forget(peer);
+      if (dynamic_cast<const OutOfResources*>(&error)) throw;
       fail("no way to rank {}: {}. Check the firewall, or name an interface in TUTTI_SOCKET_IFNAME", peer,
            error.what());
     }
   }
 
   void call(int peer, const ListenInfo& listener, Time deadline) {
-    if (listener.address.length() == 0 || listener.address.length() > sizeof(sockaddr_storage))
-      fail("it gave a malformed address");
-    sockets_[peer] = connect_to(listener.address, deadline, own_end_);
+    sockets_[peer] = dial(ways_to(listener), deadline);
     send_hello(sockets_[peer], hello_);
+  }
+
+  std::vector<Way> ways_to(const ListenInfo& listener) const {
+    std::vector<Way> near;
+    std::vector<Way> routed;
+    for (const Endpoint& address : listener.addresses) {
+      if (address.length() == 0 || address.length() > sizeof(sockaddr_storage)) continue;
+      if (address.family() == AF_UNIX) return {{address}};
+      const auto own_that = [&](auto condition) {
+        const auto found = std::ranges::find_if(interfaces_, condition);
+        return found == interfaces_.end() ? std::nullopt : std::optional{found->address};
+      };
+      // Machines' private bridges often have the same address, but ranks of one machine agree in their first.
+      const bool is_own =
+          own_that([&](const Interface& each) { return each.address.host() == address.host(); }).has_value();
+      if (is_own && &address != listener.addresses.data()) continue;
+      if (const auto from = own_that([&](const Interface& each) { return each.is_on_subnet_of(address); })) {
+        near.push_back({address, from});
+      } else {
+        routed.push_back({address, own_that([&](auto& each) { return each.address.family() == address.family(); })});
+      }
+    }
+    near.insert(near.end(), routed.begin(), routed.end());
+    if (near.empty()) fail("it gave no address");
+    return near;
   }
 
   void meet(int peer, const ListenInfo& listener, Time deadline) {
@@ -118,12 +149,12 @@ class Mesh {
   RankSet lower_, higher_;
   std::vector<Fd> sockets_;
   std::unique_ptr<Acceptor> acceptor_;
-  std::optional<Endpoint> own_end_;
+  std::vector<Interface> interfaces_;
 };
 
 }  // namespace
 
-std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local) {
+std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const ListInterfaces& local) {
   Mesh mesh{bootstrap, peers, false};
   const auto listeners = bootstrap.run_on_all([&] { return peers ? mesh.listen(local()) : ListenInfo{}; });
   bootstrap.run_on_all([&] { mesh.call_lower(listeners); });
@@ -131,7 +162,7 @@ std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::fun
   return std::move(mesh).sockets();
 }
 
-std::vector<Fd> try_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local) {
+std::vector<Fd> try_mesh(Bootstrap& bootstrap, RankSet peers, const ListInterfaces& local) {
   Mesh mesh{bootstrap, peers, true};
   const auto listeners = bootstrap.run_on_all([&] {
     try {

@@ -12,11 +12,15 @@ namespace tutti::detail {
 /// For a step of set-up that a live peer has already done its half of.
 inline constexpr Seconds kMeshLimit = 10s;
 
-/// Collective. Joins this rank to each of `peers` by a socket, and returns the sockets by rank. `local` gives the
-/// address to listen on, and is called only if there are peers. Both ends of each socket have proved the token.
-std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local);
+/// Where a rank may be called, the likeliest first.
+using ListInterfaces = std::function<std::vector<Interface>()>;
+
+/// Collective. Joins this rank to each of `peers` by a socket, and returns the sockets by rank. `local` is called only
+/// if there are peers. Each pair takes the first address that works, and tries those on a shared subnet first. Both
+/// ends of each socket have proved the token.
+std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const ListInterfaces& local);
 
 /// The same for sockets that the ranks can do without. A peer that is not soon reached gets none, at both ends.
-std::vector<Fd> try_mesh(Bootstrap& bootstrap, RankSet peers, const std::function<Endpoint()>& local);
+std::vector<Fd> try_mesh(Bootstrap& bootstrap, RankSet peers, const ListInterfaces& local);
 
 }  // namespace tutti::detail

@@ -5,8 +5,10 @@
 #include <thread>
 
 #include "lib/base/cancel_scope.hpp"
+#include "lib/base/dial.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/ranks.hpp"
+#include "lib/base/text.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -18,15 +20,26 @@ Time after_head_start(Time deadline) {
   return deadline == Time::max() ? deadline : deadline_after(kHeadStart, deadline);
 }
 
-/// A host's own name often resolves to a loopback address that the others do not use, so only an address that was
-/// plainly meant as loopback keeps the listener there.
+/// A host's own name often resolves to a loopback address that the others do not use, and they may know it in either
+/// family. So only an address that was plainly meant as loopback keeps the listener there, or as IPv4 in that family.
 Endpoint listening_address(const Address& address) {
-  const Endpoint resolved = Endpoint::resolve(address.host, address.port).front();
-  const bool local = resolved.is_loopback() && (address.host == "localhost" || address.host == resolved.host());
-  return local ? resolved : resolved.wildcard();
+  const std::vector resolved = resolve_all(address);
+  const Endpoint& first = resolved.front();
+  if (first.is_loopback() && (address.host == "localhost" || address.host == first.host())) return first;
+  if (address.host.find_first_not_of("0123456789.,") == std::string::npos) return first.wildcard();
+  const std::vector interfaces = list_interfaces();
+  return (interfaces.empty() ? first : interfaces.back().address.with_port(address.port)).wildcard();
 }
 
 }  // namespace
+
+std::vector<Endpoint> resolve_all(const Address& address) {
+  std::vector<Endpoint> all;
+  for (const std::string_view host : split(address.host, ","))
+    std::ranges::copy(Endpoint::resolve(std::string{host}, address.port), std::back_inserter(all));
+  if (all.empty()) fail("{:?} names no host", address.host);
+  return all;
+}
 
 Rendezvous::Rendezvous(Address address, Identity identity, Seconds timeout, Log log)
     : address_(std::move(address)), own_(std::move(identity)), timeout_(timeout), log_(std::move(log)) {
@@ -38,6 +51,8 @@ void Rendezvous::host() {
   std::optional<Acceptor> acceptor;
   try {
     acceptor.emplace(address, own_, [this](const std::string& refusal) { log_.warn("{}", refusal); });
+  } catch (const OutOfResources&) {
+    throw;
   } catch (const Error& error) {
     // If another rank 0 holds the port, it will say so to everyone.
     try {
@@ -99,16 +114,11 @@ void Rendezvous::collect(Acceptor& acceptor) {
 }
 
 Fd Rendezvous::dial(Time deadline) const {
-  std::string reason;
   // Resolved each time: a name may appear only once its machine is up.
-  for (const Endpoint& endpoint : Endpoint::resolve(address_.host, address_.port)) {
-    try {
-      return connect_to(endpoint, std::min(deadline, deadline_after(kPromptly)));
-    } catch (const Error& error) {
-      reason = error.what();
-    }
-  }
-  throw Error(reason);
+  const std::vector endpoints = resolve_all(address_);
+  std::vector<Way> ways(endpoints.size());
+  std::ranges::transform(endpoints, ways.begin(), [](const Endpoint& each) { return Way{each}; });
+  return detail::dial(ways, std::min(deadline, deadline_after(kPromptly)));
 }
 
 std::string Rendezvous::enter(Time deadline) {
@@ -120,6 +130,8 @@ std::string Rendezvous::enter(Time deadline) {
       log_.warn("still waiting for rank 0 to answer at {}", address_.text());
     authenticate(root, own_, after_head_start(deadline));
   } catch (const RemoteError&) {
+    throw;
+  } catch (const OutOfResources&) {
     throw;
   } catch (const ConnectionClosed& closed) {
     return closed.what();

@@ -14,6 +14,9 @@
 
 namespace tutti::detail {
 
+/// Every endpoint of an address, whose host may be a list with commas. Throws Error if one is unknown.
+std::vector<Endpoint> resolve_all(const Address& address);
+
 /// An all-gather over TCP, as a star around rank 0. When rank 0 meets a failure it passes it on, so that all ranks
 /// throw the same cause. A caller that is not of this job fails alone.
 class Rendezvous {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "lib/base/clock.hpp"
-#include "lib/base/signals.hpp"
+#include "lib/base/threads.hpp"
 #include "tutti/detail/platform/wait_observer.hpp"
 
 namespace tutti::detail {
@@ -41,7 +41,7 @@ class InterruptPoll final : public WaitObserver {
   template <class Wait>
   void await(Wait wait) {
     if (!callback_.serves_this_thread()) return wait();
-    std::future done = without_signals([&] { return std::async(std::launch::async, wait); });
+    std::future done = starting_thread([&] { return std::async(std::launch::async, wait); });
     while (done.wait_for(InterruptCallback::kPeriod) == std::future_status::timeout) on_wait();
     done.get();
   }

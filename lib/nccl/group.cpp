@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "lib/base/threads.hpp"
 #include "lib/communicator/transfers.hpp"
 
 namespace tutti::detail::nccl {
@@ -61,12 +62,11 @@ ncclResult_t run_all(std::string_view function, std::vector<Batch> batches) {
     std::vector<Batch> alone;
     (detaches || (waits && batches.size() > 1) ? alone : here).push_back(std::move(batch));
     if (detaches) {
-      std::thread{[function, own = std::move(alone)]() mutable {
-        result_of(function, [&] { run(std::move(own)); });
-      }}.detach();
+      auto work = [function, own = std::move(alone)]() mutable { result_of(function, [&] { run(std::move(own)); }); };
+      starting_thread([&] { return std::thread{std::move(work)}; }).detach();
       result = ncclInProgress;
     } else if (!alone.empty()) {
-      running.push_back(std::async(std::launch::async, run, std::move(alone)));
+      running.push_back(starting_thread([&] { return std::async(std::launch::async, run, std::move(alone)); }));
     }
   }
   run(std::move(here));

@@ -29,22 +29,32 @@ ncclUniqueId make_id(const std::string& address, const Nonce& token) {
   return std::bit_cast<ncclUniqueId>(UniqueId{UniqueId::kMagic, token, FixedText<UniqueId::kLongestAddress>{address}});
 }
 
-ncclUniqueId draw_id(const Endpoint& interface) {
+/// It names as many of the interfaces as fit, since this rank cannot know which the others reach.
+ncclUniqueId draw_id(const std::vector<Interface>& interfaces) {
   // Bound, so that the system gives the port to nobody else, but not listening, so that rank 0 can.
   constexpr std::size_t kMostPorts = 64;
   static std::mutex mutex;
   static std::deque<Fd> ports;
   const std::scoped_lock lock{mutex};
   if (ports.size() == kMostPorts) ports.pop_front();
-  return make_id(Endpoint::local_end(ports.emplace_back(bind_to(interface.with_port(0)))).text(), fresh_nonce());
+  const Endpoint first = Endpoint::local_end(ports.emplace_back(bind_to(interfaces.front().address)));
+  Address address{first.host(), first.port()};
+  std::vector others(interfaces.begin() + 1, interfaces.end());
+  std::ranges::stable_sort(others, {}, [](const Interface& each) { return each.address.family(); });  // the short first
+  for (const Interface& each : others)
+    if (const Address more{address.host + ',' + each.address.host(), address.port};
+        more.text().size() <= UniqueId::kLongestAddress && !first.is_loopback() && !each.address.is_loopback())
+      address = more;
+  return make_id(address.text(), fresh_nonce());
 }
 
-bool is_this_machine(const std::string& host) {
+bool is_this_machine(const Address& address) {
   const std::vector interfaces = list_interfaces();
-  return std::ranges::any_of(Endpoint::resolve(host, 0), [&](const Endpoint& end) {
+  const auto is_here = [&](const Endpoint& end) {
     return end.is_loopback() ||
            std::ranges::any_of(interfaces, [&](const Interface& each) { return each.address.host() == end.host(); });
-  });
+  };
+  return std::ranges::any_of(resolve_all(address), is_here);
 }
 
 Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<int> device) {
@@ -58,10 +68,10 @@ Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<in
   if (options.device != Device::host())
     options.device = current_gpu(), options.device.index = device.value_or(options.device.index);
 
-  const std::string host = Address::parse(options.address).host;
-  if (rank == 0 && !is_this_machine(host))
-    cannot(fmt::format(
-        "use an id that was made on another machine ({}) than rank 0's, or that NCCL_COMM_ID places there", host));
+  if (const Address address = Address::parse(options.address); rank == 0 && !is_this_machine(address))
+    cannot(
+        fmt::format("use an id that was made on another machine ({}) than rank 0's, or that NCCL_COMM_ID places there",
+                    address.host));
   return options;
 }
 
@@ -124,7 +134,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return result_of(__func__, [&] {
     const auto fixed = Variables{}.find("NCCL_COMM_ID");
     const auto id_for = [](std::string_view address) { return make_id(Address::parse(address).text(), {}); };
-    given(id, "id") = fixed ? fixed->parse(id_for) : draw_id(choose_interface(settings(), true));
+    given(id, "id") =
+        fixed ? fixed->parse(id_for) : draw_id(choose_interfaces(settings(), choose_loopback(settings())));
   });
 }
 
@@ -144,7 +155,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int size, int rank, int 
 
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
   return in_group(__func__, [&] {
-    const ncclUniqueId id = draw_id(Endpoint::loopback());
+    const ncclUniqueId id = draw_id({Interface::alone(Endpoint::loopback())});
     given(comms, "comms");
     for (int rank = 0; rank < std::max(size, 1); ++rank)
       add_rank(comms + rank, id, rank, size, nullptr, devices && size > 0 ? devices[rank] : rank);

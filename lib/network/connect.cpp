@@ -5,10 +5,10 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "lib/base/fork.hpp"
 #include "lib/base/ranks.hpp"
+#include "lib/base/system_file.hpp"
 #include "lib/bootstrap/interface.hpp"
 #include "lib/bootstrap/mesh.hpp"
 #include "lib/options/transports.hpp"
@@ -27,7 +27,7 @@ struct HostId {
     utsname system{};
     uname(&system);
     std::string boot_id;
-    std::ifstream{"/proc/sys/kernel/random/boot_id"} >> boot_id;
+    open_if_there("/proc/sys/kernel/random/boot_id") >> boot_id;
     struct stat network{};
     stat("/proc/self/ns/net", &network);
     return {FixedText<64>{system.nodename}, FixedText<40>{boot_id}, network.st_ino};
@@ -64,7 +64,7 @@ class Builder {
     });
     connect_tcp();
     if (!topology_.cabling.paths.empty())
-      made_.out_of_band = try_mesh(bootstrap_, reached_[rank_], [&] { return tcp_address(); });
+      made_.out_of_band = try_mesh(bootstrap_, reached_[rank_], [&] { return tcp_interfaces(); });
     return std::move(made_);
   }
 
@@ -143,14 +143,16 @@ class Builder {
     const auto near_to = [&](int rank) { return others(rank) & ~topology_.nodes[rank].remote; };
     if (!anyone_has(near_to)) return;
     const RankSet near = near_to(rank_);
-    std::vector<Fd> sockets = connect_mesh(bootstrap_, near, Endpoint::any_unix);
+    std::vector<Fd> sockets =
+        connect_mesh(bootstrap_, near, [] { return std::vector{Interface::alone(Endpoint::any_unix())}; });
     bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{near}) send_file(sockets[peer], kControlMemory, control_file_);
     });
     bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{near}) {
         const std::optional passed = receive_file(sockets[peer]);
-        if (!passed || !passed->file) fail("no descriptor arrived; the limit on open files may be too low");
+        if (!passed || !passed->file)
+          fail("no descriptor arrived; the limit on open files may be too low (`ulimit -n`)");
         control_->map_peer(peer, passed->file);
         made_.to[peer].push_back({std::make_unique<ShmConnection>(std::move(sockets[peer]), control_->mapped(peer))});
       }
@@ -212,7 +214,7 @@ class Builder {
     bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{allows(Transport::verbs) ? rest : 0}) report_no_rdma(peer);
     });
-    std::vector<Fd> sockets = connect_mesh(bootstrap_, rest, [&] { return tcp_address(); });
+    std::vector<Fd> sockets = connect_mesh(bootstrap_, rest, [&] { return tcp_interfaces(); });
     bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{rest}) {
         extend_keep_alive(sockets[peer], options_.reconnect_timeout);
@@ -223,18 +225,21 @@ class Builder {
     });
   }
 
-  /// The interface that the user names; else the one that reached the rendezvous; else a plausible one.
-  Endpoint tcp_address() const {
+  /// The interfaces that the user names; else the one that reached the rendezvous, and then all that are plausible.
+  std::vector<Interface> tcp_interfaces() const {
     const NameList named{options_.socket_ifname};
-    if (!named.is_explicit()) {
-      if (std::ranges::all_of(infos_, &PeerInfo::joined_by_loopback) ||
-          std::ranges::all_of(infos_, [&](const PeerInfo& info) { return info.host_id == infos_[rank_].host_id; }))
-        return choose_loopback(options_);
-      if (const auto address = bootstrap_.local_address();
-          named.empty() && address && !address->is_loopback() && allows_family(options_, address->family()))
-        return *address;
-    }
-    return choose_interface(options_);
+    if (!named.is_explicit() &&
+        (std::ranges::all_of(infos_, &PeerInfo::joined_by_loopback) ||
+         std::ranges::all_of(infos_, [&](const PeerInfo& info) { return info.host_id == infos_[rank_].host_id; })))
+      return {Interface::alone(choose_loopback(options_))};
+    const std::optional proven = bootstrap_.local_address();
+    if (!named.empty() || !proven || proven->is_loopback() || !allows_family(options_, proven->family()))
+      return choose_interfaces(options_);
+    std::vector all = choose_interfaces(options_, proven);
+    const auto is_proven = [&](const Interface& each) { return each.address.host() == proven->host(); };
+    if (std::ranges::none_of(all, is_proven)) all.push_back(Interface::alone(*proven));
+    std::ranges::stable_partition(all, is_proven);
+    return all;
   }
 
   Bootstrap& bootstrap_;

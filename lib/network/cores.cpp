@@ -3,9 +3,13 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <cstring>
+#include <future>
+
 #include "lib/base/error.hpp"
 #include "lib/base/number.hpp"
 #include "lib/base/text.hpp"
+#include "lib/base/threads.hpp"
 #include "lib/options/values.hpp"
 
 namespace tutti::detail {
@@ -30,11 +34,24 @@ cpu_set_t named_cores(const Options& options, const cpu_set_t& allowed) {
 
 }  // namespace
 
+/// The kernel cuts a request down to the cpuset, which spares a search of cgroups.
+cpu_set_t cpuset_cores() {
+  const auto ask = [] {
+    cpu_set_t cores;
+    std::memset(&cores, 0xff, sizeof cores);
+    sched_setaffinity(0, sizeof cores, &cores);
+    or_fail(sched_getaffinity(0, sizeof cores, &cores), "read the process's cores");
+    return cores;
+  };
+  return starting_thread([&] { return std::async(std::launch::async, ask); }).get();
+}
+
 cpu_set_t proxy_cores(const Options& options) {
+  if (!trimmed(options.proxy_cores).empty()) return named_cores(options, cpuset_cores());
   // The process's, since the calling thread may be pinned to a core that it means to keep.
   cpu_set_t allowed{};
   or_fail(sched_getaffinity(getpid(), sizeof allowed, &allowed), "read the process's cores");
-  if (!trimmed(options.proxy_cores).empty()) return named_cores(options, allowed);
+  if (CPU_COUNT(&allowed) == 1 || options.environment.ignores_affinity) allowed = cpuset_cores();
 
   // The very fastest kind may be one core, which proxies and the engine would all queue for.
   cpu_set_t fast{};

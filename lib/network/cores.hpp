@@ -9,8 +9,12 @@
 
 namespace tutti::detail {
 
-/// The cores on which the proxy is to run: those that `options` names, or else the fastest that the process may use.
-/// Throws Error if a named one is malformed or out of the process's reach.
+/// The cores that this process's threads may ask for, whatever a launcher has bound them to.
+cpu_set_t cpuset_cores();
+
+/// The cores on which the proxy is to run: those that `options` names, or else the fastest of the process's. If that
+/// is bound to one core, which the engine needs, they are its cpuset's. Throws Error if a named one is malformed or out
+/// of reach.
 cpu_set_t proxy_cores(const Options& options);
 
 /// "5, 6, 7"

@@ -4,7 +4,7 @@
 
 #include "lib/base/fork.hpp"
 #include "lib/base/ranks.hpp"
-#include "lib/base/signals.hpp"
+#include "lib/base/threads.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -14,12 +14,13 @@ using Step = LinkPhase::Step;
 /// A thread of the engine's may be polling in the proxy's place.
 template <class Work>
 std::future<void> in_background(Work work) {
-  return without_signals([&] { return std::async(std::launch::async, std::move(work)); });
+  return starting_thread([&] { return std::async(std::launch::async, std::move(work)); });
 }
 
 /// Between attempts, which on a dead cable take up to three seconds more.
 constexpr auto kRest = 250ms;
-constexpr int kChecksUntilFrozen = 8;
+/// More than a relay needs to find its next link dead, since it keeps the room of what it has posted there until then.
+constexpr int kChecksUntilFrozen = 12;
 
 static_assert(sizeof(LinkState) <= Packet::kLongestBody);
 

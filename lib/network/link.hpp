@@ -44,7 +44,7 @@ class Link {
   /// Takes it down for good.
   void abandon();
   void check_liveness();
-  /// Whether a packet has lain unread at the peer for about two seconds of those checks.
+  /// Whether a packet has lain unread at the peer for about three seconds of those checks.
   bool is_peer_frozen() const;
 
   // For a link that is up.

@@ -13,8 +13,8 @@
 namespace tutti::detail {
 
 /// Packets both ways on one connection, in a ring each. The reader takes every packet at once, and keeps its room at
-/// most until a NIC has sent it on. So no proxy waits for a third, and a ring is full for long only if the reader is
-/// frozen.
+/// most until a NIC has sent it on. So no proxy waits for a third, and a ring is full for longer than it takes to find
+/// a link dead only if the reader is frozen.
 class Mailbox {
  public:
   Mailbox(const RegisteredMemory& control, const LinkStateTable& states, int node, int peer, int link);

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "lib/base/fork.hpp"
-#include "lib/base/signals.hpp"
+#include "lib/base/threads.hpp"
 #include "lib/network/cores.hpp"
 
 namespace tutti::detail {
@@ -81,7 +81,7 @@ Network::Use Network::start(NetworkId id, Connections connections, const Options
     network->run();
   };
   network->uses_ = 1;
-  without_signals([&] { return std::thread{serve}; }).detach();
+  starting_thread([&] { return std::thread{serve}; }).detach();
   return {network.get(), [network](Network*) { network->end_use(); }};
 }
 

@@ -46,6 +46,10 @@ void set_shm_disabled(Options& options, const Variable& variable) {
   options.environment.shm_disabled = parse_switch(variable.value);
 }
 
+void set_ignores_affinity(Options& options, const Variable& variable) {
+  options.environment.ignores_affinity = parse_switch(variable.value);
+}
+
 // People turn peer-to-peer access off where it hangs or corrupts, so GPUs must not map each other's memory.
 
 void forbid_peer_access(Options& options) {
@@ -113,6 +117,7 @@ constexpr Setting kNcclSettings[] = {
     {"NCCL_SHM_DISABLE", {}, set_shm_disabled, kDropIn},
     {"NCCL_P2P_DISABLE", {}, set_p2p_disabled, kDropIn},
     {"NCCL_P2P_LEVEL", {}, set_p2p_level, kDropIn},
+    {"NCCL_IGNORE_CPU_AFFINITY", {}, set_ignores_affinity, kDropIn},
     {"NCCL_DEBUG", "log", set_debug_level, kDropIn},
     {"NCCL_GRAPH_MIXING_SUPPORT", "graph_mixing", set_parsed<&Options::graph_mixing, parse_switch>, kDropIn},
 
@@ -125,8 +130,8 @@ constexpr Setting kNcclSettings[] = {
     // Honoured where they are used: the first by Variables, and the others by the drop-in.
     {"NCCL_CONF_FILE"}, {"NCCL_COMM_ID"}, {"NCCL_COMM_BLOCKING"}, {"NCCL_DEBUG_FILE"},
 
-    // Accepted, and without effect so far: tutti keeps its own service level, RoCE version and choice of cores.
-    {"NCCL_IB_ROCE_VERSION_NUM"}, {"NCCL_IB_SL"}, {"NCCL_IGNORE_CPU_AFFINITY"},
+    // Accepted, and without effect so far: tutti keeps its own service level and RoCE version.
+    {"NCCL_IB_ROCE_VERSION_NUM"}, {"NCCL_IB_SL"},
 
     // Harmless: tutti proves each path by trying it, and has its own handshake and retries.
     {"NCCL_CROSS_NIC"}, {"NCCL_IB_ADDR_FAMILY"}, {"NCCL_IB_ADDR_RANGE"}, {"NCCL_IB_MERGE_NICS"},

@@ -4,9 +4,9 @@
 #include <cctype>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 
 #include "lib/base/standard_streams.hpp"
+#include "lib/base/system_file.hpp"
 #include "lib/base/text.hpp"
 
 namespace tutti::detail {
@@ -44,7 +44,7 @@ std::optional<Variable> Variables::find(const char* name) const {
 bool Variables::read_file(const std::string& path) {
   std::error_code ignored;
   reserve_standard_streams();
-  std::ifstream file{path};
+  std::ifstream file = open_if_there(path);
   if (!file || std::filesystem::is_directory(path, ignored)) return false;
   std::string text;
   std::getline(file, text, '\0');

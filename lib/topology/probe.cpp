@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "lib/base/threads.hpp"
 #include "lib/transport/control_region.hpp"
 
 namespace tutti::detail {
@@ -83,8 +84,10 @@ ProbeResults Prober::probe(const PortPairs& pairs) {
       const auto& [low, high] = addresses[attempt.index];
       // On Ethernet, each address that is not there costs a second.
       const auto policy = attempt.pair.low.port_in(nodes_).ethernet ? std::launch::async : std::launch::deferred;
-      connecting.push_back(std::async(policy, &RdmaConnection::connect, attempt.connection.get(),
-                                      config_of(attempt.pair), attempt.pair.low.rank == rank_ ? high : low));
+      const QueuePairAddress far = attempt.pair.low.rank == rank_ ? high : low;
+      connecting.push_back(starting_thread([&] {
+        return std::async(policy, &RdmaConnection::connect, attempt.connection.get(), config_of(attempt.pair), far);
+      }));
     }
     for (auto& each : connecting) each.get();
     return control_.keys();

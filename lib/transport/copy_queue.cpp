@@ -4,12 +4,14 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/shared_word.hpp"
+#include "lib/base/threads.hpp"
 
 namespace tutti::detail {
 
 std::uint64_t CopyQueue::push(const Command& command, std::uint64_t* cell, std::uint64_t signal) {
-  // Started by the proxy, it inherits that thread's cores and blocked signals.
-  if (!thread_.joinable()) thread_ = std::jthread{[this](const std::stop_token& stop) { serve(stop); }};
+  // Started by the proxy, it inherits that thread's cores.
+  if (!thread_.joinable())
+    thread_ = starting_thread([&] { return std::jthread{[this](const std::stop_token& stop) { serve(stop); }}; });
   Copy copy{nullptr, {}, cell, signal, cell || command.counter != Command::kNoLine};
   if (command.kind == Command::Kind::put) {
     copy.to = device_comm_.part(command.target_on_device, peer_) + command.target;

@@ -1,6 +1,7 @@
 // Any bytes during set-up: from a caller, from whoever answers a call, and from the engine's all-gather.
 
 #include "lib/bootstrap/bootstrap.hpp"
+#include "lib/base/dial.hpp"
 
 #include "test/fuzz/fuzz.hpp"
 

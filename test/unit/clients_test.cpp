@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "lib/base/dial.hpp"
 #include "lib/bootstrap/acceptor.hpp"
 #include "lib/bootstrap/frame.hpp"
 #include "lib/options/values.hpp"

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "lib/base/dial.hpp"
 #include "lib/bootstrap/acceptor.hpp"
 #include "lib/network/regions.hpp"
 #include "lib/options/values.hpp"

@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "lib/base/ranks.hpp"
+#include "lib/network/cores.hpp"
 #include "lib/runtime/runtime.hpp"
 #include "lib/topology/nic_selection.hpp"
 #include "lib/topology/streams.hpp"
@@ -140,12 +141,11 @@ void check_gpu(const Options& options, Machine& machine) {
 }
 
 void check_cores(Machine& machine, Problems& problems) {
-  cpu_set_t cores;
-  sched_getaffinity(0, sizeof cores, &cores);
+  const cpu_set_t cores = cpuset_cores();
   machine.cores = CPU_COUNT(&cores);
   if (machine.cores < 2)
     problems.push_back({false, "this process may use only one core, which the proxy would share with the engine",
-                        "Allow it two or more; under mpirun, pass --bind-to none."});
+                        "Allow it two or more; in Docker, widen --cpuset-cpus."});
 }
 
 }  // namespace
