@@ -273,9 +273,11 @@ TEST_CASE("a close does not return with data that only its own send buffer holds
     Communicator comm{rank.options};
     const Buffer buffer{rank, std::vector<char>(kUnawaitedBytes, 7)};
     std::this_thread::sleep_for(1s);
-    const std::jthread thaw{[&] { std::this_thread::sleep_for(13s), child.signal(SIGCONT); }};
+    std::atomic<bool> has_thawed = false;
+    const std::jthread thaw{[&] { std::this_thread::sleep_for(8s), has_thawed = true, child.signal(SIGCONT); }};
     comm.send(buffer.at(), kUnawaitedBytes, DType::i8, 1, rank.engine.stream());
     comm.close();
+    expect(has_thawed, "the close has waited");
   });
   CHECK(errors == std::vector<std::string>{""});
   CHECK(child.wait() == 0);
