@@ -9,7 +9,7 @@
 namespace tutti::detail {
 namespace {
 
-constexpr auto kHeadStart = 200ms;
+constexpr auto kAttemptDelay = 200ms;
 
 struct Attempt {
   explicit Attempt(const Way& way) : to(way.to), socket(way.from ? bind_to(*way.from) : make_socket(to.family())) {
@@ -43,7 +43,7 @@ Fd dial(std::span<const Way> ways, Time deadline) {
     if (std::ranges::none_of(attempts, is_pending)) break;
     std::vector<pollfd> sockets(attempts.size());
     std::ranges::transform(attempts, sockets.begin(), [](auto& each) { return pollfd{each.socket.get(), POLLOUT, 0}; });
-    wait_for(sockets, attempts.size() < ways.size() ? std::min(deadline, Clock::now() + kHeadStart) : deadline);
+    wait_for(sockets, attempts.size() < ways.size() ? std::min(deadline, Clock::now() + kAttemptDelay) : deadline);
     for (std::size_t i = 0; i < attempts.size(); ++i)
       if (sockets[i].revents != 0 && attempts[i].finish()) return std::move(attempts[i].socket);
   } while (Clock::now() < deadline);
