@@ -141,6 +141,8 @@ if native and with_command
   test('limits', find_program('command/limits'), args: [tutti_command, hello_example], suite: 'command', timeout: 240)
   test('machines', find_program('command/machines'), args: [hello_example, drop_ins['nccl']], suite: 'install',
        timeout: 240)
+  test('hosts', find_program('command/hosts'), args: [tutti_command, hello_example], depends: drop_ins['nccl'],
+       suite: 'install', timeout: 240)
   test('bench', find_program('command/bench'), args: tutti_command, suite: 'command', timeout: 120)
   if verbs_dep.found()
     test('doctor', find_program('command/doctor'), args: [tutti_command, softnic_dir], depends: stand_in,

@@ -10,6 +10,7 @@
 #include "lib/options/values.hpp"
 #include "tools/harness/mock_engine.hpp"
 #include "tools/tutti/commands.hpp"
+#include "tools/tutti/hosts.hpp"
 #include "tools/tutti/measure.hpp"
 
 namespace tutti::cli {
@@ -173,7 +174,8 @@ int bench(const BenchFlags& flags) {
 void add_bench(CLI::App& app, int& status) {
   const auto flags = std::make_shared<BenchFlags>();
   const CLI::AsSizeValue size{false};
-  CLI::App* command = app.add_subcommand("bench", "Time and check collectives. Start it once for each rank.");
+  CLI::App* command =
+      app.add_subcommand("bench", "Time and check collectives. Give it -H, or start it once for each rank.");
   command->option_defaults()->always_capture_default();
   command->add_option("-b,--minbytes", flags->least, "Smallest size")->transform(size)->option_text("SIZE=1K");
   command->add_option("-e,--maxbytes", flags->most, "Largest size")->transform(size)->option_text("SIZE=8M");
@@ -191,7 +193,7 @@ void add_bench(CLI::App& app, int& status) {
   command->add_option("--device", flags->device, "host, cuda:N, hip:N, or auto: a GPU if there is one")
       ->envname("TUTTI_DEVICE");
   command->add_flag("--json", flags->json, "Print one JSON document instead of the table");
-  command->callback([flags, &status] { status = bench(*flags); });
+  offer_hosts(*command, status, [flags] { return bench(*flags); });
 }
 
 }  // namespace tutti::cli

@@ -11,6 +11,7 @@
 #include "tools/doctor/drawing.hpp"
 #include "tools/doctor/findings.hpp"
 #include "tools/tutti/commands.hpp"
+#include "tools/tutti/hosts.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -176,16 +177,16 @@ int run(const DoctorFlags& flags) {
 
 void add_doctor(CLI::App& app, int& status) {
   const auto flags = std::make_shared<DoctorFlags>();
-  CLI::App* command =
-      app.add_subcommand("doctor", "Check this machine. Started once for each rank, check the cabling too.");
+  CLI::App* command = app.add_subcommand(
+      "doctor", "Check this machine. With -H, or started once for each rank, check the cabling too.");
   command->footer(
-      "For the cabling, run on every node: RANK=0 WORLD_SIZE=4 MASTER_ADDR=first-node tutti doctor\n"
+      "Without ssh, run on every node: RANK=0 WORLD_SIZE=4 MASTER_ADDR=first-node tutti doctor\n"
       "The exit status is 1 if there is a fault.");
   command->add_option("-n,--ranks", flags->ranks, "When alone, the number of ranks to check the memlock limit for")
       ->capture_default_str()
       ->check(CLI::Range(1, kMaxRanks));
   command->add_flag("--json", flags->json, "Print one JSON document instead of the report");
-  command->callback([flags, &status] { status = run(*flags); });
+  offer_hosts(*command, status, [flags] { return run(*flags); });
 }
 
 }  // namespace tutti::cli

@@ -33,26 +33,36 @@ bool is_ignored(int signal) {
 
 }  // namespace
 
-Job::Job(int size, const std::function<void(int rank)>& become) {
-  sigemptyset(&watched_), sigaddset(&watched_, SIGCHLD);
-  // What nohup or a shell has had this process ignore, the ranks ignore too.
-  const auto watch = [&](const auto& signals) {
-    for (const int signal : signals)
-      if (!is_ignored(signal)) sigaddset(&watched_, signal);
-  };
-  watch(kEnding), watch(kOthers), watch(kStopping);
-  sigprocmask(SIG_BLOCK, &watched_, &original_mask_);
-  std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, exit statuses would be lost
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-
+Pipe::Pipe() {
   std::array<int, 2> ends{};
   detail::reserve_standard_streams();
   detail::or_fail(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
-  watchers_end_ = detail::Fd{ends[0]}, launchers_end_ = detail::Fd{ends[1]};
-  for (int rank = 0; rank < size; ++rank) {
+  out = detail::Fd{ends[0]}, in = detail::Fd{ends[1]};
+}
+
+int status_of(int how) { return WIFEXITED(how) ? WEXITSTATUS(how) : 128 + WTERMSIG(how); }
+
+sigset_t Job::signals() {
+  sigset_t set;
+  sigemptyset(&set);
+  const auto add = [&](const auto& signals) {
+    for (const int signal : signals)
+      if (!is_ignored(signal)) sigaddset(&set, signal);
+  };
+  return add(kEnding), add(kOthers), add(kStopping), set;
+}
+
+Job::Job(std::vector<std::string> names, int stop_signal, const std::function<void(int rank)>& become)
+    : names_(std::move(names)), stop_signal_(stop_signal) {
+  sigaddset(&watched_, SIGCHLD);
+  sigprocmask(SIG_BLOCK, &watched_, &original_mask_);
+  std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, exit statuses would be lost
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  for (int rank = 0; rank < std::ssize(names_); ++rank) {
     const pid_t pid = detail::or_fail(fork(), "start a rank");
     if (pid == 0) {
       setsid(), start_watcher();
+      to_watchers_.in = {};
       sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
       become(rank);
     }
@@ -67,8 +77,8 @@ void Job::start_watcher() const {
   if (const pid_t parent = fork(); parent != 0) return void(waitpid(parent, nullptr, 0));
   if (setpgid(0, 0) == 0 && fork() == 0) {
     prctl(PR_SET_NAME, "tutti-watcher");
-    for (const int file : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, launchers_end_.get()}) close(file);
-    if (char word = 0; read(watchers_end_.get(), &word, 1) != 1) kill(-group, SIGKILL);
+    for (const int file : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, to_watchers_.in.get()}) close(file);
+    if (char word = 0; read(to_watchers_.out.get(), &word, 1) != 1) kill(-group, SIGKILL);
   }
   std::_Exit(0);
 }
@@ -90,7 +100,7 @@ int Job::wait() {
 /// What ranks that succeeded have started may go on: it may be writing their logs.
 void Job::dismiss_watchers() const {
   const std::vector<char> words(leaders_.size());
-  detail::or_fail(write(launchers_end_.get(), words.data(), words.size()), "dismiss the watchers");
+  detail::or_fail(write(to_watchers_.in.get(), words.data(), words.size()), "dismiss the watchers");
   // A container's first process may reap nobody.
   for (std::size_t left = words.size(); left != 0 && sigtimedwait(&watched_, nullptr, &kTick) > 0;)
     while (left != 0 && waitpid(-1, nullptr, WNOHANG) > 0) --left;
@@ -106,7 +116,7 @@ void Job::pass_on(int signal) {
 void Job::stop_with(int signal) const {
   sigset_t just_it;
   sigemptyset(&just_it), sigaddset(&just_it, signal);
-  signal_all(SIGSTOP);
+  signal_all(stop_signal_);
   raise(signal);
   sigprocmask(SIG_UNBLOCK, &just_it, nullptr), sigprocmask(SIG_BLOCK, &just_it, nullptr);
   signal_all(SIGCONT);
@@ -116,8 +126,9 @@ void Job::reap() {
   int how = 0;
   for (pid_t pid = 0; (pid = waitpid(-1, &how, WNOHANG)) > 0; running_.erase(pid)) {
     if (how == 0 || status_ != 0 || !running_.contains(pid)) continue;
-    status_ = WIFEXITED(how) ? WEXITSTATUS(how) : 128 + WTERMSIG(how);
-    fmt::print(stderr, "tutti run: rank {} {} {}\n", running_[pid],
+    status_ = status_of(how);
+    if (names_[running_[pid]].empty()) continue;
+    fmt::print(stderr, "tutti run: {} {} {}\n", names_[running_[pid]],
                WIFEXITED(how) ? "exited with status" : "was killed by signal", status_ - (WIFEXITED(how) ? 0 : 128));
   }
 }

@@ -19,6 +19,7 @@ int main(int argc, char** argv) try {
   tutti::cli::add_doctor(app, status);
   tutti::cli::add_status(app);
   tutti::cli::add_preload(app);
+  tutti::cli::add_agent(app, status);
   CLI11_PARSE(app, static_cast<int>(dashes - argv), argv);
   return status;
 } catch (const std::exception& error) {

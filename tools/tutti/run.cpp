@@ -1,76 +1,83 @@
-// `tutti run`: starts ranks on this machine.
+// `tutti run`: starts ranks on this machine, or on several.
 
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 
 #include "lib/base/error.hpp"
-#include "lib/base/text.hpp"
-#include "lib/bootstrap/secret.hpp"
 #include "tools/harness/threads.hpp"
 #include "tools/tutti/commands.hpp"
+#include "tools/tutti/hosts.hpp"
 #include "tools/tutti/job.hpp"
-#include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::cli {
 namespace {
 
-/// Other users of this machine can reach the job's ports, but cannot read its environment.
-void ensure_token() {
-  const char* given = std::getenv("TUTTI_TOKEN");
-  if (given && !detail::trimmed(given).empty()) return;
-  std::string token;
-  for (const std::byte byte : detail::fresh_nonce()) token += fmt::format("{:02x}", std::to_integer<int>(byte));
-  detail::or_fail(setenv("TUTTI_TOKEN", token.c_str(), 1), "set TUTTI_TOKEN");
-}
+using detail::fail;
 
-/// Puts the drop-in ahead of NCCL, and of RCCL.
-void preload_drop_in(int ranks) {
-  const std::string library = find_drop_in();
-  if (const auto error_text = obstacle_to_preload(library)) throw Error(*error_text);
-  const char* others = std::getenv("LD_PRELOAD");
-  setenv("LD_PRELOAD", fmt::format("{}{}{}", library, others ? ":" : "", others ? others : "").c_str(), 1);
-  // All ranks are here, so none need listen to the network. A lone program may be a launcher of its own.
-  if (ranks > 1 && !std::getenv("NCCL_SOCKET_IFNAME")) setenv("TUTTI_SOCKET_IFNAME", "lo", 0);
-}
-
-/// Free ones, which the ranks may bind.
-struct Ports {
-  harness::ReservedPort torch, tutti;
+struct RunFlags {
+  int ranks = 0;
+  std::optional<std::string> hosts;
+  std::string master;
+  std::vector<std::string> exports;
+  bool nccl = false;
 };
 
-[[noreturn]] void become(int rank, int size, const Ports& ports, std::vector<std::string> command) {
-  const auto set = [](const char* name, int value) { setenv(name, std::to_string(value).c_str(), 1); };
-  for (const char* name : {"TUTTI_RANK", "TUTTI_SIZE", "TUTTI_ADDRESS"}) unsetenv(name);
-  for (const char* name : {"RANK", "LOCAL_RANK"}) set(name, rank);
-  for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}) set(name, size);
-  setenv("MASTER_ADDR", "127.0.0.1", 1);
-  set("MASTER_PORT", ports.torch.port());
-  set("TUTTI_PORT", ports.tutti.port());
+void export_variable(Program& program, const std::string& given) {
+  const std::size_t equals = given.find('=');
+  const std::string name = given.substr(0, equals);
+  const char* const value = equals == std::string::npos ? std::getenv(name.c_str()) : &given[equals + 1];
+  if (name.empty() || !value) fail("-x is {:?}; expected NAME=VALUE, or the name of a variable that is set", given);
+  program.variables[name] = value;
+}
 
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& argument : command) arguments.push_back(argument.data());
-  arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
-  fmt::print(stderr, "tutti run: cannot start {:?}: {}\n", command[0], detail::errno_text());
-  std::_Exit(127);
+int run_here(Program program, int size, bool serves_nccl) {
+  ensure_token();
+  if (serves_nccl) preload_drop_in();
+  // All ranks are here, so none need listen to the network. A lone program may be a launcher of its own.
+  if (serves_nccl && size > 1 && !std::getenv("NCCL_SOCKET_IFNAME")) setenv("TUTTI_SOCKET_IFNAME", "lo", 0);
+  const harness::ReservedPort torch_port;
+  const harness::ReservedPort tutti_port;
+  std::vector<std::string> names(static_cast<std::size_t>(size));
+  for (int rank = 0; rank < size; ++rank) names[rank] = fmt::format("rank {}", rank);
+  const auto become = [&](int rank) {
+    program.set_place({rank, size, rank, size, "127.0.0.1", torch_port.port(), tutti_port.port()});
+    program.exec();
+  };
+  return Job{names, SIGSTOP, become}.wait();
+}
+
+int run(const RunFlags& flags, Program program) {
+  for (const std::string& given : flags.exports) export_variable(program, given);
+  if (!flags.hosts && flags.ranks == 0) fail("expected -n with a number of ranks, or -H with their hosts");
+  if (!flags.hosts) return run_here(std::move(program), flags.ranks, flags.nccl);
+  const std::vector hosts = parse_hosts(*flags.hosts);
+  if (flags.ranks != 0 && flags.ranks != std::ssize(hosts))
+    fail("-n is {}, but -H names {} hosts; expected a host for each rank", flags.ranks, hosts.size());
+  return run_on_hosts({hosts, std::move(program), flags.master, flags.nccl});
 }
 
 }  // namespace
 
-void add_run(CLI::App& app, std::vector<std::string> command, int& status) {
-  const auto size = std::make_shared<int>();
-  CLI::App* run = app.add_subcommand("run", "Start ranks on this machine: tutti run -n 4 -- PROGRAM [ARGUMENT]...");
-  run->add_option("-n,--ranks", *size, "How many ranks")->required()->check(CLI::Range(1, detail::kMaxRanks));
-  const CLI::Option* nccl = run->add_flag("--nccl")->description("Serve the program's calls of NCCL or RCCL");
-  run->prefix_command();
-  run->callback([run, size, nccl, command = std::move(command), &status] {
-    if (run->remaining_size() != 0 || command.empty())
-      detail::fail("expected the program after --, as in: tutti run -n {} -- PROGRAM [ARGUMENT]...", *size);
-    ensure_token();
-    if (*nccl) preload_drop_in(*size);
-    const Ports ports;
-    status = Job{*size, [&](int rank) { become(rank, *size, ports, command); }}.wait();
+void add_run(CLI::App& app, std::vector<std::string> words, int& status) {
+  const auto flags = std::make_shared<RunFlags>();
+  CLI::App* command = app.add_subcommand("run", "Start ranks: tutti run -n 4 -- PROGRAM [ARGUMENT]...");
+  command->add_option("-n,--ranks", flags->ranks, "How many ranks, on this machine")
+      ->check(CLI::Range(1, detail::kMaxRanks));
+  CLI::Option* const hosts =
+      command->add_option("-H,--hosts", flags->hosts, "Start them over ssh, one on each")->type_name("HOST,...");
+  command
+      ->add_option("--master-addr", flags->master, "How the others reach the first host, if not by ssh's name for it")
+      ->needs(hosts);
+  command->add_option("-x,--export", flags->exports, "Give the ranks a variable. Those of tutti and NCCL need none")
+      ->type_name("NAME[=VALUE]")
+      ->allow_extra_args(false);
+  command->add_flag("--nccl", flags->nccl, "Serve the program's calls of NCCL or RCCL");
+  command->prefix_command();
+  command->callback([command, flags, words = std::move(words), &status] {
+    if (command->remaining_size() != 0 || words.empty())
+      fail("expected the program after --, as in: tutti run -n 2 -- PROGRAM [ARGUMENT]...");
+    status = run(*flags, {words});
   });
 }
 

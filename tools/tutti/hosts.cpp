@@ -1,0 +1,130 @@
+// Jobs on several machines. The launcher has a session with an agent on each host. It sends that an order, which is
+// CBOR so that any bytes stay as they are, and then a byte for each signal. The agent runs the rank as a job of one.
+
+#include <fcntl.h>
+#include <sys/utsname.h>
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <random>
+#include <thread>
+
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
+#include "tools/tutti/commands.hpp"
+#include "tools/tutti/hosts.hpp"
+#include "tools/tutti/job.hpp"
+#include "tools/tutti/ssh.hpp"
+#include "tutti/detail/protocol/limits.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using detail::fail;
+using Json = nlohmann::json;
+
+/// The name by which the other hosts are to find the first.
+std::string master_of(const std::vector<std::string>& hosts) {
+  std::string name = hostname_of(hosts[0]);
+  const bool is_here = name == "localhost" || name == "127.0.0.1" || name == "::1";
+  if (!is_here || std::ranges::count(hosts, hosts[0]) == std::ssize(hosts)) return name;
+  utsname system{};
+  uname(&system);
+  return system.nodename;
+}
+
+void add_settings(Program& program) {
+  for (char** entry = environ; *entry; ++entry) {
+    const std::string_view text = *entry;
+    if (const std::size_t equals = text.find('='); text.starts_with("TUTTI_") || text.starts_with("NCCL_"))
+      program.variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+}
+
+int serve_order() {
+  std::setvbuf(stdin, nullptr, _IONBF, 0);  // a thread that waits in it would hold up the exit
+  const Json order = Json::from_cbor(stdin, false);
+  if (order.at("version") != TUTTI_VERSION)
+    fail("this host has tutti {}, and the launcher {}", TUTTI_VERSION, order.at("version").get<std::string>());
+  const Program program{order.at("command"), order.at("variables")};
+  std::error_code absent;
+  std::filesystem::current_path(order.at("folder").get<std::string>(), absent);  // or else the home folder serves
+  if (order.at("nccl")) preload_drop_in();
+
+  Job job{{""}, SIGSTOP, [&](int) {
+            dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+            program.exec();
+          }};
+  std::thread{[group = job.leader(0)] {
+    for (char signal = 0; read(STDIN_FILENO, &signal, 1) == 1;) {
+      const bool is_job_control = signal == SIGTSTP || signal == SIGCONT;
+      is_job_control ? kill(-group, signal == SIGTSTP ? SIGSTOP : SIGCONT) : kill(getpid(), signal);
+    }
+    kill(getpid(), SIGTERM);  // the launcher has gone
+  }}.detach();
+  return job.wait();
+}
+
+}  // namespace
+
+std::vector<std::string> parse_hosts(const std::string& list) {
+  const std::vector names = detail::split(list, ",; \t\r\n");
+  if (names.empty() || std::ssize(names) > detail::kMaxRanks)
+    fail("-H names {} hosts; expected 1 to {}, as in -H spark0,spark1", names.size(), detail::kMaxRanks);
+  for (const std::string_view name : names)
+    if (name.starts_with('-') || std::ranges::count(name, ':') == 1)
+      fail("-H has {:?}; expected [USER@]HOST, once for each rank. A port goes in ~/.ssh/config", name);
+  return {names.begin(), names.end()};
+}
+
+int run_on_hosts(const HostsJob& job) {
+  ensure_token();
+  Program program = job.program;
+  add_settings(program);
+  // They cannot be reserved from here, so they lie below those that the system hands out.
+  std::random_device random;
+  const int port = 2 * std::uniform_int_distribution{10'000, 14'000}(random);
+  const std::string master = job.master.empty() ? master_of(job.hosts) : job.master;
+  std::error_code gone;
+  const std::string folder = std::filesystem::current_path(gone);
+
+  std::vector<std::string> names;
+  names.reserve(job.hosts.size());
+  for (const std::string& host : job.hosts) names.push_back(fmt::format("rank {} on {}", names.size(), host));
+  const auto become = [&](int rank) {
+    const auto local_below = [&](int end) {
+      return static_cast<int>(std::ranges::count(std::span{job.hosts}.first(end), job.hosts[rank]));
+    };
+    const auto size = static_cast<int>(job.hosts.size());
+    program.set_place({rank, size, local_below(rank), local_below(size), master, port, port + 1});
+    const Json order{{"version", TUTTI_VERSION},
+                     {"command", program.command},
+                     {"variables", program.variables},
+                     {"folder", folder},
+                     {"nccl", job.serves_nccl}};
+    const std::string mark = fmt::format("[{}] ", rank);
+    SshSession session{job.hosts[rank], {job.has_one_report ? "" : mark, mark, job.has_one_report && rank != 0}};
+    std::_Exit(session.run(Json::to_cbor(order)));
+  };
+  return Job{names, SIGTSTP, become}.wait();
+}
+
+void offer_hosts(CLI::App& command, int& status, std::function<int()> run_here) {
+  const CLI::Option* const hosts = command.add_option("-H,--hosts", "Run on these machines over ssh, a rank on each")
+                                       ->expected(1)
+                                       ->type_name("HOST,...");
+  command.callback([&command, &status, hosts, run_here = std::move(run_here)] {
+    if (!*hosts) return void(status = run_here());
+    Program program{{"tutti", command.get_name()}};
+    for (const CLI::Option* option : command.get_options())
+      if (*option && option != hosts) program.command.push_back(option->get_name() + '=' + option->results().back());
+    status = run_on_hosts({.hosts = parse_hosts(hosts->as<std::string>()), .program = program, .has_one_report = true});
+  });
+}
+
+void add_agent(CLI::App& app, int& status) {
+  app.add_subcommand("agent")->group("")->callback([&status] { status = serve_order(); });
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,115 @@
+#include "tools/tutti/ssh.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
+#include "tools/tutti/job.hpp"
+#include "tools/tutti/program.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using detail::Fd;
+
+/// A progress bar may never end its line.
+constexpr std::size_t kLongestLine = 64 << 10;
+
+/// Starts ssh on these standard streams. It has a group of its own, so that only this process hears the job's signals.
+pid_t start_ssh(std::vector<std::string> arguments, const std::array<const Fd*, 3>& streams) {
+  const pid_t pid = detail::or_fail(fork(), "start ssh");
+  if (pid != 0) return pid;
+  setpgid(0, 0), prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const sigset_t none{};
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  for (int number = 0; const Fd* stream : streams) stream ? dup2(stream->get(), number++) : number++;
+  arguments.insert(arguments.begin(), "ssh");
+  Program{arguments}.exec();
+}
+
+/// As much as the file takes. A reader that has gone is not this rank's failure.
+void write_to(int file, std::string_view text) {
+  for (ssize_t written = 0; !text.empty() && (written = write(file, text.data(), text.size())) > 0;)
+    text.remove_prefix(static_cast<std::size_t>(written));
+}
+
+std::string quoted_for_shell(std::string_view text) {
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? std::string{"'\\''"} : std::string{letter};
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::string hostname_of(const std::string& host) {
+  Pipe settings;
+  const pid_t ssh = start_ssh({"-G", "-T", "--", host}, {nullptr, &settings.in, nullptr});
+  settings.in = {};
+  std::string text;
+  std::array<char, 4096> part{};
+  for (ssize_t got = 0; (got = read(settings.out.get(), part.data(), part.size())) > 0;) text.append(part.data(), got);
+  waitpid(ssh, nullptr, 0);
+  constexpr std::string_view kKey = "hostname ";
+  for (const std::string_view line : detail::split(text, "\n"))
+    if (line.starts_with(kKey)) return std::string{line.substr(kKey.size())};
+  detail::fail("ssh does not take the host {:?}", host);
+}
+
+SshSession::SshSession(const std::string& host, Marks marks) {
+  sigset_t passed = Job::signals();
+  sigaddset(&passed, SIGCONT);
+  sigprocmask(SIG_BLOCK, &passed, nullptr);
+  signals_ = Fd{detail::or_fail(signalfd(-1, &passed, SFD_CLOEXEC), "watch signals")};
+
+  // Only this goes through the host's shell. A rank has no terminal on which ssh could ask for a password.
+  const std::string folder = std::filesystem::canonical("/proc/self/exe").parent_path();
+  const std::string agent = "sh -c 'PATH=$0:$PATH exec tutti agent' " + quoted_for_shell(folder);
+  Pipe input;
+  Pipe output;
+  Pipe errors;
+  ssh_ = start_ssh({"-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=20", "--", host, agent},
+                   {&input.out, &output.in, &errors.in});
+  std::signal(SIGPIPE, SIG_IGN);
+  input_ = std::move(input.in);
+  outputs_.push_back({std::move(output.out), marks.drops_output ? -1 : STDOUT_FILENO, std::move(marks.output)});
+  outputs_.push_back({std::move(errors.out), STDERR_FILENO, std::move(marks.errors)});
+}
+
+int SshSession::run(std::span<const std::uint8_t> order) {
+  write_to(input_.get(), {reinterpret_cast<const char*>(order.data()), order.size()});
+  // A master connection that ssh leaves running may keep its errors open, so they count only while they have text.
+  for (bool has_ended = false;;) {
+    std::array<pollfd, 3> files{};
+    for (std::size_t i = 0; i < files.size(); ++i)
+      files[i] = {(i < outputs_.size() ? outputs_[i].from : signals_).get(), POLLIN, 0};
+    int how = 0;
+    if (!has_ended && waitpid(ssh_, &how, WNOHANG) == ssh_) has_ended = true, status_ = status_of(how);
+    if (poll(files.data(), files.size(), has_ended ? 0 : 100) == 0 && has_ended) return status_;
+    for (std::size_t i = 0; i < outputs_.size(); ++i)
+      if (files[i].revents != 0) outputs_[i].take();
+    if (signalfd_siginfo signal{}; files.back().revents != 0 && read(signals_.get(), &signal, sizeof signal) > 0)
+      write_to(input_.get(), std::string{static_cast<char>(signal.ssi_signo)});
+  }
+}
+
+void SshSession::Output::take() {
+  std::array<char, 4096> part{};
+  const ssize_t got = read(from.get(), part.data(), part.size());
+  if (got <= 0) from = {};
+  for (const char letter : std::span{part}.first(std::max<ssize_t>(got, 0))) {
+    line += letter;
+    const bool is_cut = line.size() >= kLongestLine && !mark.empty();
+    if (letter == '\n' || is_cut) write_to(to, mark + std::exchange(line, {}) + (letter == '\n' ? "" : "\n"));
+  }
+  if (!from && !line.empty()) write_to(to, mark + line + (mark.empty() ? "" : "\n"));
+}
+
+}  // namespace tutti::cli
