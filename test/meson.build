@@ -143,6 +143,8 @@ if native and with_command
        timeout: 240)
   test('hosts', find_program('command/hosts'), args: [tutti_command, hello_example], depends: drop_ins['nccl'],
        suite: 'install', timeout: 240)
+  test('hosts, with an outage', find_program('command/hosts'), args: [tutti_command, hello_example, 'slow'],
+       depends: drop_ins['nccl'], suite: 'slow', timeout: 400)
   test('bench', find_program('command/bench'), args: tutti_command, suite: 'command', timeout: 120)
   if verbs_dep.found()
     test('doctor', find_program('command/doctor'), args: [tutti_command, softnic_dir], depends: stand_in,

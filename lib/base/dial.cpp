@@ -9,11 +9,16 @@
 namespace tutti::detail {
 namespace {
 
-constexpr auto kAttemptDelay = 200ms;
-
 struct Attempt {
-  explicit Attempt(const Way& way) : to(way.to), socket(way.from ? bind_to(*way.from) : make_socket(to.family())) {
-    if (connect(socket.get(), to.address(), to.length()) != 0 && errno != EINPROGRESS) give_up(errno);
+  explicit Attempt(const Way& way) : to(way.to) {
+    try {
+      socket = way.from ? bind_to(*way.from) : make_socket(to.family());
+      if (connect(socket.get(), to.address(), to.length()) != 0 && errno != EINPROGRESS) give_up(errno);
+    } catch (const OutOfResources&) {
+      throw;
+    } catch (const Error& error) {
+      reason = error.what();  // this kernel may have no IPv6
+    }
   }
 
   /// Once the socket is writable. True if it is connected.
@@ -26,16 +31,16 @@ struct Attempt {
     if (code != 0) give_up(code);
     return code == 0;
   }
-  void give_up(int code) { error = code, socket = {}; }
+  void give_up(int code) { reason = errno_text(code), socket = {}; }
 
   Endpoint to;
   Fd socket;
-  int error = ETIMEDOUT;
+  std::string reason = errno_text(ETIMEDOUT);
 };
 
 }  // namespace
 
-Fd dial(std::span<const Way> ways, Time deadline) {
+Fd dial(std::span<const Way> ways, Time deadline, Clock::duration head_start) {
   std::vector<Attempt> attempts;
   const auto is_pending = [](const Attempt& attempt) { return static_cast<bool>(attempt.socket); };
   do {
@@ -43,14 +48,14 @@ Fd dial(std::span<const Way> ways, Time deadline) {
     if (std::ranges::none_of(attempts, is_pending)) break;
     std::vector<pollfd> sockets(attempts.size());
     std::ranges::transform(attempts, sockets.begin(), [](auto& each) { return pollfd{each.socket.get(), POLLOUT, 0}; });
-    wait_for(sockets, attempts.size() < ways.size() ? std::min(deadline, Clock::now() + kAttemptDelay) : deadline);
+    wait_for(sockets, attempts.size() < ways.size() ? std::min(deadline, Clock::now() + head_start) : deadline);
     for (std::size_t i = 0; i < attempts.size(); ++i)
       if (sockets[i].revents != 0 && attempts[i].finish()) return std::move(attempts[i].socket);
   } while (Clock::now() < deadline);
 
   std::vector<std::string> reasons(attempts.size());
   std::ranges::transform(attempts, reasons.begin(),
-                         [](const Attempt& each) { return each.to.text() + ": " + errno_text(each.error); });
+                         [](const Attempt& each) { return each.to.text() + ": " + each.reason; });
   fail("cannot connect to {}", fmt::join(reasons, "; nor to "));
 }
 

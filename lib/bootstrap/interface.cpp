@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "lib/base/error.hpp"
 #include "lib/base/system_file.hpp"
@@ -43,6 +44,10 @@ std::vector<Interface> choose_interfaces(const Options& options, const std::opti
   std::erase_if(interfaces, [&](const Interface& each) {
     return !list.place(each.name) || (!list.is_explicit() && each.address.is_loopback());
   });
+  // One address each, so that a rank that is given one interface listens on no other.
+  std::set<std::string> seen;
+  std::erase_if(interfaces,
+                [&](const Interface& each) { return list.is_explicit() && !seen.insert(each.name).second; });
   if (!interfaces.empty()) return interfaces;
   if (last_resort && !list.is_explicit()) return {Interface::alone(*last_resort)};
   const int family = options.environment.socket_family;

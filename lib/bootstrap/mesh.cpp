@@ -20,6 +20,9 @@ struct ListenInfo {
 /// Far longer than a LAN takes, yet little to lose for each peer behind a firewall.
 constexpr Seconds kOptionalCallLimit = 500ms;
 
+/// A call whose first packet is lost must not move all data to a worse network. TCP repeats it after a second.
+constexpr auto kLostCall = 1200ms;
+
 class Mesh {
  public:
   Mesh(const Bootstrap& bootstrap, RankSet peers, bool is_optional)
@@ -103,33 +106,30 @@ class Mesh {
   }
 
   void call(int peer, const ListenInfo& listener, Time deadline) {
-    sockets_[peer] = dial(ways_to(listener), deadline);
+    sockets_[peer] = is_optional_ ? dial(ways_to(listener), deadline) : dial(ways_to(listener), deadline, kLostCall);
     send_hello(sockets_[peer], hello_);
   }
 
+  /// Its first address, and then the others, those on a subnet of this rank's ahead.
   std::vector<Way> ways_to(const ListenInfo& listener) const {
-    std::vector<Way> near;
+    std::vector<Way> ways;
     std::vector<Way> routed;
-    for (const Endpoint& address : listener.addresses) {
-      if (address.length() == 0 || address.length() > sizeof(sockaddr_storage)) continue;
-      if (address.family() == AF_UNIX) return {{address}};
+    for (const Endpoint& to : listener.addresses) {
+      if (to.length() == 0 || to.length() > sizeof(sockaddr_storage)) continue;
+      if (to.family() == AF_UNIX) return {{to}};
       const auto own_that = [&](auto condition) {
         const auto found = std::ranges::find_if(interfaces_, condition);
         return found == interfaces_.end() ? std::nullopt : std::optional{found->address};
       };
       // Machines' private bridges often have the same address, but ranks of one machine agree in their first.
-      const bool is_own =
-          own_that([&](const Interface& each) { return each.address.host() == address.host(); }).has_value();
-      if (is_own && &address != listener.addresses.data()) continue;
-      if (const auto from = own_that([&](const Interface& each) { return each.is_on_subnet_of(address); })) {
-        near.push_back({address, from});
-      } else {
-        routed.push_back({address, own_that([&](auto& each) { return each.address.family() == address.family(); })});
-      }
+      if (!ways.empty() && own_that([&](const Interface& each) { return each.address.host() == to.host(); })) continue;
+      const std::optional near = own_that([&](const Interface& each) { return each.is_on_subnet_of(to); });
+      const std::optional any = own_that([&](const Interface& each) { return each.address.family() == to.family(); });
+      (near || ways.empty() ? ways : routed).push_back({to, near ? near : any});
     }
-    near.insert(near.end(), routed.begin(), routed.end());
-    if (near.empty()) fail("it gave no address");
-    return near;
+    ways.insert(ways.end(), routed.begin(), routed.end());
+    if (ways.empty()) fail("it gave no address");
+    return ways;
   }
 
   void meet(int peer, const ListenInfo& listener, Time deadline) {

@@ -16,7 +16,7 @@ inline constexpr Seconds kMeshLimit = 10s;
 using ListInterfaces = std::function<std::vector<Interface>()>;
 
 /// Collective. Joins this rank to each of `peers` by a socket, and returns the sockets by rank. `local` is called only
-/// if there are peers. Each pair takes the first address that works, and tries those on a shared subnet first. Both
+/// if there are peers. Each pair takes the first address that works. Both
 /// ends of each socket have proved the token.
 std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const ListInterfaces& local);
 

@@ -43,18 +43,19 @@ ncclUniqueId draw_id(const std::vector<Interface>& interfaces) {
   std::ranges::stable_sort(others, {}, [](const Interface& each) { return each.address.family(); });  // the short first
   for (const Interface& each : others)
     if (const Address more{address.host + ',' + each.address.host(), address.port};
-        more.text().size() <= UniqueId::kLongestAddress && !first.is_loopback() && !each.address.is_loopback())
+        more.text().size() <= UniqueId::kLongestAddress)
       address = more;
   return make_id(address.text(), fresh_nonce());
 }
 
+/// By the first host alone: the others may be private bridges, which have the same address everywhere.
 bool is_this_machine(const Address& address) {
   const std::vector interfaces = list_interfaces();
   const auto is_here = [&](const Endpoint& end) {
     return end.is_loopback() ||
            std::ranges::any_of(interfaces, [&](const Interface& each) { return each.address.host() == end.host(); });
   };
-  return std::ranges::any_of(resolve_all(address), is_here);
+  return std::ranges::any_of(resolve_all({address.host.substr(0, address.host.find(',')), address.port}), is_here);
 }
 
 Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<int> device) {

@@ -15,7 +15,6 @@ std::vector<std::string> parse_hosts(const std::string& list);
 struct HostsJob {
   std::vector<std::string> hosts;  // by rank
   Program program;
-  std::string master{};  // the first host's address, if ssh's name for it will not do
   bool serves_nccl = false;
   bool has_one_report = false;  // only rank 0's output is shown, and it is not marked
 };

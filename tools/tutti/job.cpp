@@ -63,6 +63,7 @@ Job::Job(std::vector<std::string> names, int stop_signal, const std::function<vo
     if (pid == 0) {
       setsid(), start_watcher();
       to_watchers_.in = {};
+      prctl(PR_SET_PDEATHSIG, SIGKILL);  // the watcher may be killed with the launcher
       sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
       become(rank);
     }

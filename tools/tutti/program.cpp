@@ -23,6 +23,23 @@ void Program::set_place(const Place& place) {
   variables["MASTER_ADDR"] = place.master;
 }
 
+void Program::preload_drop_in() {
+  const std::string library = find_drop_in();
+  if (const auto error_text = obstacle_to_preload(library)) throw Error(*error_text);
+  prepend("LD_PRELOAD", library);
+}
+
+std::string Program::value_of(const std::string& name) const {
+  if (variables.contains(name)) return variables.at(name);
+  const char* const inherited = std::getenv(name.c_str());
+  return inherited ? inherited : "";
+}
+
+void Program::prepend(const std::string& name, const std::string& item) {
+  const std::string others = value_of(name);
+  variables[name] = others.empty() ? item : item + ':' + others;
+}
+
 void Program::exec() const {
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
   for (const char* name : {"TUTTI_RANK", "TUTTI_SIZE", "TUTTI_ADDRESS"}) unsetenv(name);  // they would come first
@@ -40,13 +57,6 @@ void ensure_token() {
   if (given && !detail::trimmed(given).empty()) return;
   const std::string token = fmt::format("{:02x}", fmt::join(detail::fresh_nonce(), ""));
   detail::or_fail(setenv("TUTTI_TOKEN", token.c_str(), 1), "set TUTTI_TOKEN");
-}
-
-void preload_drop_in() {
-  const std::string library = find_drop_in();
-  if (const auto error_text = obstacle_to_preload(library)) throw Error(*error_text);
-  const char* others = std::getenv("LD_PRELOAD");
-  setenv("LD_PRELOAD", fmt::format("{}{}{}", library, others ? ":" : "", others ? others : "").c_str(), 1);
 }
 
 }  // namespace tutti::cli

@@ -16,6 +16,13 @@ struct Program {
   /// In torchrun's variables.
   void set_place(const Place& place);
 
+  /// Puts the drop-in ahead of NCCL and of RCCL.
+  void preload_drop_in();
+  /// What it would get if it ran here. Empty if nothing.
+  std::string value_of(const std::string& name) const;
+  /// Puts an item first in a list such as PATH.
+  void prepend(const std::string& name, const std::string& item);
+
   /// Replaces this process, or ends it with status 127.
   [[noreturn]] void exec() const;
 
@@ -25,8 +32,5 @@ struct Program {
 
 /// Gives this process a TUTTI_TOKEN, unless it has one. Other users can reach a job's ports, but not its environment.
 void ensure_token();
-
-/// Puts the drop-in ahead of NCCL and of RCCL, for this process's children.
-void preload_drop_in();
 
 }  // namespace tutti::cli

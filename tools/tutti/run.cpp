@@ -18,7 +18,6 @@ using detail::fail;
 struct RunFlags {
   int ranks = 0;
   std::optional<std::string> hosts;
-  std::string master;
   std::vector<std::string> exports;
   bool nccl = false;
 };
@@ -33,9 +32,9 @@ void export_variable(Program& program, const std::string& given) {
 
 int run_here(Program program, int size, bool serves_nccl) {
   ensure_token();
-  if (serves_nccl) preload_drop_in();
+  if (serves_nccl) program.preload_drop_in();
   // All ranks are here, so none need listen to the network. A lone program may be a launcher of its own.
-  if (serves_nccl && size > 1 && !std::getenv("NCCL_SOCKET_IFNAME")) setenv("TUTTI_SOCKET_IFNAME", "lo", 0);
+  if (serves_nccl && size > 1 && program.value_of("NCCL_SOCKET_IFNAME").empty()) setenv("TUTTI_SOCKET_IFNAME", "lo", 0);
   const harness::ReservedPort torch_port;
   const harness::ReservedPort tutti_port;
   std::vector<std::string> names(static_cast<std::size_t>(size));
@@ -54,7 +53,7 @@ int run(const RunFlags& flags, Program program) {
   const std::vector hosts = parse_hosts(*flags.hosts);
   if (flags.ranks != 0 && flags.ranks != std::ssize(hosts))
     fail("-n is {}, but -H names {} hosts; expected a host for each rank", flags.ranks, hosts.size());
-  return run_on_hosts({hosts, std::move(program), flags.master, flags.nccl});
+  return run_on_hosts({hosts, std::move(program), flags.nccl});
 }
 
 }  // namespace
@@ -64,11 +63,7 @@ void add_run(CLI::App& app, std::vector<std::string> words, int& status) {
   CLI::App* command = app.add_subcommand("run", "Start ranks: tutti run -n 4 -- PROGRAM [ARGUMENT]...");
   command->add_option("-n,--ranks", flags->ranks, "How many ranks, on this machine")
       ->check(CLI::Range(1, detail::kMaxRanks));
-  CLI::Option* const hosts =
-      command->add_option("-H,--hosts", flags->hosts, "Start them over ssh, one on each")->type_name("HOST,...");
-  command
-      ->add_option("--master-addr", flags->master, "How the others reach the first host, if not by ssh's name for it")
-      ->needs(hosts);
+  command->add_option("-H,--hosts", flags->hosts, "Start them over ssh, one on each")->type_name("HOST,...");
   command->add_option("-x,--export", flags->exports, "Give the ranks a variable. Those of tutti and NCCL need none")
       ->type_name("NAME[=VALUE]")
       ->allow_extra_args(false);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -8,6 +9,12 @@
 #include "lib/base/owner.hpp"
 
 namespace tutti::cli {
+
+/// After so long without a word, either end takes the other for gone.
+inline constexpr int kSilentSeconds = 60;
+/// The agent's last line on each stream, with the rank's status behind it. What the rank has started may keep the
+/// session open for ever.
+inline constexpr std::string_view kEndOfRank = "\x1etutti agent: the rank has ended with status ";
 
 /// The name by which ssh would reach a host, which may be an alias or have a user in front.
 std::string hostname_of(const std::string& host);
@@ -20,7 +27,7 @@ class SshSession {
     bool drops_output = false;
   };
 
-  /// Runs `tutti agent` on the host: the one in the same folder as this one, or else the one on the host's PATH.
+  /// Runs `tutti agent` on the host: the one at this program's path, or else the one on the host's PATH.
   SshSession(const std::string& host, Marks marks);
 
   /// Sends the agent its order, and returns its status once it has ended.
@@ -30,17 +37,19 @@ class SshSession {
   struct Output {
     /// Passes on the lines that have come. It closes `from` at the end.
     void take();
+    void end_line();
 
     detail::Fd from;
     int to;
     std::string mark;
     std::string line{};
+    bool is_after_return = false;
+    std::optional<int> status{};
   };
 
   detail::Fd signals_, input_;
   std::vector<Output> outputs_;
   pid_t ssh_ = 0;
-  int status_ = 0;
 };
 
 }  // namespace tutti::cli
