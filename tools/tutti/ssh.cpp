@@ -93,7 +93,7 @@ int SshSession::run(std::span<const std::uint8_t> order) {
   // On a thread, since a pager may hold the output up for any time.
   const std::jthread heart{[&](const std::stop_token& stop) {
     for (int tick = 1; !stop.stop_requested(); ++tick, std::this_thread::sleep_for(50ms))
-      if (tick % 100 == 0) write_to(input_.get(), {"", 1});
+      if (tick % 100 == 0) write_to(input_.get(), std::string{'\0'});
   }};
   std::optional<int> own_status;
   // Helpers of the rank get a moment for their last lines.
