@@ -94,8 +94,7 @@ struct Post {
   bool after_silence;
 };
 
-const std::size_t kGossipBytes =
-    detail::round_up(sizeof(detail::Packet::Head) + sizeof(detail::LinkState), sizeof(detail::Packet::Head));
+std::size_t gossip_bytes() { return detail::Packet{{}, detail::bytes_of(detail::LinkState{})}.bytes(); }
 
 /// With the header.
 constexpr std::size_t bytes_in(std::size_t pieces) {
@@ -118,7 +117,7 @@ std::array<std::vector<Post>, 4> posts_of(const Script& script, const Adjust& ad
   std::array<std::vector<Post>, 4> posts;
   std::array<int, 4> unacknowledged{};
   for (const Event& event : softnic::events()) {
-    if (event.bytes <= 1024 || event.bytes == kGossipBytes) continue;  // signals, heartbeats and link states
+    if (event.bytes <= 1024 || event.bytes == gossip_bytes()) continue;  // signals, heartbeats and link states
     const int node = event.device[4] - '0';
     if (event.kind == Event::Kind::post) posts[node].push_back({event, unacknowledged[node] == 0});
     unacknowledged[node] += event.kind == Event::Kind::post ? 1 : -1;
