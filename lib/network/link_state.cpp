@@ -18,10 +18,6 @@ int cost_of_hop(int a, int b, RankSet avoided) { return 1 + kMaxRanks * std::pop
 LinkStateTable::LinkStateTable(std::span<const PortPair> paths, int node, int nodes)
     : node_(node), states_(static_cast<std::size_t>(nodes)) {
   for (const PortPair& path : paths) ++links_[path.low.rank][path.high.rank], ++links_[path.high.rank][path.low.rank];
-  for (const PortPair& a : paths)
-    for (const PortPair& b : paths)
-      is_on_switch_ |= a.touches(node) && b.touches(node) && !a.forwarded && !b.forwarded &&
-                       a.at(node).same_port(b.at(node)) && a.across(node).rank != b.across(node).rank;
   update_routes();
   planned_hops_ = hops_;
 }
@@ -59,8 +55,6 @@ bool LinkStateTable::update_routes() {
   }
   reachable_ = reached_from(node_, up, ranks_below(size()));
   recoverable_ = reached_from(node_, possible, ranks_below(size()));
-  is_ring_ = !is_on_switch_;
-  for (const int node : Ranks{recoverable_}) is_ring_ &= std::popcount(possible[node]) >= 2;
   const RankSet frozen_before = std::exchange(frozen_, 0);
   for (const int node : Ranks{reachable_}) frozen_ |= of(node).frozen;
   hops_ = distances(up, 0), costs_ = distances(up, frozen_);

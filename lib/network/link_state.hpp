@@ -59,8 +59,6 @@ class LinkStateTable {
   RankSet reachable() const { return reachable_; }
   /// The same if all links came up again, but for those of nodes that have gone.
   RankSet recoverable() const { return recoverable_; }
-  /// Whether the nodes that have not gone are cabled as a ring, so that each is a way round a cable that fails.
-  bool is_ring() const { return is_ring_; }
   /// The neighbour on a best way to a reachable node: a shortest, but through a frozen node only if there is no other.
   int next_hop(int node) const { return next_hop_[node]; }
   /// The nodes on any best way between two others, and on any shortest way.
@@ -84,7 +82,6 @@ class LinkStateTable {
   std::array<int, kMaxRanks> next_hop_{};
   std::array<std::uint64_t, kMaxRanks> links_up_{};  // of each node, a bit each
   RankSet reachable_ = 0, recoverable_ = 0, frozen_ = 0;
-  bool is_on_switch_ = false, is_ring_ = false;
   bool is_stale_ = true;
 };
 

@@ -133,7 +133,7 @@ bool Membership::is_needed_as_relay() const {
 }
 
 bool Membership::is_spare_relay() const {
-  return states_.is_ring() && any_partners([](int, int) { return true; });
+  return any_partners([](int, int) { return true; });
 }
 
 /// Whether it holds for any two other nodes that still talk to each other.

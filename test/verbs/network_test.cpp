@@ -193,6 +193,17 @@ TEST_CASE("ranks of a ring that have closed all their communicators remain a way
   });
 }
 
+TEST_CASE("so do ranks on switches, for two that have each lost another rail", "[failover][host]") {
+  run_on(softnic::roce_rails(3, 2), 3, [&](Rank& rank) {
+    rank.options.log = LogLevel::off;
+    std::optional pair = Communicator{rank.options}.split(rank.index() < 2 ? 0 : -1);
+    if (rank.meet(); !pair) return;
+    std::this_thread::sleep_for(100ms);
+    rank.meet(), softnic::set_cable(fmt::format("node{0}_hca{0}", rank.index()), false), rank.meet();
+    require_sum(*pair);
+  });
+}
+
 TEST_CASE("a frozen relay is named in the place of the rank behind it", "[failover][host]") {
   const bool is_member = GENERATE(false, true);
   const Strings errors = try_on(softnic::spark_chain(4), 4, [&](Rank& rank) {

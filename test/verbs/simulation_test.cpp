@@ -118,7 +118,7 @@ class Simulation {
   void choose_fabric() {
     switch (below(4)) {
       case 0:
-        size_ = 2 + below(3), hardware_ = softnic::roce_rails(size_, 2 + below(2)), is_switched_ = true;
+        size_ = 2 + below(3), hardware_ = softnic::roce_rails(size_, 2 + below(2));
         break;
       case 1:
         size_ = 2 + below(3), hardware_ = softnic::spark_chain(size_);
@@ -187,8 +187,6 @@ class Simulation {
 
   /// Ranks close at their own pace and in their own order, while others may still need them.
   void close(Rank& rank, Communicator& comm, std::optional<Communicator>& half) const {
-    // On a switch a rank that has closed is no way round a fault that its peers have yet to notice.
-    if (half && is_switched_ && !faults_.empty()) rank.meet();
     const std::uint64_t own = seed_ >> rank.index();
     if (own % 4 == 0) std::this_thread::sleep_for(own % 16 * 1ms);
     if (half && own % 2 == 0) half->close();
@@ -250,7 +248,6 @@ class Simulation {
   std::uint64_t seed_;
   std::mt19937_64 random_;
   int size_ = 0;
-  bool is_switched_ = false;
   Hardware hardware_;
   Options options_;
   softnic::Chaos chaos_;
