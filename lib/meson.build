@@ -39,3 +39,4 @@ tutti_lib = shared_library('tutti',
 tutti_dep = declare_dependency(link_with: tutti_lib, include_directories: public_includes)
 
 subdir('nccl')
+subdir('ggml')

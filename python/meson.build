@@ -7,13 +7,13 @@ site = import('python').find_installation(pure: true).get_install_dir()
 package = site / 'tutti'
 
 install_subdir('tutti', install_dir: site, install_tag: 'wheel',
-               exclude_directories: ['__pycache__', 'distributed/__pycache__'])
+               exclude_directories: ['__pycache__', 'distributed/__pycache__', 'engines/__pycache__'])
 install_subdir('../include/tutti', install_dir: package / 'include', install_tag: 'wheel')
 
 # A wheel has no symbolic links, so each library goes by its soname.
 binaries = {'bin/tutti': tutti_command, 'lib/libtutti.so.' + soversion: tutti_lib}
 fs = import('fs')
-foreach name, library : drop_ins
+foreach name, library : drop_ins + {'ggml': ggml_shim}
   binaries += {'lib/tutti' / fs.name(library.full_path()): library}
 endforeach
 foreach path, binary : binaries

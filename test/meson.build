@@ -135,8 +135,8 @@ endforeach
 
 if native and with_command
   # It preloads the drop-in into a program that has no sanitizer.
-  test('run', find_program('command/run'), args: [tutti_command, hello_example], depends: drop_ins['nccl'],
-       env: {'ASAN_OPTIONS': 'verify_asan_link_order=0'}, suite: 'command', timeout: 120)
+  test('run', find_program('command/run'), args: [tutti_command, hello_example],
+       depends: [drop_ins['nccl'], ggml_shim], env: {'ASAN_OPTIONS': 'verify_asan_link_order=0'}, suite: 'command', timeout: 120)
   test('signals', find_program('command/signals'), args: tutti_command, suite: 'command', timeout: 120)
   test('limits', find_program('command/limits'), args: [tutti_command, hello_example], suite: 'command', timeout: 240)
   test('machines', find_program('command/machines'), args: [hello_example, drop_ins['nccl']], suite: 'install',
@@ -155,7 +155,7 @@ if native and with_command
   test('mpirun', find_program('command/mpirun'), args: hello_example, suite: 'install', timeout: 120)
   test('symbols', find_program('command/symbols'), args: tutti_lib, suite: 'install')
   test('install', find_program('command/install'), args: meson.project_build_root(),
-       depends: [tutti_command, tutti_lib], suite: 'install', timeout: 120)
+       depends: [tutti_command, tutti_lib, ggml_shim], suite: 'install', timeout: 120)
 endif
 test('layers', find_program('command/layers'), suite: 'command')
 test('snippets', find_program('command/snippets'), suite: 'command')
@@ -164,4 +164,5 @@ subdir('linking')
 subdir('hip')
 subdir('leaks')
 subdir('nccl')
+subdir('ggml')
 subdir('python')

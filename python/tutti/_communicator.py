@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import secrets
 import sys
 import weakref
@@ -122,7 +121,7 @@ class Communicator:
         allgather = StoreAllgather(store, rank, size, limit, poll)
         try:
             drawn = allgather.meet(secrets.token_hex(32).encode())[0]
-            if options.get("token") is None and not os.environ.get("TUTTI_TOKEN", "").strip():
+            if options.get("token") is None and not _setup.variable("TUTTI_TOKEN"):
                 options["token"] = drawn
             return cls(rank, size, allgather=allgather, **options)
         except BaseException as error:

@@ -13,9 +13,16 @@ from tutti._handle import Handle, error_of
 
 Allgather = Callable[[bytes], Sequence[bytes]]
 
+_PADDING = " \t\r\n\"'\N{BYTE ORDER MARK}"
+
 
 def seconds(timeout: float | timedelta) -> float:
     return timeout.total_seconds() if isinstance(timeout, timedelta) else float(timeout)
+
+
+def variable(name: str) -> str:
+    """Its value as the library reads it, without the padding of shells and env files. Empty if it is not set."""
+    return os.environ.get(name, "").strip(_PADDING).rstrip(",;").strip(_PADDING)
 
 
 def c_int(value: int, name: str) -> int:
@@ -101,7 +108,7 @@ def create(
         options.allgather = _library.Allgather(gatherer)
 
     chosen = {name: value for name, value in settings.items() if value is not None}
-    if _log.logger.isEnabledFor(logging.INFO) and not os.environ.get("TUTTI_LOG", "").strip():
+    if _log.logger.isEnabledFor(logging.INFO) and not variable("TUTTI_LOG"):
         chosen.setdefault("log", "info")
     lines = [name.encode() + b"=" + _encode(name, value) for name, value in chosen.items()]
     options.settings = (ctypes.c_char_p * (len(lines) + 1))(*lines)

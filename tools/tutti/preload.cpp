@@ -7,20 +7,26 @@
 #include "tools/tutti/commands.hpp"
 
 namespace tutti::cli {
+namespace {
 
-std::string find_drop_in() {
-  namespace fs = std::filesystem;
+namespace fs = std::filesystem;
+
+/// The first of `names` that was installed with this command, or built in that folder of lib/.
+std::string find_library(std::string_view what, const char* source_folder, std::initializer_list<const char*> names) {
   const fs::path here = fs::canonical("/proc/self/exe").parent_path();
   const fs::path installed = (here / fs::path{TUTTI_DROP_IN_DIR}.lexically_relative(TUTTI_BINDIR)).lexically_normal();
-  const fs::path built = (here / "../../lib/nccl").lexically_normal();
+  const fs::path built = (here / "../../lib" / source_folder).lexically_normal();
   const fs::path in_wheel = (here / "../lib/tutti").lexically_normal();
-  for (const fs::path& folder : {installed, in_wheel, built}) {
-    // A build for HIP has both names, and its programs ask for RCCL's.
-    for (const char* name : {"librccl.so.1", "libnccl.so.2"})
+  for (const fs::path& folder : {installed, in_wheel, built})
+    for (const char* name : names)
       if (fs::exists(folder / name)) return folder / name;
-  }
-  detail::fail("the drop-in is not at {:?}; expected it to be installed", (installed / "libnccl.so.2").string());
+  detail::fail("{} is not at {:?}; expected it to be installed", what, (installed / *std::rbegin(names)).string());
 }
+
+}  // namespace
+
+// A build for HIP has both names, and its programs ask for RCCL's.
+std::string find_drop_in() { return find_library("the drop-in", "nccl", {"librccl.so.1", "libnccl.so.2"}); }
 
 std::optional<std::string> obstacle_to_preload(const std::string& library) {
   if (library.find_first_of(" :") == std::string::npos) return std::nullopt;
@@ -28,13 +34,15 @@ std::optional<std::string> obstacle_to_preload(const std::string& library) {
 }
 
 void add_preload(CLI::App& app) {
-  CLI::App* preload = app.add_subcommand("preload", "Print a drop-in's path: LD_PRELOAD=$(tutti preload nccl) PROGRAM");
-  preload->add_option("library")
-      ->description("The library that it stands in for")
-      ->required()
-      ->check(CLI::IsMember({"nccl"}, CLI::ignore_case));
-  preload->callback([] {
-    const std::string library = find_drop_in();
+  CLI::App* preload = app.add_subcommand("preload", "Print a library's path: LD_PRELOAD=$(tutti preload nccl) PROGRAM");
+  const CLI::Option* const kind = preload->add_option("library")
+                                      ->description("nccl for callers of NCCL or RCCL; ggml for llama.cpp's RPC server")
+                                      ->required()
+                                      ->transform(CLI::IsMember({"nccl", "ggml"}, CLI::ignore_case));
+  preload->callback([kind] {
+    const std::string library = kind->as<std::string>() == "nccl"
+                                    ? find_drop_in()
+                                    : find_library("the ggml shim", "ggml", {"libtutti-ggml.so"});
     // The path still serves to mount or copy the file.
     if (const auto error_text = obstacle_to_preload(library)) fmt::print(stderr, "tutti: warning: {}\n", *error_text);
     fmt::print("{}\n", library);

@@ -88,6 +88,11 @@ def allreduce(comm: Communicator, tensors: Tensors, op: Any) -> None:
         comm.allreduce(*_operand(comm, out, op), out=out)
 
 
+def allreduce_to(comm: Communicator, output: Tensor, tensor: Tensor, op: Any) -> None:
+    with writing(output) as out:
+        comm.allreduce(*_operand(comm, flat(tensor), op), out=out)
+
+
 def allreduce_coalesced(comm: Communicator, tensors: Tensors, op: Any) -> None:
     for tensor in tensors:
         allreduce(comm, [tensor], op)
@@ -198,3 +203,21 @@ def all_to_all_single(
             comm.alltoallv(flat(tensor), sent, received, out=out)
         else:
             comm.alltoall(flat(tensor), out=out)
+
+
+def all_gather_rows(comm: Communicator, output: Tensor, tensor: Tensor, rows: Sequence[int]) -> None:
+    """Rank r gives `rows[r]` rows. No rows mean equal parts."""
+    if not rows:
+        return all_gather_single(comm, [output], [tensor])
+    counts = _split_counts(comm, output, rows)
+    with writing(output) as out:
+        comm.allgatherv(flat(tensor), counts, out=out)
+
+
+def reduce_scatter_rows(comm: Communicator, output: Tensor, tensor: Tensor, rows: Sequence[int], op: Any) -> None:
+    """Rank r gets `rows[r]` rows. No rows mean equal parts."""
+    if not rows:
+        return reduce_scatter_single(comm, [output], [tensor], op)
+    counts, (values, native) = _split_counts(comm, tensor, rows), _operand(comm, flat(tensor), op)
+    with writing(output) as out:
+        comm.reduce_scatterv(values, counts, native, out=out)

@@ -18,6 +18,7 @@ from torch._C._distributed_c10d import PrefixStore, Store
 
 import tutti
 from tutti import Communicator
+from tutti._setup import variable
 
 from ._messages import RECEIVER, SENDER, HostReceiver, HostSender, Lane, StreamLane
 from ._tensors import Unserved
@@ -35,7 +36,7 @@ _open: dict["Connections", None] = {}  # in the order they were made
 
 def _torch_setting(name: str, default: str) -> str:
     """Of TORCH_NCCL_`name`, which torch also reads under its older name."""
-    values = (os.environ.get(f"{prefix}NCCL_{name}", "").strip().strip("\"'").lower() for prefix in ("TORCH_", ""))
+    values = (variable(f"{prefix}NCCL_{name}").lower() for prefix in ("TORCH_", ""))
     return next(filter(None, values), default)
 
 
@@ -133,7 +134,7 @@ class Connections:
     def _connect(self, store: Store, rank: int, size: int, device: torch.device, **options: Any) -> Communicator:
         # A host call raises. A GPU call has returned before it fails, so NCCL's watchdog ends the process.
         tears_down = _torch_setting("ASYNC_ERROR_HANDLING", "3") not in ("0", "2") and not self.blocking_wait
-        if not os.environ.get("TUTTI_ON_FAILURE", "").strip():
+        if not variable("TUTTI_ON_FAILURE"):
             options["on_failure"] = "exit-in-call" if device.type == "cuda" and tears_down else "report"
         if dist.is_initialized() and size != dist.get_world_size():
             options.update(_NO_MAP)
