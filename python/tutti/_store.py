@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tutti._library import Error, text
+from tutti._log import logger
 
 _FIRST_SLEEP, _LONGEST_SLEEP = 5e-5, 2e-2
+LATE_AFTER = 5.0  # seconds, as in the library
 _LATEST = "tutti/latest"  # names the set-up that rank 0 has begun last
 
 
@@ -23,6 +25,7 @@ class StoreAllgather:
         self._store, self._rank, self._size, self._timeout, self._poll = store, rank, size, timeout, poll
         self._name: str | None = None
         self._round = 0
+        self._may_warn = poll is None  # a caller that polls knows better what it waits for
 
     def meet(self, own: bytes) -> list[bytes]:
         """The first all-gather. A store may outlive a job, so the latest set-up may be one whose ranks have gone."""
@@ -84,8 +87,11 @@ class StoreAllgather:
                 raise Error(text(self._store.get(gave_up)))
             if self._round <= 2 and text(self._store.get(_LATEST)) != self._name:
                 raise _Superseded
+        names = ", ".join(f"rank {rank}" for rank in late)
+        if self._may_warn and waited > LATE_AFTER:
+            self._may_warn = False
+            logger.warning("rank %d is still waiting for %s to join its set-up of tutti", self._rank, names)
         if 0 < self._timeout < waited:
-            names = ", ".join(f"rank {rank}" for rank in late)
             raise Error(f"rank {self._rank} timed out after {self._timeout:g} s of set-up, waiting for {names}")
         if self._poll:
             self._poll()

@@ -19,16 +19,16 @@ from torch._C._distributed_c10d import PrefixStore, Store
 import tutti
 from tutti import Communicator
 from tutti._setup import variable
+from tutti._store import LATE_AFTER
 
 from ._messages import RECEIVER, SENDER, HostReceiver, HostSender, Lane, StreamLane
 from ._tensors import Unserved
 from ._work import Failure, for_caller
 from ._worker import Worker
 
-_LATE_AFTER = 5.0  # seconds, as in the library
 _HANDOVER_DELAY = 1e-3
 # A map of the cabling names ranks of the world. Ranks that are numbered otherwise find their paths by themselves.
-_NO_MAP = {"peer_hca_map": ""}
+NO_MAP = {"peer_hca_map": ""}
 
 _logger = logging.getLogger("tutti")
 _open: dict["Connections", None] = {}  # in the order they were made
@@ -113,7 +113,7 @@ class Connections:
             return
         self.worker.stop()
         # Nobody will wait for these any more, and a message that has not been met by now may never be.
-        deadline = time.monotonic() + _LATE_AFTER
+        deadline = time.monotonic() + LATE_AFTER
         for lane in self._lanes.values():
             if not lane.worker.wait_until_idle(max(deadline - time.monotonic(), 0)):
                 _logger.warning("rank %d drops its unmatched %s", self.rank, lane.name)
@@ -137,7 +137,7 @@ class Connections:
         if not variable("TUTTI_ON_FAILURE"):
             options["on_failure"] = "exit-in-call" if device.type == "cuda" and tears_down else "report"
         if dist.is_initialized() and size != dist.get_world_size():
-            options.update(_NO_MAP)
+            options.update(NO_MAP)
         return Communicator.from_store(
             store, rank, size, device=device, timeout=self.timeout, window_bytes=0, **options
         )
@@ -153,7 +153,7 @@ class Connections:
     def _connect_lane(
         self, name: str, device: torch.device, peer: int, end: int, check_lane: Callable[[], None]
     ) -> Communicator:
-        warn_at = time.monotonic() + _LATE_AFTER
+        warn_at = time.monotonic() + LATE_AFTER
 
         def poll() -> None:
             nonlocal warn_at
@@ -165,7 +165,7 @@ class Connections:
 
         # A lane runs no collectives. Naming their algorithm and blocks spares set-up the trials that would choose them.
         store = PrefixStore(name, self._store)
-        return self._connect(store, end, 2, device, poll=poll, algorithm="one-shot", blocks=1, **_NO_MAP)
+        return self._connect(store, end, 2, device, poll=poll, algorithm="one-shot", blocks=1, **NO_MAP)
 
     def _require_present(self, ranks: Sequence[int]) -> None:
         self.host.check()

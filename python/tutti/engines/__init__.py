@@ -5,23 +5,29 @@ import os
 from tutti._library import Error
 from tutti._log import logger
 from tutti._setup import variable
-from tutti.engines._hooks import SGLANG, VLLM, require_hooks
+from tutti.engines._hooks import SGLANG, VLLM, Engine, require_hooks
 
 __all__ = ["enter_sglang", "enter_vllm"]
 
 _ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 
-def _is_enabled() -> bool:
+def _start(engine: Engine) -> bool:
+    """Whether tutti is wanted."""
     value = variable("TUTTI_ENABLE")
     if value.lower() not in _ON + _OFF:
         raise Error(f'TUTTI_ENABLE is "{value}"; expected 0 or 1')
-    return value.lower() in _ON
+    if value.lower() in _OFF:
+        return False
+    require_hooks(engine)
+    # An engine uses a call's output without asking whether it is good. As a variable, this also holds for its process
+    # groups, whatever TORCH_NCCL_ASYNC_ERROR_HANDLING says.
+    os.environ["TUTTI_ON_FAILURE"] = variable("TUTTI_ON_FAILURE") or "exit-in-call"
+    return True
 
 
 def enter_vllm() -> None:
-    if _is_enabled():
-        require_hooks(VLLM)
+    if _start(VLLM):
         from tutti.engines import _vllm
 
         _vllm.install()
@@ -29,8 +35,7 @@ def enter_vllm() -> None:
 
 def enter_sglang() -> None:
     try:
-        if _is_enabled():
-            require_hooks(SGLANG)
+        if _start(SGLANG):
             from tutti.engines import _sglang
 
             _sglang.install()

@@ -16,6 +16,7 @@ import tutti
 from tutti._log import logger
 from tutti._setup import variable
 from tutti.distributed import _collectives as collectives
+from tutti.distributed._connections import NO_MAP
 from tutti.distributed._tensors import bytes_of, dense, flat, writing
 
 SUM = dist.ReduceOp.SUM
@@ -140,13 +141,10 @@ class PyNccl:
         return stream or contextlib.nullcontext()
 
     def _connect(self) -> tutti.Communicator:
-        # An engine uses a call's output without asking whether it is good, and a peer may compile for many minutes.
-        options = {} if variable("TUTTI_ON_FAILURE") else {"on_failure": "exit-in-call"}
-        if self.world_size != dist.get_world_size():
-            options["peer_hca_map"] = ""  # it names ranks of the world
+        options = {} if self.world_size == dist.get_world_size() else NO_MAP
         comm = tutti.Communicator.from_group(self.group, device=self.device, window_bytes=0, **options)
         if not variable("TUTTI_TIMEOUT"):
-            comm.set_timeout(0)
+            comm.set_timeout(0)  # a peer may compile for many minutes
         return comm
 
     def _announce(self) -> None:
