@@ -43,6 +43,13 @@ def test_no_other_all_reduce_is_set_up(tp):
         _sglang.PyNcclCommunicator(tp.cpu_group, "cpu", is_symmetric_memory_enabled=True)
 
 
+def test_a_group_that_names_nccl_is_tuttis(tp):
+    group = parallel_state.create_custom_parallel_group(EVERYONE[0], backend="nccl")
+    assert dist.get_backend(group) == "tutti"
+    with pytest.raises(ValueError, match="no NCCL communicator to hand out"):
+        group._get_backend(torch.device("cpu"))._comm_ptr()
+
+
 def test_all_reduce(group):
     same(group.all_reduce(values(RANK, 6, 576)), total(6, 576))
     # What a GPU's tensors go through.

@@ -265,6 +265,13 @@ def test_a_rank_that_gives_up_on_a_store_tells_the_others():
         tutti.Communicator.from_store(store, 0, 2, poll=lambda: 1 / 0)
 
 
+def test_a_rank_that_is_late_for_a_store_is_named(caplog, monkeypatch):
+    monkeypatch.setattr(tutti._store, "LATE_AFTER", 0.1)
+    with pytest.raises(tutti.Error, match="timed out"):
+        tutti.Communicator.from_store(dist.HashStore(), 0, 2, timeout=1)
+    assert caplog.text.count("rank 0 is still waiting for rank 1") == 1
+
+
 class Killed(BaseException):
     pass
 

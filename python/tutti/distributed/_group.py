@@ -136,6 +136,13 @@ class Group:
     def getBackendName(self) -> str:
         return "tutti"
 
+    def _comm_ptr(self) -> NoReturn:
+        """Loaders such as InstantTensor ask for it."""
+        raise tutti.Refused(
+            "this process group is tutti's, and has no NCCL communicator to hand out; "
+            "do without what asks for it, or use the nccl back end with LD_PRELOAD=$(tutti preload nccl)"
+        )
+
     def _get_sequence_number_for_group(self) -> int:
         return self._sequence
 

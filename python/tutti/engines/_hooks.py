@@ -41,6 +41,7 @@ VLLM = Engine(
             "CudaCommunicator.all_gather self input_ dim",
         ),
         "distributed.device_communicators.pynccl": ("PyNcclCommunicator.__init__ self group device",),
+        "utils.torch_utils": ("current_stream",),
         "config.compilation": ("PassConfig.fuse_allreduce_rms", "CompilationConfig.inductor_compile_config"),
         "config.parallel": ("ParallelConfig.use_ubatching", "ParallelConfig.enable_elastic_ep"),
         "compilation.passes.inductor_pass": ("InductorPass.uuid self",),

@@ -141,8 +141,11 @@ class PyNccl:
         return stream or contextlib.nullcontext()
 
     def _connect(self) -> tutti.Communicator:
-        options = {} if self.world_size == dist.get_world_size() else NO_MAP
-        comm = tutti.Communicator.from_group(self.group, device=self.device, window_bytes=0, **options)
+        # SGLang may turn NCCL's mixing off, but our eager calls share this communicator with the graphs.
+        options = {"window_bytes": 0, "graph_mixing": variable("TUTTI_GRAPH_MIXING") or 1}
+        if self.world_size != dist.get_world_size():
+            options |= NO_MAP
+        comm = tutti.Communicator.from_group(self.group, device=self.device, **options)
         if not variable("TUTTI_TIMEOUT"):
             comm.set_timeout(0)  # a peer may compile for many minutes
         return comm

@@ -86,6 +86,11 @@ def _make_group(stock: Stock, *args: Any, **kwargs: Any) -> None:
     adopt(given["self"], given["group_ranks"], given["self"].pynccl_comm)
 
 
+def _new_group(stock: Stock, *args: Any, **kwargs: Any) -> Any:
+    """Some features name NCCL themselves."""
+    return stock(*args, **kwargs | ({"backend": "tutti"} if kwargs.get("backend") == "nccl" else {}))
+
+
 def _all_gather(stock: Stock, group: Any, input_: Tensor, dim: int = -1, output_tensor_list: Any = None) -> Any:
     if group.pynccl_comm is None or output_tensor_list is not None or torch.compiler.is_compiling():
         return stock(group, input_, dim, output_tensor_list)
@@ -145,3 +150,4 @@ def install() -> None:
         ("layers.layer_boundary.fusions.allreduce.flashinfer_preserves_residual", lambda *_: False, replace),
     ):
         HookRegistry.register(f"sglang.srt.{target}", hook, kind)
+    HookRegistry.register("torch.distributed.new_group", _new_group, around)

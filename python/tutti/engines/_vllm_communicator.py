@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 from vllm.distributed.device_communicators import pynccl
 from vllm.distributed.device_communicators.cuda_communicator import CudaCommunicator
+from vllm.utils.torch_utils import current_stream
 
 from tutti.distributed import _collectives as collectives
 from tutti.engines._pynccl import SUM, PyNccl, Stream
@@ -88,6 +89,8 @@ class Communicator(CudaCommunicator):
         with mock.patch.object(pynccl, "PyNcclCommunicator", PyNcclCommunicator):
             super().__init__(cpu_group, device, device_group, plain_name, **options)
         self.unique_name = unique_name
+        if self.device.type == "cuda":
+            current_stream()  # its first call moves vLLM to another stream, and vLLM counts on PyNccl to have made it
 
     def all_reduce(self, input_: Tensor) -> Tensor:
         return self.pynccl_comm.all_reduce(input_)
