@@ -53,7 +53,9 @@ struct Environment {
   bool shm_disabled = false;
   bool ignores_affinity = false;
   int ib_timeout = 20, ib_retries = 7;  // NCCL's defaults
-  int socket_family = 0;                // AF_INET or AF_INET6, or 0 for either
+  int roce_version = 0;                 // 1 or 2, or 0 for the later one that a port has
+  int service_level = 0;
+  int socket_family = 0;  // AF_INET or AF_INET6, or 0 for either
 };
 }  // namespace detail
 

@@ -185,8 +185,7 @@ class Builder {
       if (port.usable()) log_.warn("{} {} is unused", port.text(), answered ? "works but" : "reaches no peer and");
     } else if (const Gid& gid = use->at(rank_).gid_in(topology_.nodes);
                options_.gid_index >= 0 && port.ethernet && !gid.pinned) {
-      log_.warn("GID {} was asked for but reaches no peer over RoCE v2, so {} is used", options_.gid_index,
-                port.text(gid));
+      log_.warn("GID {} was asked for but reaches no peer, so {} is used", options_.gid_index, port.text(gid));
     }
   }
 
@@ -194,7 +193,8 @@ class Builder {
     const ProbeResults& results = topology_.cabling.explored;
     const auto failed =
         std::ranges::find_if(results, [&](const ProbeResult& probed) { return probed.pair.joins(rank_, peer); });
-    std::string reason = "their ports differ in link layer or kind of address";
+    std::string reason =
+        "their ports differ in link layer, kind of address or RoCE version. NCCL_IB_ROCE_VERSION_NUM sets the last";
     if (failed != results.end())
       reason = failed->worked() ? "the map leaves out the way there"
                                 : failed->fault + ". Check cables, subnets, and MTUs along the way";

@@ -34,6 +34,14 @@ void set_socket_family(Options& options, const Variable& variable) {
   options.environment.socket_family = is_v6 ? AF_INET6 : AF_INET;
 }
 
+void set_roce_version(Options& options, const Variable& variable) {
+  options.environment.roce_version = parse_integer<1, 2>(variable.value);
+}
+
+void set_service_level(Options& options, const Variable& variable) {
+  options.environment.service_level = std::max(parse_integer<-1, 15>(variable.value), 0);
+}
+
 void set_network(Options& options, const Variable& variable) {
   choose_network(options, variable.value, variable.text());
 }
@@ -108,6 +116,8 @@ constexpr Setting kNcclSettings[] = {
     {"NCCL_IB_HCA", "hca", set_text<&Options::hca>, kAlways},
     {"NCCL_IB_GID_INDEX", "gid_index", set_parsed<&Options::gid_index, parse_byte>, kAlways},
     {"NCCL_IB_TC", "traffic_class", set_nccl_traffic_class, kAlways},
+    {"NCCL_IB_SL", {}, set_service_level, kAlways},
+    {"NCCL_IB_ROCE_VERSION_NUM", {}, set_roce_version, kAlways},
     {"NCCL_SOCKET_IFNAME", "socket_ifname", set_text<&Options::socket_ifname>, kAlways},
     {"NCCL_IB_TIMEOUT", {}, set_ib_patience<&Environment::ib_timeout, 32>, kDropIn},
     {"NCCL_IB_RETRY_CNT", {}, set_ib_patience<&Environment::ib_retries, 7>, kDropIn},
@@ -129,9 +139,6 @@ constexpr Setting kNcclSettings[] = {
     // clang-format off
     // Honoured where they are used: the first by Variables, and the others by the drop-in.
     {"NCCL_CONF_FILE"}, {"NCCL_COMM_ID"}, {"NCCL_COMM_BLOCKING"}, {"NCCL_DEBUG_FILE"},
-
-    // Accepted, and without effect so far: tutti keeps its own service level and RoCE version.
-    {"NCCL_IB_ROCE_VERSION_NUM"}, {"NCCL_IB_SL"},
 
     // Harmless: tutti proves each path by trying it, and has its own handshake and retries.
     {"NCCL_CROSS_NIC"}, {"NCCL_IB_ADDR_FAMILY"}, {"NCCL_IB_ADDR_RANGE"}, {"NCCL_IB_MERGE_NICS"},

@@ -54,6 +54,11 @@ void warn_of_spin_limit(Options& options, const Variable& variable) {
                   variable.name, options.timeout.count()));
 }
 
+/// NVIDIA's driver reads it, and then lets the writes of a queue pair land in any order.
+void refuse_relaxed_packets(Options& /*options*/, const Variable& /*variable*/) {
+  fail("a signal could then land before its data; unset it");
+}
+
 constexpr auto kByNode = Setting::Reporter::constructor;
 
 constexpr Setting kSettings[] = {
@@ -92,6 +97,7 @@ constexpr Setting kSettings[] = {
     {"B12X_ROCE_TWO_WAVE_THRESHOLD_BYTES", "wave_threshold", set_parsed<&Options::wave_threshold, parse_size<>>,
      kByNode},
     {"B12X_ROCE_SPIN_LIMIT", "spin_limit", warn_of_spin_limit},
+    {"MLX5_RELAXED_PACKET_ORDERING_ON", {}, refuse_relaxed_packets, kByNode},
 };
 
 void apply(const Setting& setting, Options& options, const Variable& variable) {

@@ -55,7 +55,8 @@ bool serves_network(const Options& built, const Options& wanted) {
                       each.proxy_cores,     each.reconnect_timeout,
                       allows_shm(each),     nccl.network.empty(),
                       nccl.network_is_rdma, nccl.rdma_disabled.empty(),
-                      nccl.socket_family};
+                      nccl.socket_family,   nccl.roce_version,
+                      nccl.service_level};
   };
   const auto maps = [](const Options& each) { return std::pair{each.peer_hca_map, each.peer_hca_maps}; };
   return settings(built) == settings(wanted) && (maps(built) == maps(wanted) || maps(wanted) == maps(Options{}));

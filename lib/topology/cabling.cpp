@@ -43,8 +43,7 @@ PortPairs through_neighbours(Nodes nodes, std::span<const PortPair> direct, int 
       const PortPair through{first.at(low), second.at(high), std::min(first.mtu, second.mtu), true, in.rank};
       const Gid& a = through.low.gid_in(nodes);
       const Gid& b = through.high.gid_in(nodes);
-      // No router passes link-local addresses on.
-      if (!in.port_in(nodes).ethernet || a.is_ipv4() != b.is_ipv4() || a.is_link_local() || b.is_link_local()) continue;
+      if (!in.port_in(nodes).ethernet || a.is_ipv4() != b.is_ipv4() || !a.is_routable() || !b.is_routable()) continue;
       const Node& middle = nodes[in.rank];
       (middle.link_of(in.port) == middle.link_of(out.port) ? within_link : across_links).push_back(through);
     }
@@ -59,7 +58,47 @@ double best_seconds(std::span<const ProbeResult> results, int a, int b) {
   return best;
 }
 
+void probe_in_turns(Nodes nodes, const Probe& probe, PortPairs pairs, ProbeResults& results) {
+  while (!pairs.empty()) std::ranges::move(probe(take_what_fits(nodes, pairs)), std::back_inserter(results));
+}
+
+/// The kernel gives an address one second, which a switch that has just come up may need several times. Asking again
+/// costs as much, so it is only for ports of one subnet that have found nobody, and for ranks that nothing joins.
+void ask_again(Nodes nodes, const Probe& probe, ProbeResults& results) {
+  constexpr int kMostTries = 4;
+  for (int round = 1; round < kMostTries; ++round) {
+    const PortPairs found = working(results);
+    const Graph graph = graph_of(found);
+    PortPairs again;
+    std::erase_if(results, [&](const ProbeResult& probed) {
+      const PortPair& pair = probed.pair;
+      const bool is_lonely = looks_adjacent(nodes, pair) && !pair.low.gid_in(nodes).is_link_local() &&
+                             !is_used(pair.low, found) && !is_used(pair.high, found);
+      if (!probed.unresolved || (!is_lonely && connected(nodes, graph, pair.low.rank, pair.high.rank))) return false;
+      return again.push_back(pair), true;
+    });
+    // In front, as they were: the first fault between two ranks is the one that gets reported.
+    ProbeResults repeated;
+    probe_in_turns(nodes, probe, again, repeated);
+    results.insert(results.begin(), repeated.begin(), repeated.end());
+  }
+}
+
 }  // namespace
+
+PortPairs take_what_fits(Nodes nodes, PortPairs& pairs) {
+  std::vector<std::array<int, kMaxPorts>> used(nodes.size());
+  const auto has_room = [&](const End& end) {
+    return used[end.rank].at(end.port) < std::max(end.port_in(nodes).most_pairs, 1);
+  };
+  PortPairs taken;
+  std::erase_if(pairs, [&](const PortPair& pair) {
+    if (!has_room(pair.low) || !has_room(pair.high)) return false;
+    for (const End& end : {pair.low, pair.high}) ++used[end.rank].at(end.port);
+    return taken.push_back(pair), true;
+  });
+  return taken;
+}
 
 PortPairs working(std::span<const ProbeResult> results) {
   PortPairs pairs;
@@ -68,14 +107,15 @@ PortPairs working(std::span<const ProbeResult> results) {
   return pairs;
 }
 
-ProbeResults explore(Nodes nodes, const std::function<ProbeResults(const PortPairs&)>& probe) {
+ProbeResults explore(Nodes nodes, const Probe& probe) {
   PortPairs likely;
   for_each_pair(nodes, [&](int low, int high) {
     for_each_two_ports(nodes, low, high, [&](const PortPairs& ways) {
       if (looks_adjacent(nodes, ways.front())) likely.push_back(ways.front());
     });
   });
-  ProbeResults results = probe(likely);
+  ProbeResults results;
+  probe_in_turns(nodes, probe, likely, results);
   const PortPairs found = working(results);
   const Graph graph = graph_of(found);
 
@@ -93,7 +133,8 @@ ProbeResults explore(Nodes nodes, const std::function<ProbeResults(const PortPai
       if (other != ways.end()) rest.push_back(*other);
     });
   });
-  std::ranges::move(probe(rest), std::back_inserter(results));
+  probe_in_turns(nodes, probe, rest, results);
+  ask_again(nodes, probe, results);
   return results;
 }
 
@@ -128,7 +169,7 @@ PortPairs forwarding_candidates(Nodes nodes, std::span<const PortPair> direct) {
     // The node between them may be in no rank of this communicator.
     for_each_two_ports(nodes, low, high, [&](const PortPairs& ways) {
       const PortPair& first = ways.front();
-      if (first.low.port_in(nodes).ethernet && !first.low.gid_in(nodes).is_link_local())
+      if (first.low.port_in(nodes).ethernet && first.low.gid_in(nodes).is_routable())
         candidates.push_back({first.low, first.high, first.mtu, true});
     });
   });

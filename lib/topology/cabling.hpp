@@ -16,14 +16,20 @@ struct ProbeResult {
 
   PortPair pair;
   std::string fault{};
-  double seconds = 0;  // from a write to its acknowledgement, if it was timed
+  double seconds = 0;       // from a write to its acknowledgement, if it was timed
+  bool unresolved = false;  // an address got no answer
 };
 using ProbeResults = std::vector<ProbeResult>;
 
 PortPairs working(std::span<const ProbeResult> results);
 
-/// Tries ports against each other, in two rounds, to learn which share a cable or a switch.
-ProbeResults explore(Nodes nodes, const std::function<ProbeResults(const PortPairs&)>& probe);
+using Probe = std::function<ProbeResults(const PortPairs&)>;
+
+/// Takes from `pairs`, in their order, those that the devices have queue pairs for at one time.
+PortPairs take_what_fits(Nodes nodes, PortPairs& pairs);
+
+/// Tries ports against each other to learn which share a cable or a switch.
+ProbeResults explore(Nodes nodes, const Probe& probe);
 
 /// For each two ranks, as many of the `found` as share no port, joining like PCIe link to like where there is a choice.
 PortPairs choose_direct(Nodes nodes, PortPairs found);

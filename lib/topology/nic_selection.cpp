@@ -30,7 +30,7 @@ void require_known(const NameList& list, const NicList& found, const Options& op
 NicList select_nics(const Options& options, const Log& log) {
   const NameList list{options.hca};
   const std::string setting = setting_of(options, "hca", options.hca);
-  NicList found = discover_nics(list, options.gid_index);
+  NicList found = discover_nics(list, {options.gid_index, options.environment.roce_version});
   require_known(list, found, options, log);
 
   auto& nics = found.nics;

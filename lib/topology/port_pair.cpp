@@ -37,7 +37,7 @@ PortPairs ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, i
   if (!low.usable() || !high.usable() || low.ethernet != high.ethernet) return ways;
   for (int i = 0; i < low.gids.size(); ++i)
     for (int j = 0; j < high.gids.size(); ++j)
-      if (low.gids[i].is_ipv4() == high.gids[j].is_ipv4() &&
+      if (low.gids[i].is_ipv4() == high.gids[j].is_ipv4() && low.gids[i].is_v1 == high.gids[j].is_v1 &&
           low.gids[i].is_link_local() == high.gids[j].is_link_local())
         ways.push_back({{low_rank, low_port, i}, {high_rank, high_port, j}, std::min(low.mtu, high.mtu)});
   // All link-local addresses share a subnet, which therefore says nothing about them.

@@ -13,7 +13,7 @@ namespace {
 
 /// Several packets of any MTU, and a size at which both latency and bandwidth count.
 constexpr std::uint32_t kProbeBytes = 32 << 10;
-/// Far longer than a queue pair takes to run out of retries.
+/// Far longer than a queue pair takes to run out of retries, if its device keeps to the timeout.
 constexpr Seconds kProbeLimit = 10s;
 constexpr int kMostSamples = 15;
 constexpr Seconds kSampleFor = 50ms;
@@ -34,8 +34,7 @@ std::string error_text_of(const PortPair& pair, Nodes nodes, std::string_view fa
 
 }  // namespace
 
-bool await_delivery(Connection& connection) {
-  const Time start = Clock::now();
+bool await_delivery(Connection& connection, Time start) {
   while (connection.progress(), !connection.delivered() && !connection.broken()) {
     const auto waited = Clock::now() - start;
     if (waited > kProbeLimit) return false;
@@ -95,8 +94,8 @@ ProbeResults Prober::probe(const PortPairs& pairs) {
   for (int node = 0; node < options_.size; ++node) control_.set_keys_of(node, keys[node]);
 
   for (const Attempt& attempt : attempts_) post_filler(attempt);
-  const auto faults = at_both_ends(pairs, [&](const Attempt& attempt) {
-    if (await_delivery(*attempt.connection)) return Cause{};
+  const auto faults = at_both_ends(pairs, [posted = Clock::now()](const Attempt& attempt) {
+    if (await_delivery(*attempt.connection, posted)) return Cause{};
     return Cause{attempt.connection->broken() ? attempt.connection->fault() : "writes get no answer"};
   });
   ProbeResults results;
@@ -104,6 +103,7 @@ ProbeResults Prober::probe(const PortPairs& pairs) {
     const PortPair& pair = pairs[results.size()];
     const std::string_view fault = low.view().empty() ? high.view() : low.view();
     results.push_back({pair, fault.empty() ? "" : error_text_of(pair, nodes_, fault)});
+    results.back().unresolved = low.view().starts_with(kUnresolved) || high.view().starts_with(kUnresolved);
   }
   return results;
 }
@@ -118,6 +118,7 @@ QpConfig Prober::config_of(const PortPair& pair) const {
           .peer_gid = far.gid_in(nodes_),
           .mtu = pair.mtu,
           .traffic_class = options_.traffic_class,
+          .service_level = options_.environment.service_level,
           .forwarded = pair.forwarded,
           .window = pair.forwarded ? options_.forward_window : 0};
 }

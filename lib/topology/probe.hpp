@@ -10,8 +10,9 @@
 
 namespace tutti::detail {
 
-/// Waits until all that was posted is acknowledged. False if the connection breaks, or takes far too long.
-bool await_delivery(Connection& connection);
+/// Waits until all that was posted is acknowledged. False if the connection breaks, or has taken far too long
+/// since `start`.
+bool await_delivery(Connection& connection, Time start = Clock::now());
 
 /// A connection that works, and for RDMA what it takes to make another in its place.
 struct VerifiedConnection {

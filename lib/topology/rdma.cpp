@@ -11,7 +11,7 @@ namespace {
 void choose_paths(Cabling& cabling, Prober& prober, Nodes nodes, const Options& options) {
   PortPairs candidates = choose_direct(nodes, working(cabling.explored));
   std::ranges::copy(forwarding_candidates(nodes, candidates), std::back_inserter(candidates));
-  cabling.tried = prober.probe(candidates);
+  cabling.tried = prober.probe(take_what_fits(nodes, candidates));
 
   cabling.paths = working(cabling.tried);
   if (std::erase_if(cabling.paths, [](const PortPair& path) { return path.forwarded; }) == 0) return;

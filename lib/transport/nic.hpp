@@ -15,6 +15,9 @@ namespace tutti::detail {
 /// Queue pairs map files here, which forked children must not keep.
 inline constexpr std::string_view kVerbsFolder = "/dev/infiniband/";
 
+/// How the fault of a connection begins if its peer's address got no answer.
+inline constexpr std::string_view kUnresolved = "nothing has that address on this link";
+
 /// What one end of an RDMA connection tells the other.
 struct QueuePairAddress {
   std::uint32_t number = 0, first_packet = 0;
@@ -28,7 +31,7 @@ struct QpConfig {
   Port peer_port;
   Gid peer_gid;
   int mtu;
-  int traffic_class;
+  int traffic_class, service_level;
   bool forwarded;      // whether it passes through a third rank's NIC
   std::size_t window;  // the most unacknowledged bytes, or 0
 };
@@ -58,7 +61,6 @@ class Nic {
   virtual ~Nic() = default;
 
   virtual const Port& port() const = 0;
-  /// The first call must come before any other thread uses the NIC, and before `open`.
   virtual std::unique_ptr<Registration> register_memory(std::span<std::byte> memory, Access access) = 0;
   /// An unconnected queue pair.
   virtual std::unique_ptr<RdmaConnection> open() = 0;
@@ -71,7 +73,13 @@ struct NicList {
   std::string unavailable;                 // why verbs cannot be used at all, or empty
 };
 
-/// Opens the ports that `list` selects. `gid_index` is the GID to put first, or -1.
-NicList discover_nics(const NameList& list, int gid_index);
+/// Which of a port's GIDs to offer.
+struct GidChoice {
+  int first_index = -1;
+  int roce_version = 0;  // 0 for the later one that the port has
+};
+
+/// Opens the ports that `list` selects, and that can make a queue pair.
+NicList discover_nics(const NameList& list, GidChoice choice = {});
 
 }  // namespace tutti::detail

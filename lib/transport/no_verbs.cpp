@@ -4,6 +4,6 @@
 
 namespace tutti::detail {
 
-NicList discover_nics(const NameList&, int) { return {{}, {}, {}, "this build of tutti has no verbs transport"}; }
+NicList discover_nics(const NameList&, GidChoice) { return {{}, {}, {}, "this build of tutti has no verbs transport"}; }
 
 }  // namespace tutti::detail

@@ -31,20 +31,19 @@ std::string Gid::text() const {
   return inet_ntop(is_ipv4() ? AF_INET : AF_INET6, &bytes[is_ipv4() ? 12 : 0], text.data(), text.size());
 }
 
-int subnet_prefix(const Gid& gid) {
-  const int mapped_bits = gid.is_ipv4() ? 96 : 0;
-  for (const Interface& interface : list_interfaces())
-    if (interface.address.host() == gid.text()) return mapped_bits + interface.prefix;
-  if (!gid.is_ipv4()) return 64;
-  return mapped_bits + (gid.is_link_local() ? 16 : 24);
+void find_subnet(Gid& gid) {
+  const std::vector interfaces = list_interfaces();
+  const auto own = std::ranges::find(interfaces, gid.text(), [](const Interface& each) { return each.address.host(); });
+  gid.is_own = own != interfaces.end();
+  const int usual_ipv4 = gid.is_link_local() ? 16 : 24;
+  const int usual = gid.is_ipv4() ? usual_ipv4 : 64;
+  gid.prefix = (gid.is_ipv4() ? 96 : 0) + (gid.is_own ? own->prefix : usual);
 }
 
-std::string Port::problem() const {
-  return fmt::format("{} {}", name.view(), up ? "has no RoCE v2 address" : "is down");
-}
+std::string Port::problem() const { return fmt::format("{} {}", name.view(), up ? "has no RoCE address" : "is down"); }
 
 std::string Port::text(const Gid& gid) const {
-  return ethernet ? fmt::format("{} ({}, GID {})", name.view(), gid.text(), gid.index)
+  return ethernet ? fmt::format("{} ({}, GID {}{})", name.view(), gid.text(), gid.index, gid.is_v1 ? ", RoCE v1" : "")
                   : fmt::format("{} (LID {})", name.view(), lid);
 }
 

@@ -14,7 +14,13 @@ class VerbsNic final : public Nic {
  public:
   using Context = VerbsOwner<ibv_context, &Verbs::close_device>;
 
-  VerbsNic(Context context, const Port& port) : context_(std::move(context)), port_(port) {}
+  /// How a device differs from mlx5.
+  struct Limits {
+    int queue_depth;       // in work requests, and in completions
+    bool ignores_timeout;  // of a queue pair, and has a short one of its own
+  };
+
+  VerbsNic(Context context, const Port& port, Limits limits);
 
   const Port& port() const override { return port_; }
   std::unique_ptr<Registration> register_memory(std::span<std::byte> memory, Access access) override;
@@ -24,11 +30,13 @@ class VerbsNic final : public Nic {
   int index_now(const Gid& gid) const;
 
   ibv_pd* domain() const { return domain_.get(); }
+  const Limits& limits() const { return limits_; }
 
  private:
   Context context_;
   CloseOnFork kept_{context_->cmd_fd};
   Port port_;
+  Limits limits_;
   VerbsOwner<ibv_pd, &Verbs::dealloc_pd> domain_;
 };
 

@@ -19,6 +19,7 @@ constexpr int kMostPutsInFlight = 64;
 /// Six tries of 268 ms find a dead path in 1.6 s. (A retry count of 7 never gives up on Soft-RoCE.)
 constexpr std::uint8_t kAckTimeout = 16;
 constexpr std::uint8_t kRetries = 5;
+constexpr std::uint8_t kMostRetries = 7;
 /// A NIC may take up to four times as long over them, so this many checks of liveness with no answer end a path too.
 constexpr int kMostSilentChecks = 9;
 /// It becomes UDP source port 65535, which a site's forwarding rules match.
@@ -46,17 +47,22 @@ class SignalRing {
 class VerbsConnection final : public RdmaConnection {
  public:
   explicit VerbsConnection(VerbsNic& nic) : RdmaConnection(std::string{nic.port().name.view()}), nic_(nic) {
-    completions_.reset(made(verbs().create_cq(nic.domain()->context, 2 * kMostPutsInFlight, nullptr, nullptr, 0),
-                            "ibv_create_cq", device()));
+    if (most_puts_ < 1)
+      fail("the queues of {} hold {} requests; expected at least 2", device(), nic.limits().queue_depth);
+    completions_.reset(
+        made(verbs().create_cq(nic.domain()->context, 2 * most_puts_, nullptr, nullptr, 0), "ibv_create_cq", device()));
     ibv_qp_init_attr shape{};
     shape.send_cq = shape.recv_cq = completions_.get();
     shape.qp_type = IBV_QPT_RC;
-    shape.cap = {.max_send_wr = 2 * kMostPutsInFlight,
+    shape.cap = {.max_send_wr = static_cast<std::uint32_t>(2 * most_puts_),
                  .max_recv_wr = 1,
                  .max_send_sge = 1,
                  .max_recv_sge = 1,
                  .max_inline_data = sizeof(Put::signal)};
-    pair_.reset(made(verbs().create_qp(nic.domain(), &shape), "ibv_create_qp", device()));
+    ibv_qp* pair = verbs().create_qp(nic.domain(), &shape);
+    // Of the drivers that have no inline data, some grant none and some refuse the request.
+    if (!pair && errno == EINVAL) shape.cap.max_inline_data = 0, pair = verbs().create_qp(nic.domain(), &shape);
+    pair_.reset(made(pair, "ibv_create_qp", device()));
     if (shape.cap.max_inline_data < sizeof(Put::signal)) signals_.emplace(nic);
 
     ibv_qp_attr init{};
@@ -90,8 +96,7 @@ class VerbsConnection final : public RdmaConnection {
     // pair.
     if (code != 0) {
       const bool absent = code == ETIMEDOUT || code == ENETUNREACH || code == EHOSTUNREACH;
-      break_off(fmt::format("{} ({})", absent ? "nothing has that address on this link" : "ibv_modify_qp failed",
-                            errno_text(code)));
+      break_off(fmt::format("{} ({})", absent ? kUnresolved : "ibv_modify_qp failed", errno_text(code)));
       return;
     }
 
@@ -99,7 +104,7 @@ class VerbsConnection final : public RdmaConnection {
     send.qp_state = IBV_QPS_RTS;
     send.sq_psn = first_packet_;
     send.timeout = kAckTimeout;
-    send.retry_cnt = send.rnr_retry = kRetries;
+    send.retry_cnt = send.rnr_retry = nic_.limits().ignores_timeout ? kMostRetries : kRetries;
     send.max_rd_atomic = 1;
     modify(send, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
   }
@@ -152,6 +157,7 @@ class VerbsConnection final : public RdmaConnection {
     ibv_ah_attr route{};
     route.port_num = nic_.port().number;
     route.dlid = port.lid;
+    route.sl = static_cast<std::uint8_t>(config.service_level);
     if (!port.ethernet && !port.needs_gid && !nic_.port().needs_gid) return route;
     route.is_global = 1;
     std::memcpy(&route.grh.dgid, config.peer_gid.bytes.data(), sizeof route.grh.dgid);
@@ -166,7 +172,7 @@ class VerbsConnection final : public RdmaConnection {
 
   /// Writes as much of `put` as the queue and the window allow, and leaves it the rest. True if there is none.
   bool write_some(Put& put) {
-    while (!broken() && in_flight_ < kMostPutsInFlight) {
+    while (!broken() && in_flight_ < most_puts_) {
       // Half a window at a time, so that one half is on the wire while the other's acknowledgement comes back.
       const std::size_t bytes = first_cut(put.target, put.data.size(), window_ / 2);
       if (unacknowledged_ + bytes > window_) break;
@@ -201,6 +207,7 @@ class VerbsConnection final : public RdmaConnection {
   }
 
   const VerbsNic& nic_;
+  int most_puts_ = std::min(kMostPutsInFlight, nic_.limits().queue_depth / 2);  // of two requests each
   int node_ = 0, port_ = 0, peer_port_ = 0;
   /// Random, so that a stray packet of an earlier job is not taken for ours.
   std::uint32_t first_packet_ = std::random_device{}() & 0xffffff;

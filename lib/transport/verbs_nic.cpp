@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <tuple>
 #include <utility>
 
 #include "lib/transport/verbs.hpp"
@@ -16,8 +17,13 @@ struct VerbsRegistration final : Registration {
   VerbsOwner<ibv_mr, &Verbs::dereg_mr> region;
 };
 
+/// Intel's RoCE driver (irdma) takes a queue pair's count of retries, and not its timeout.
+constexpr std::uint32_t kIntel = 0x8086;
+
+bool is_v1(const ibv_gid_entry& entry) { return entry.gid_type == IBV_GID_TYPE_ROCE_V1; }
+
 /// Publishes the likeliest GIDs, by type and address. Indices differ between devices and move when a link flaps.
-void list_gids(ibv_context* context, int wanted_index, Port& port) {
+void list_gids(ibv_context* context, GidChoice choice, Port& port) {
   std::vector<Gid> gids;
   for (int index = 0; index < (port.ethernet ? port.gid_table_length : 1); ++index) {
     ibv_gid_entry entry{};
@@ -25,12 +31,15 @@ void list_gids(ibv_context* context, int wanted_index, Port& port) {
         verbs().query_gid_ex(context, port.number, static_cast<std::uint32_t>(index), &entry, 0, sizeof entry);
     if (code == ENODATA) continue;
     require_done(code, "ibv_query_gid_ex", port.name.view());
-    if (port.ethernet && entry.gid_type != IBV_GID_TYPE_ROCE_V2) continue;
-    Gid& gid = gids.emplace_back(Gid{.index = index, .pinned = index == wanted_index});
+    Gid& gid = gids.emplace_back(Gid{.index = index, .pinned = index == choice.first_index, .is_v1 = is_v1(entry)});
     std::memcpy(gid.bytes.data(), &entry.gid, sizeof entry.gid);
-    gid.prefix = subnet_prefix(gid);
+    find_subnet(gid);
   }
-  std::ranges::stable_sort(gids, {}, [](const Gid& gid) { return std::pair{!gid.pinned, gid.preference()}; });
+  const bool takes_v1 = choice.roce_version == 0 ? std::ranges::all_of(gids, &Gid::is_v1) : choice.roce_version == 1;
+  if (port.ethernet) std::erase_if(gids, [&](const Gid& gid) { return gid.is_v1 != takes_v1; });
+  // The table also holds other containers' addresses. They may work, but must not crowd this one's out.
+  std::ranges::stable_sort(gids, {},
+                           [](const Gid& gid) { return std::tuple{!gid.pinned, !gid.is_own, gid.preference()}; });
   for (const Gid& gid : std::span{gids}.first(std::min(gids.size(), kMaxGids))) port.gids.push_back(gid);
 }
 
@@ -46,7 +55,8 @@ VerbsNic::Context open_device(ibv_device* device) {
   return VerbsNic::Context{made(verbs().open_device(device), "ibv_open_device", verbs().get_device_name(device))};
 }
 
-void discover_port(ibv_device* device, std::uint8_t number, int gid_index, NicList& found) {
+void discover_port(ibv_device* device, const ibv_device_attr& abilities, std::uint8_t number, GidChoice choice,
+                   NicList& found) {
   const std::string name =
       number == 1 ? verbs().get_device_name(device) : fmt::format("{}:{}", verbs().get_device_name(device), number);
   VerbsNic::Context context = open_device(device);
@@ -58,16 +68,20 @@ void discover_port(ibv_device* device, std::uint8_t number, int gid_index, NicLi
             .gid_table_length = attributes.gid_tbl_len,
             .mtu = 128 << attributes.active_mtu,
             .gbps = gigabits(attributes),
+            .most_pairs = abilities.max_qp,
             .lid = attributes.lid,
             .number = number,
             .up = attributes.state == IBV_PORT_ACTIVE,
             .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
             .needs_gid = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0};
-  list_gids(context.get(), gid_index, port);
-  found.nics.push_back(std::make_unique<VerbsNic>(std::move(context), port));
+  list_gids(context.get(), choice, port);
+  const VerbsNic::Limits limits{std::min(abilities.max_qp_wr, abilities.max_cqe), abilities.vendor_id == kIntel};
+  auto nic = std::make_unique<VerbsNic>(std::move(context), port, limits);
+  if (port.usable()) nic->open();  // a device that cannot is left out now, while its peers can still plan without it
+  found.nics.push_back(std::move(nic));
 }
 
-void discover_device(ibv_device* device, const NameList& list, int gid_index, NicList& found) {
+void discover_device(ibv_device* device, const NameList& list, GidChoice choice, NicList& found) {
   const std::string_view name = verbs().get_device_name(device);
   if (device->transport_type != IBV_TRANSPORT_IB) fail("{} is neither RoCE nor InfiniBand", name);
   ibv_device_attr attributes{};
@@ -75,13 +89,13 @@ void discover_device(ibv_device* device, const NameList& list, int gid_index, Ni
   bool selected = false;
   for (int number = 1; std::cmp_less_equal(number, attributes.phys_port_cnt); ++number)
     if (list.place(name, number))
-      discover_port(device, static_cast<std::uint8_t>(number), gid_index, found), selected = true;
+      discover_port(device, attributes, static_cast<std::uint8_t>(number), choice, found), selected = true;
   if (!selected && list.is_explicit()) fail("{} has no such port; expected 1 to {}", name, attributes.phys_port_cnt);
 }
 
 }  // namespace
 
-NicList discover_nics(const NameList& list, int gid_index) {
+NicList discover_nics(const NameList& list, GidChoice choice) {
   NicList found;
   try {
     verbs();
@@ -96,7 +110,7 @@ NicList discover_nics(const NameList& list, int gid_index) {
   for (ibv_device* device : devices) {
     if (!list.may_select(found.names.emplace_back(verbs().get_device_name(device)))) continue;
     try {
-      discover_device(device, list, gid_index, found);
+      discover_device(device, list, choice, found);
     } catch (const Error& error) {
       // A device that nobody asked for must not stop a job that can do without it.
       if (list.is_explicit()) throw;
@@ -110,12 +124,18 @@ NicList discover_nics(const NameList& list, int gid_index) {
   return found;
 }
 
+VerbsNic::VerbsNic(Context context, const Port& port, Limits limits)
+    : context_(std::move(context)),
+      port_(port),
+      limits_(limits),
+      domain_(made(verbs().alloc_pd(context_.get()), "ibv_alloc_pd", port_.name.view())) {}
+
 int VerbsNic::index_now(const Gid& gid) const {
   const auto is_at = [&](int index) {
     ibv_gid_entry entry{};
     return verbs().query_gid_ex(context_.get(), port_.number, static_cast<std::uint32_t>(index), &entry, 0,
                                 sizeof entry) == 0 &&
-           entry.gid_type == IBV_GID_TYPE_ROCE_V2 && std::ranges::equal(entry.gid.raw, gid.bytes);
+           is_v1(entry) == gid.is_v1 && std::ranges::equal(entry.gid.raw, gid.bytes);
   };
   if (!port_.ethernet || is_at(gid.index)) return gid.index;
   for (int index = 0; index < port_.gid_table_length; ++index)
@@ -126,7 +146,6 @@ int VerbsNic::index_now(const Gid& gid) const {
 std::unique_ptr<RdmaConnection> VerbsNic::open() { return make_verbs_connection(*this); }
 
 std::unique_ptr<Registration> VerbsNic::register_memory(std::span<std::byte> memory, Access access) {
-  if (!domain_) domain_.reset(made(verbs().alloc_pd(context_.get()), "ibv_alloc_pd", port_.name.view()));
   auto registration = std::make_unique<VerbsRegistration>();
   // No relaxed ordering: a signal must not land before its data.
   const unsigned flags = IBV_ACCESS_LOCAL_WRITE | (access == Access::remote ? IBV_ACCESS_REMOTE_WRITE : 0);

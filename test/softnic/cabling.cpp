@@ -1,5 +1,6 @@
 #include "cabling.hpp"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
@@ -103,6 +104,11 @@ std::vector<softnic::Device> cabling_from_environment() {
   return softnic::infiniband_switch(nodes, static_cast<int>(setting("SOFTNIC_HCAS", 2)));
 }
 
+softnic::Defect defect_from_environment() {
+  const std::initializer_list<std::string_view> words{"none", "torn-words", "late-data", "early-acks", "flipped-bits"};
+  return static_cast<softnic::Defect>(std::ranges::find(words, choice("SOFTNIC_DEFECT", words)) - words.begin());
+}
+
 // A process on that node sees only its devices, under the names that real ones have.
 void show_from(std::string_view node, softnic::Device& device) {
   const std::string prefix = sentence("node", node, '_');
@@ -121,6 +127,7 @@ std::vector<softnic::Device> devices_from_environment() {
     device.pins = choice("SOFTNIC_PINNING", {"on", "off"}) == "on";
     device.inlines = choice("SOFTNIC_INLINE", {"on", "off"}) == "on";
     device.only_v1 = choice("SOFTNIC_ROCE", {"v2", "v1"}) == "v1";
+    device.defect = defect_from_environment();
     if (node && *node) show_from(node, device);
   }
   return devices;

@@ -1,6 +1,7 @@
 // The verbs that create, connect and destroy queue pairs.
 
 #include <algorithm>
+#include <utility>
 
 #include "hardware.hpp"
 #include "ledger.hpp"
@@ -54,7 +55,7 @@ int check_transition(const Call& call, const QueuePair& qp, ibv_qp_state to, con
 }
 
 int set_path(const Call& call, QueuePair& qp, const ibv_qp_attr& attr) {
-  const Adapter& adapter = adapter_of(qp.context);
+  Adapter& adapter = adapter_of(qp.context);
   const ibv_ah_attr& vector = attr.ah_attr;
   if (attr.path_mtu < IBV_MTU_256 || attr.path_mtu > IBV_MTU_4096 || 128 << attr.path_mtu > adapter.spec.mtu)
     return call.refuse(EINVAL, qp.name(), " needs a path MTU from 256 to its port's ", adapter.spec.mtu);
@@ -68,15 +69,18 @@ int set_path(const Call& call, QueuePair& qp, const ibv_qp_attr& attr) {
   const Address& from = source->second.address;
   const Address to = roce ? std::bit_cast<Address>(vector.grh.dgid) : address_of_lid(vector.dlid);
   const Route route = find_route(adapter, from, to, vector.is_global ? vector.grh.flow_label & kFlowLabelMask : 0);
-  if (roce && !route.peer) return errno = ETIMEDOUT;  // nobody answers the ARP request
+  // Nobody answers the ARP request, or not in time.
+  if (roce && (!route.peer || adapter.resolutions++ < adapter.spec.slow_resolutions)) return errno = ETIMEDOUT;
   if (roce && !route.forwarded() && route.on_forwarding_port())
     record_violation(sentence("ibv_modify_qp: flow label ", route.flow_label, " gives ", qp.name(),
                               " UDP source port 65535 towards ", route.peer->spec.name,
                               " on its own segment; other queue pairs must stay off that port"));
 
-  const bool routable = !roce || (source->second.type == IBV_GID_TYPE_ROCE_V2 && is_ipv4(from) == is_ipv4(to));
+  const bool is_v2 = source->second.type == IBV_GID_TYPE_ROCE_V2;
+  const bool routable = !roce || (is_v2 ? is_ipv4(from) == is_ipv4(to) : !route.forwarded());
   qp.entry->path = {.source = from,
                     .destination = to,
+                    .is_v1 = roce && !is_v2,
                     .routable = routable && !route.misses_hairpin(),
                     .forwarded = route.forwarded(),
                     .in = static_cast<std::uint8_t>(route.in ? route.in->index : 0),
@@ -86,6 +90,7 @@ int set_path(const Call& call, QueuePair& qp, const ibv_qp_attr& attr) {
                     .mtu = 128U << attr.path_mtu};
   qp.route = route;
   qp.traffic_class = vector.is_global ? vector.grh.traffic_class : 0;
+  qp.service_level = vector.sl;
   qp.gid_index = gid_index;
   return 0;
 }
@@ -96,10 +101,13 @@ int check_creation(const Call& call, const ibv_pd* pd, const ibv_qp_init_attr& i
   if (init.send_cq->context != pd->context || init.recv_cq->context != pd->context)
     return call.refuse(EINVAL, "a completion queue belongs to another context");
   if (init.qp_type != IBV_QPT_RC) return call.refuse(EOPNOTSUPP, "softnic has only reliable connections");
-  if (std::max(cap.max_send_wr, cap.max_recv_wr) > kMaxQueueDepth || std::max(cap.max_send_sge, cap.max_recv_sge) > 1 ||
-      cap.max_inline_data > kMaxInlineBytes)
-    return call.refuse(EINVAL, "the limits are ", kMaxQueueDepth, " requests, 1 scatter entry and ", kMaxInlineBytes,
-                       " inline bytes");
+  const Adapter& adapter = adapter_of(pd->context);
+  if (adapter.spec.refuses_inline && cap.max_inline_data != 0) return errno = EINVAL;  // only asking can tell
+  if (adapter.queue_pairs == adapter.spec.most_pairs) return errno = ENOMEM;
+  if (std::cmp_greater(std::max(cap.max_send_wr, cap.max_recv_wr), adapter.spec.queue_depth) ||
+      std::max(cap.max_send_sge, cap.max_recv_sge) > 1 || cap.max_inline_data > kMaxInlineBytes)
+    return call.refuse(EINVAL, "the limits are ", adapter.spec.queue_depth, " requests, 1 scatter entry and ",
+                       kMaxInlineBytes, " inline bytes");
   return 0;
 }
 
@@ -121,6 +129,7 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
     return nullptr;
   }
   qp->qp_num = qp->entry->number;
+  ++adapter_of(pd->context).queue_pairs;
   if (qp->capacity.max_recv_wr) qp_init_attr->cap.max_recv_wr = qp->receives.capacity();
   adopt(static_cast<ibv_qp*>(qp.get()), qp->name(), {pd, qp->send_cq, qp->recv_cq});
   return qp.release();
@@ -136,6 +145,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   if (const int error = to == IBV_QPS_RTR ? set_path(call, pair, *attr) : 0) return error;
   if (attr_mask & IBV_QP_ACCESS_FLAGS) pair.entry->access = attr->qp_access_flags;
   if (attr_mask & IBV_QP_SQ_PSN) pair.send_psn = attr->sq_psn & kPsnMask;
+  if (attr_mask & IBV_QP_RETRY_CNT) pair.retries = attr->retry_cnt;
   if (attr_mask & IBV_QP_RNR_RETRY) pair.waits_for_receives = attr->rnr_retry == 7;
   if (to == IBV_QPS_RESET) pair.reset();
   if (to == IBV_QPS_ERR) pair.fail();
@@ -149,6 +159,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
   const Call call{"ibv_destroy_qp"};
   if (const int error = call.release(qp)) return error;
   const std::unique_ptr<QueuePair> pair{static_cast<QueuePair*>(qp)};
+  --adapter_of(qp->context).queue_pairs;
   pair->reset();
   fabric().queue_pairs.retire(*pair->entry);
   return 0;
@@ -163,7 +174,8 @@ std::vector<softnic::QueuePairInfo> softnic::queue_pairs() {
     if (qp.state != IBV_QPS_RTR && qp.state != IBV_QPS_RTS) continue;
     const Route& route = qp.route;
     found.push_back({adapter_of(qp.context).spec.name, route.peer ? route.peer->spec.name : "", qp.gid_index,
-                     static_cast<int>(entry.path.mtu), route.flow_label, qp.traffic_class, route.forwarded()});
+                     static_cast<int>(entry.path.mtu), route.flow_label, qp.traffic_class, qp.service_level, qp.retries,
+                     route.forwarded()});
   }
   return found;
 }

@@ -82,9 +82,12 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   *device_attr = {};
   device_attr->node_guid = device_attr->sys_image_guid = adapter_of(context).lid();
   device_attr->phys_port_cnt = 1;
-  device_attr->max_qp = device_attr->max_mr = 4096;
+  const softnic::Device& spec = adapter_of(context).spec;
+  device_attr->vendor_id = spec.ignores_timeout ? 0x8086 : 0x2c9;
+  device_attr->max_qp = spec.most_pairs;
+  device_attr->max_mr = 4096;
   device_attr->max_mr_size = UINT64_MAX;
-  device_attr->max_qp_wr = kMaxQueueDepth;
+  device_attr->max_qp_wr = spec.queue_depth;
   device_attr->max_cqe = kMaxCompletions;
   device_attr->max_sge = 1;
   return 0;

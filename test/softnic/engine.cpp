@@ -169,9 +169,14 @@ Engine::Outcome Engine::attempt(const Write& write, bool last_try, bool landed) 
   Verdict verdict = judge(qp, write);
   if (verdict.status == IBV_WC_SUCCESS && !landed) {
     const pid_t process = verdict.peer->owner;
-    verdict = process == self() ? deliver_here(write, *verdict.peer->object) : deliver_to(process, write);
+    if (adapter.spec.defect != softnic::Defect::none) {
+      occupy_wire(write.bytes);
+      defective_.land(adapter.spec.defect, process, write);
+    } else {
+      verdict = process == self() ? deliver_here(write, *verdict.peer->object) : deliver_to(process, write);
+    }
   }
-  if (verdict.status == IBV_WC_RETRY_EXC_ERR && !last_try) return Outcome::try_again;
+  if (verdict.status == IBV_WC_RETRY_EXC_ERR && (!last_try || adapter.spec.ignores_timeout)) return Outcome::try_again;
   if (verdict.status == IBV_WC_RNR_RETRY_EXC_ERR && (!last_try || qp.waits_for_receives)) return Outcome::try_again;
 
   if (verdict.status == IBV_WC_SUCCESS) {
@@ -191,6 +196,7 @@ Engine::Outcome Engine::attempt(const Write& write, bool last_try, bool landed) 
   const double due_ns = std::max(on_time_ns, qp.acks_held_ns);
   qp.complete(
       {due_ns, &qp, write.wr_id, verdict.status, IBV_WC_RDMA_WRITE, write.bytes, 0, write.sequence, write.forwarded});
+  defective_.after_completion();
   return verdict.status == IBV_WC_SUCCESS ? Outcome::delivered : Outcome::given_up;
 }
 

@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "defects.hpp"
 #include "ring.hpp"
 #include "rules.hpp"
 
@@ -101,6 +102,7 @@ class Engine {  // NOLINT(clang-analyzer-optin.performance.Padding): posters nev
   double next_retry_ns_ = 0;
   double slowdown_ = 1;  // of the device whose write is on the wire
   EngineEntry* entry_ = nullptr;
+  DefectiveLanding defective_;
   std::map<std::uint32_t, Backlog> backlogs_;
   std::multimap<double, Write> delayed_;  // forwarded writes, by time; equal ones stay in order
   std::multimap<double, Stray> strays_;   // by the time that they land

@@ -82,7 +82,8 @@ using Address = std::array<std::uint8_t, 16>;
 /// What a queue pair is told on its way to RTR.
 struct Path {
   Address source, destination;
-  bool routable;  // false from a RoCE v1 GID, or between IPv4 and IPv6, or if a NIC in the middle ignores the port
+  bool is_v1;
+  bool routable;  // false between IPv4 and IPv6, or if the node in the middle does not pass such packets on
   bool forwarded;
   std::uint8_t in, out;  // the devices in the middle
   std::uint32_t peer_number, receive_psn, mtu;

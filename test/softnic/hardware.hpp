@@ -11,7 +11,6 @@
 
 namespace nic {
 
-constexpr std::uint32_t kMaxQueueDepth = 1 << 15;
 constexpr int kMaxCompletions = 1 << 22;
 
 struct GidEntry {
@@ -47,7 +46,7 @@ struct Adapter : ibv_device {
   std::size_t index;
   std::map<std::uint32_t, GidEntry> gids;
   Rate rate;
-  int contexts = 0;
+  int contexts = 0, queue_pairs = 0, resolutions = 0;
   std::atomic<softnic::Cut> cut = softnic::Cut::clean;  // also while the cable is in
   std::shared_ptr<Engine> engine;                       // its PCIe link's, while it has contexts
   Odometer sent;

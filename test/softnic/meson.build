@@ -6,6 +6,7 @@ softnic_lib = shared_library(
   'chaos.cpp',
   'connection.cpp',
   'cut.cpp',
+  'defects.cpp',
   'device.cpp',
   'engine.cpp',
   'events.cpp',

@@ -51,7 +51,7 @@ struct QueuePair
   ibv_qp_cap capacity;
   bool signal_all;
   bool waits_for_receives = false;
-  int gid_index = 0, traffic_class = 0;
+  int gid_index = 0, traffic_class = 0, service_level = 0, retries = 0;
   std::uint32_t send_psn = 0;
   std::atomic<std::uint32_t> resets = 0;  // tells writes posted before a reset from those after
   double acks_held_ns = 0;                // the engine's: no completion overtakes a late one

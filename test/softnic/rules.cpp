@@ -43,7 +43,8 @@ bool reaches(const QueuePairEntry& own, const QueuePairEntry& peer, std::uint32_
                           ? passes_middle(own.path, packet_bytes, cuts) && passes_middle(peer.path, 0, cuts)
                           : here.spec.segment == there.spec.segment;
   return joined && passes(here, packet_bytes, cuts) && passes(there, packet_bytes, cuts) && own.path.routable &&
-         peer.path.routable && own.path.destination == peer.path.source && own.path.source == peer.path.destination;
+         peer.path.routable && own.path.is_v1 == peer.path.is_v1 && own.path.destination == peer.path.source &&
+         own.path.source == peer.path.destination;
 }
 
 Verdict answer(QueuePairEntry& peer, const QueuePair& qp, const Write& write) {

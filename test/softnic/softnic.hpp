@@ -15,6 +15,16 @@ enum class GidType { roce_v1, roce_v2 };
 /// How a node passes on packets for another. `nic` takes only UDP source port 65535, which flow label 16383 gives.
 enum class Forwarding { off, nic, kernel };
 
+/// How a device breaks what tutti assumes of hardware. The first three concern writes of just 16 KiB, so that set-up
+/// passes.
+enum class Defect {
+  none,
+  torn_words,   // half of a write's first word lands late
+  late_data,    // that word lands after the next two writes of its queue pair, as under relaxed ordering
+  early_acks,   // it lands after the write's acknowledgement
+  flipped_bits  // a write of 3, 5, 7... times 512 bytes has a wrong bit
+};
+
 struct Gid {
   int index = 0;  // tables may have holes
   GidType type = GidType::roce_v2;
@@ -37,6 +47,13 @@ struct Device {
   bool pins = true;         // else registering memory fails with ENOMEM, as under a low memlock limit
   bool inlines = true;      // else queue pairs are granted no inline data and refuse it, as with the USB4 driver
   bool only_v1 = false;     // every GID is reported as RoCE v1, as by a ConnectX-3, and carries what it did
+
+  bool refuses_inline = false;   // asking for inline data fails
+  bool ignores_timeout = false;  // it is Intel's, and its retries never run out
+  int queue_depth = 1 << 15;
+  int most_pairs = 4096;     // of queues, in this process
+  int slow_resolutions = 0;  // so many of its first steps to RTR time out
+  Defect defect = Defect::none;
 
   /// How verbs show it to this process: under `name`, under another, or not at all.
   std::string alias{};
@@ -137,7 +154,7 @@ struct QueuePairInfo {
   std::string device, peer_device;
   int gid_index = 0, mtu = 0;
   std::uint32_t flow_label = 0;
-  int traffic_class = 0;
+  int traffic_class = 0, service_level = 0, retries = 0;
   bool forwarded = false;
 };
 std::vector<QueuePairInfo> queue_pairs();

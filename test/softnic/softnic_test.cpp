@@ -111,7 +111,7 @@ TEST_CASE("a wrong or unanswered write fails, and breaks its queue pair") {
       {IBV_WC_RETRY_EXC_ERR, "PSN", [](Link& l) { l.b.attr.rq_psn = 1; }},
       {IBV_WC_RETRY_EXC_ERR, "another queue pair", [](Link& l) { ++l.b.attr.dest_qp_num; }},
       {IBV_WC_RETRY_EXC_ERR, "", [](Link&) { softnic::set_cable("node1_hca0", false); }},
-      {IBV_WC_RETRY_EXC_ERR, "", source_gids(2, 2)},
+      {IBV_WC_RETRY_EXC_ERR, "", source_gids(2, 3)},
       {IBV_WC_RETRY_EXC_ERR, "", source_gids(1, 3)},
       {IBV_WC_RETRY_EXC_ERR, "", [](Link& l) { l.b.attr.ah_attr.grh.dgid = l.b.card().gid; }}};
   for (const Case& test : cases) {

@@ -93,8 +93,7 @@ TEST_CASE("of a port's addresses, the one that answers is used") {
     hardware[0].gids[3].index = 4;
     hardware[0].gids.push_back({3, GidType::roce_v2, "fd00::1"});
     CHECK(gids_used(3) == "4>3 3>3");
-    CHECK_THAT(log.text(),
-               says("GID 3 was asked for but reaches no peer over RoCE v2, so node0_rocep1s0f0 (10.0.0.1, GID 4)"));
+    CHECK_THAT(log.text(), says("GID 3 was asked for but reaches no peer, so node0_rocep1s0f0 (10.0.0.1, GID 4)"));
   }
   SECTION("one end has no address of its own") {
     hardware[0].gids.resize(2);

@@ -110,9 +110,9 @@ TEST_CASE("with no path, every rank says why") {
     hardware[1].active = false;
     CHECK_THAT(setup_error(hardware, 3), says("rank 1 has no usable RDMA device: node1_hca0 is down"));
   }
-  SECTION("RoCE v1 alone") {
-    std::erase_if(hardware[1].gids, [](const auto& gid) { return gid.type == GidType::roce_v2; });
-    CHECK_THAT(setup_error(hardware, 3), says("node1_hca0 has no RoCE v2 address"));
+  SECTION("no address") {
+    hardware[1].gids.clear();
+    CHECK_THAT(setup_error(hardware, 3), says("node1_hca0 has no RoCE address"));
   }
   SECTION("an unknown device") {
     CHECK(setup_error(hardware, 4) ==

@@ -32,9 +32,9 @@ void check_port(const Port& port, int gid_index, Problems& problems) {
                         port.gids.empty() ? port.problem() : fmt::format("{} has only a link-local address", name),
                         fmt::format("Give {} an IPv4 address in the subnet of the cable's other end.", interface)});
   if (port.ethernet && port.usable() && gid_index >= 0 && !port.gids[0].pinned)
-    problems.push_back({false,
-                        fmt::format("GID {} was asked for, but on {} that is no RoCE v2 address", gid_index, name),
-                        "Unset the GID index. It moves when a link flaps, and tutti finds it by itself."});
+    problems.push_back(
+        {false, fmt::format("GID {} was asked for, but on {} that is no address of its RoCE version", gid_index, name),
+         "Unset the GID index. It moves when a link flaps, and tutti finds it by itself."});
   if (port.ethernet && port.mtu < 4096)
     problems.push_back({false, fmt::format("{} has an RDMA MTU of {}, where 4096 is faster", name, port.mtu),
                         fmt::format("Set the MTU of {} to 9000, at both ends of the cable.", interface)});
@@ -47,7 +47,7 @@ void check_port(const Port& port, int gid_index, Problems& problems) {
 
 void check_selection(const Options& options, const NicList& selected, Machine& machine, Problems& problems) {
   for (const auto& nic : selected.nics) machine.ports.push_back(nic->port());
-  for (const auto& nic : discover_nics(NameList{""}, -1).nics) {
+  for (const auto& nic : discover_nics(NameList{""}).nics) {
     const Port& port = nic->port();
     if (std::ranges::count(machine.ports, port.name, &Port::name) != 0) continue;
     machine.left_out.push_back(port);
@@ -126,7 +126,6 @@ void check_rdma(const Options& options, int ranks, Machine& machine, Problems& p
     if (!nic->port().usable()) continue;
     const auto outbound = nic->register_memory(region.outbound(), Nic::Access::local);
     const auto inbound = nic->register_memory(region.inbound(), Nic::Access::remote);
-    nic->open();
   }
 }
 
