@@ -31,5 +31,6 @@ gpu_platform = with_hip ? 'hip' : 'cuda'
 
 if with_gpu
   compile_gpu = with_hip ? compile_hip : compile_cuda
-  gpu_kernels = (with_hip ? compile_hip : compile_cuda_library).process('gpu/kernels.cu')
+  compile_gpu_library = with_hip ? compile_hip : compile_cuda_library
+  gpu_kernels = compile_gpu_library.process('gpu/kernels.cu')
 endif

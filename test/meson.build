@@ -6,7 +6,7 @@ catch_main_lib = static_library('catch-main', 'support/main.cpp', dependencies: 
                                 override_options: 'optimization=0')
 catch_main_dep = declare_dependency(link_with: catch_main_lib, dependencies: catch_dep,
                                     include_directories: test_includes)
-fixture_lib = static_library('fixture', 'support/fixture.cpp', 'support/script.cpp', dependencies: [catch_main_dep, harness_dep],
+fixture_lib = static_library('fixture', 'support/fixture.cpp', dependencies: [catch_main_dep, harness_dep],
                          override_options: 'optimization=1')
 fixture_dep = declare_dependency(link_with: fixture_lib, dependencies: [catch_main_dep, gpu_dep, harness_dep])
 # Test code is large and cold: optimising it costs more time than it saves.
@@ -21,6 +21,7 @@ rig_dep = declare_dependency(link_with: rig_lib, dependencies: fixture_dep)
 
 unit_test = executable('unit-test',
   'unit/abi_test.cpp',
+  'unit/anonymous_test.cpp',
   'unit/arithmetic_test.cpp',
   'unit/clients_test.cpp',
   'unit/copy_queue_test.cpp',
@@ -36,7 +37,7 @@ unit_test = executable('unit-test',
   'unit/tile_test.cpp',
   'unit/tunnel_test.cpp',
   'unit/width_test.cpp',
-  dependencies: fixture_dep,
+  dependencies: [doctor_dep, fixture_dep],
   override_options: quick_build,
 )
 test('unit', unit_test, suite: 'unit', timeout: 300)
@@ -55,6 +56,7 @@ if verbs_dep.found()
     'verbs/device_test.cpp',
     'verbs/discovery_test.cpp',
     'verbs/doctor_test.cpp',
+    'verbs/drivers_test.cpp',
     'verbs/failover_test.cpp',
     'verbs/forwarding_test.cpp',
     'verbs/map_test.cpp',
@@ -149,6 +151,11 @@ if native and with_command
   if verbs_dep.found()
     test('doctor', find_program('command/doctor'), args: [tutti_command, softnic_dir], depends: stand_in,
          suite: 'command', timeout: 120)
+    stuck_nccl = shared_module('stuck-nccl', 'command/stuck_nccl.cpp', include_directories: private_includes)
+    foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
+      test('qualify', find_program('command/qualify'), args: [tutti_command, softnic_dir, drop_ins['nccl'], stuck_nccl],
+           depends: stand_in, env: {'TUTTI_DEVICE': device}, suite: [suite, 'command'], timeout: 400, kwargs: turns[suite])
+    endforeach
   endif
   test('status', find_program('command/status'), args: tutti_command, suite: 'command', timeout: 120)
   test('cores', find_program('command/cores'), args: hello_example, suite: 'command')

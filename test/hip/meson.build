@@ -10,7 +10,8 @@ if with_hip
     )
   endforeach
   # Only compiled, since it calls the rest.
-  static_library('hip-examples', compile_hip.process('../../examples/dispatch.cpp', '../collective/running_sums.cu'),
+  static_library('hip-examples', compile_hip.process('../../examples/dispatch.cpp', '../collective/running_sums.cu',
+                                                     '../../tools/doctor/ordering_kernel.cu'),
                  build_by_default: false)
   test('HIP binding', find_program('binding/run'), suite: 'install', args: [
     executable('binding-probe', 'binding/probe.cpp', compile_hip.process('signals.cu'), dependencies: hip_binding_dep),

@@ -9,21 +9,14 @@
 #include <vector>
 
 #include "support/catch.hpp"
-#include "tools/harness/mock_engine.hpp"
-#include "tools/harness/threads.hpp"
+#include "tools/harness/script.hpp"
 #include "tutti/tutti.hpp"
 
 namespace tutti::test {
 
 using namespace std::chrono_literals;
 
-struct Rank {
-  int index() const { return options.rank; }
-
-  Options options;
-  harness::MockEngine& engine;
-  const harness::Meet& meet;
-};
+using harness::Rank;
 
 /// The environment's options. If they ask for a GPU and there is none, this ends the process as skipped.
 const Options& environment();

@@ -1,56 +1,32 @@
-// Lists of calls that run back to back, with every byte around them checked.
+// The harness's scripts, on communicators of their own and on splits.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
-#include <vector>
 
-#include "lib/communicator/signature.hpp"
 #include "support/fixture.hpp"
-#include "tools/harness/calls.hpp"
+#include "tools/harness/script.hpp"
 
 namespace tutti::test {
 
-using detail::Collective;
-using detail::Signature;
-
-/// One call. Each rank picks its own alignments and placement, as real ranks may.
-struct Step {
-  Signature call;
-  std::size_t in_offset = 0, out_offset = 0;  // in bytes, from an aligned address
-  bool in_place = false;
-  std::vector<std::size_t> counts{};  // of an allgatherv
-};
-using Script = std::vector<Step>;
-
-/// Rows of whole packs on every platform. Only they, and those of under 8, hold NaNs, infinities and subnormals.
-inline constexpr std::size_t kWidthWithSpecials = 64;
-
-inline Signature allreduce(DType dtype, Op op, std::size_t count) {
-  return {Collective::allreduce, dtype, op, 1, count};
-}
-inline Signature allgather(DType dtype, std::size_t rows, std::size_t width) {
-  return {Collective::allgather, dtype, Op::sum, rows, width};
-}
-
-/// Calls of every kind, with counts up to `most_bytes`. All ranks get the same calls, placed differently.
-Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, std::size_t most_bytes);
-
-using Caller = std::function<void(const Signature&, const std::byte* in, std::byte* out, Stream)>;
-
-/// Throws unless each result equals the scalar reference's and no other byte changes. On a GPU the script runs four
-/// times with fresh payloads: twice from one graph, then eagerly, then with each rank capturing a different half.
-void play(Rank& rank, const Script& script, const Caller& caller, const std::function<void()>& check);
-void play(Rank& rank, const Script& script, Communicator& comm);
+using detail::Collective, detail::Signature;
+using harness::allgather, harness::allreduce, harness::Caller, harness::kWidthWithSpecials;
+using harness::play, harness::random_script, harness::Script, harness::Step;
 
 /// Makes a communicator with the rank's options, and plays on that.
-void play(Rank& rank, const Script& script);
+inline void play(Rank& rank, const Script& script) {
+  Communicator comm{rank.options};
+  play(rank, script, comm);
+}
 
-/// The same for a rank that may be in a split, or in none, in which case it only keeps the others company.
-void play_in(Rank& rank, std::optional<Communicator>& split, std::uint64_t seed, std::size_t calls,
-             std::size_t most_bytes);
+/// Plays a random script for a rank that may be in a split, or in none, in which case it only keeps the others company.
+inline void play_in(Rank& rank, std::optional<Communicator>& split, std::uint64_t seed, std::size_t calls,
+                    std::size_t most_bytes) {
+  Rank member{{.rank = split ? split->rank() : 0, .size = split ? split->size() : 1}, rank.engine, rank.meet};
+  if (split) return play(member, random_script(seed, member, calls, most_bytes), *split);
+  play(member, {}, {}, [] {});
+}
 
 /// Enough to show that a communicator with the rank's options works.
 inline void play_some(Rank& rank) { play(rank, random_script(3, rank, 5, 1 << 16)); }

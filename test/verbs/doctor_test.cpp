@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "support/variables.hpp"
+#include "tools/doctor/diagnosis.hpp"
 #include "tools/doctor/drawing.hpp"
 #include "verbs/site.hpp"
 
@@ -80,6 +81,31 @@ TEST_CASE("the doctor names each fault of a ring, with its cure", "[doctor]") {
   CHECK_THAT(listed(findings, false), says("rank 0: node0_rocep1s0f0 has an RDMA MTU of 1024"));
 }
 
+TEST_CASE("the doctor names a cable with too long a latency", "[doctor]") {
+  doctor::Network network = examine(with_slow_wires(softnic::roce_rails(2, 2)), 2).network.value();
+  network.readings[0].microseconds = 2, network.readings[1].microseconds = 60;
+  const std::string warnings = listed({.problems = doctor::diagnose(network, {})}, false);
+  CHECK_THAT(warnings, says("node0_hca1 of rank 0 and node1_hca1 of rank 1 has a latency of 60 us") && !says("hca0"));
+}
+
+// The trials read words while they land, which is a race to TSan.
+#if !defined(__SANITIZE_THREAD__)
+TEST_CASE("a cluster is not qualified if a path dies under load", "[doctor]") {
+  harness::count_gpus();
+  run_on(with_slow_wires(softnic::roce_rails(2, 2), 50), 2, [](Rank& rank) {
+    rank.options.environment.decided.emplace("device");
+    const auto pull_cable = [](const std::string& step) {
+      if (step.starts_with("testing every call")) softnic::set_cable("node0_hca1", false);
+    };
+    const Findings findings = doctor::examine(rank.options, 2, pull_cable, doctor::Plan{100ms});
+    const std::vector<doctor::Check>& checks = findings.qualification.value().checks;
+    expect(checks.at(3).outcome == doctor::Check::Outcome::passed, "results stay exact");
+    expect(checks.at(4).outcome == doctor::Check::Outcome::failed && findings.has_fault(), "the path is missed");
+    expect(checks[4].detail.find("hca1") != std::string::npos, "it is named: " + checks[4].detail);
+  });
+}
+#endif
+
 TEST_CASE("the doctor reports a wrong map beside the cabling as it is", "[doctor]") {
   const Findings findings =
       examine(with_slow_wires(spark_ring(4)), 4, [](Options& o) { o.peer_hca_maps = kReversedMaps; });
@@ -101,7 +127,7 @@ TEST_CASE("alone, the doctor checks devices and limits", "[doctor]") {
     hardware[0].sysfs = folder;
     const Findings findings = examine(hardware, 1);
     std::filesystem::remove_all(folder);
-    CHECK(findings.machine.ports.back().pcie.link_name() == "000a:c1:00");
+    CHECK(findings.machine.value().ports.back().pcie.link_name() == "000a:c1:00");
     CHECK_THAT(listed(findings, false),
                says("node0_rocep1s0f0 runs at 2.5 GT/s x4, though the device can do 32 GT/s x4"));
   }
@@ -112,7 +138,7 @@ TEST_CASE("alone, the doctor checks devices and limits", "[doctor]") {
   }
   SECTION("no address, and no cable") {
     hardware[0].gids.clear();
-    CHECK_THAT(listed(examine(hardware, 1), true), says("node0_rocep1s0f0 has no RoCE v2 address -> Give"));
+    CHECK_THAT(listed(examine(hardware, 1), true), says("node0_rocep1s0f0 has no RoCE address -> Give"));
     hardware[0].active = hardware[2].active = false;
     CHECK_THAT(listed(examine(hardware, 1), true), says("no RDMA port is usable"));
   }

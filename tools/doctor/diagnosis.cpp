@@ -14,6 +14,8 @@ using namespace detail;
 
 /// A path is slow below this share of what its like reach, or of what its hardware should.
 constexpr double kSlowShare = 0.4;
+/// In microseconds. A write takes about 2 between ConnectX NICs, and a few times that over USB4.
+constexpr double kMostLatency = 25;
 
 class Diagnosis {
  public:
@@ -112,6 +114,12 @@ class Diagnosis {
       return;
     }
     if (reading.kind != PathKind::direct || !reading.pair) return;
+    if (reading.microseconds > kMostLatency)
+      problems_.push_back(
+          {false,
+           fmt::format("the link between {} has a latency of {:.0f} us, where RDMA should stay under {}", ends,
+                       reading.microseconds, kMostLatency),
+           "Stop other work and try again. Then set the CPU governor to performance on both machines."});
     std::vector<double> all;
     for (const Reading& other : network_.readings)
       if (other.kind == PathKind::direct) all.push_back(std::min(other.gbs_up, other.gbs_down));

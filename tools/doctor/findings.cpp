@@ -9,6 +9,7 @@
 #include "tools/doctor/diagnosis.hpp"
 #include "tools/doctor/machine.hpp"
 #include "tools/doctor/path_benchmark.hpp"
+#include "tools/doctor/qualify.hpp"
 
 namespace tutti::doctor {
 namespace {
@@ -49,14 +50,8 @@ Connections connect(Bootstrap& bootstrap, Options options, const Log& log, Probl
   return connect_nodes(bootstrap, options, log);
 }
 
-void examine_network(const Options& options, Findings& findings, const Progress& progress) {
-  // Its warnings would only repeat the findings.
-  const Log log{options.rank, options.log == LogLevel::warn ? LogLevel::error : options.log};
-  progress(fmt::format("waiting for all {} ranks at {}", options.size, options.address));
-  Bootstrap bootstrap{options, Log{options.rank, options.log}};
-  findings.problems = of_all_ranks(bootstrap, findings.problems);
-  require_agreement(bootstrap, options);
-
+void examine_network(Bootstrap& bootstrap, const Options& options, Findings& findings, const Progress& progress) {
+  const Log log{options.rank, options.log};
   progress("trying the cables");
   const Connections connections = connect(bootstrap, options, log, findings.problems);
   const auto& [hosts, nodes, cabling] = connections.topology;
@@ -66,16 +61,31 @@ void examine_network(const Options& options, Findings& findings, const Progress&
   std::ranges::move(diagnose(network, options), std::back_inserter(findings.problems));
 }
 
+void examine_together(Options options, const std::optional<Plan>& plan, Findings& findings, const Progress& progress) {
+  progress(fmt::format("waiting for all {} ranks at {}", options.size, options.address));
+  Bootstrap bootstrap{options, Log{options.rank, options.log}};
+  findings.problems = of_all_ranks(bootstrap, findings.problems);
+  require_agreement(bootstrap, options);
+  if (std::ranges::count(bootstrap.run_on_all([&] { return plan.has_value(); }), !plan) != 0)
+    fail("only some ranks were given --qualify; expected all or none");
+
+  if (options.log == LogLevel::warn) options.log = LogLevel::error;  // warnings would only repeat the findings
+  examine_network(bootstrap, options, findings, progress);
+  if (plan) qualify(bootstrap, options, *plan, findings, progress);
+}
+
 }  // namespace
 
 bool Findings::has_fault() const { return std::ranges::any_of(problems, &Problem::fault); }
 
-Findings examine(const Options& options, int ranks, const Progress& progress) {
+Findings examine(const Options& options, int ranks, const Progress& progress, const std::optional<Plan>& plan) {
   Findings findings;
   progress("checking this machine");
   findings.machine = examine_machine(options, ranks, findings.problems);
   try {
-    if (options.size > 1) examine_network(options, findings, progress);
+    if (options.size > 1) examine_together(options, plan, findings, progress);
+    if (options.size == 1 && plan)
+      fail("--qualify tests a cluster, but this is the only rank. Name the machines with -H");
   } catch (const Error& error) {
     if (std::ranges::count(findings.problems, error.what(), &Problem::what) == 0)
       findings.problems.push_back({true, error.what(), ""});

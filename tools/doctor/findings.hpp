@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/clock.hpp"
+#include "lib/base/names.hpp"
 #include "lib/topology/rdma.hpp"
 #include "lib/topology/route_summary.hpp"
 #include "tutti/paths.hpp"
@@ -47,18 +49,51 @@ struct Network {
   bool shares_machine_with_lower_rank = false;
 };
 
+/// What `--qualify` asks for.
+struct Plan {
+  detail::Seconds duration{45};  // of the checks under load
+  std::string nccl{};            // a library to time beside tutti; empty looks for the platform's own
+};
+
+struct Check {
+  enum class Outcome : std::uint8_t { passed, failed, skipped };
+
+  std::string name;
+  Outcome outcome;
+  std::string detail;
+};
+
+constexpr auto names(Check::Outcome) { return detail::words("passed", "failed", "skipped"); }
+
+/// Of a bf16 all-reduce, in microseconds.
+struct Timing {
+  std::size_t bytes;
+  double tutti;
+  std::optional<double> nccl{};
+};
+
+struct Qualification {
+  std::string platform;
+  std::vector<Check> checks{};
+  std::vector<Timing> times{};
+  std::string nccl{};  // its version, or why it has no times
+  /// NCCL may still be running, in which case the process must end without its exit handlers.
+  bool has_left_nccl = false;
+};
+
 struct Findings {
   bool has_fault() const;
 
-  Machine machine;
-  std::optional<Network> network;
-  Problems problems;  // of all ranks, once they have met
+  std::optional<Machine> machine{};
+  std::optional<Network> network{};
+  std::optional<Qualification> qualification{};
+  Problems problems{};  // of all ranks, once they have met
 };
 
 using Progress = std::function<void(const std::string&)>;
 
 /// Checks this machine for a communicator of `ranks`. If `options` has more than one, it is collective, and checks the
-/// network too.
-Findings examine(const Options& options, int ranks, const Progress& progress);
+/// network too. With a `plan` it goes on to qualify the cluster, and each check that fails is also a fault.
+Findings examine(const Options& options, int ranks, const Progress& progress, const std::optional<Plan>& plan = {});
 
 }  // namespace tutti::doctor

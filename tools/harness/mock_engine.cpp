@@ -15,6 +15,7 @@ class HostEngine final : public MockEngine {
  public:
   explicit HostEngine(std::size_t marks) : marks_(marks) {}
 
+  bool on_gpu() const override { return false; }
   std::span<std::byte> allocate(std::size_t bytes) override {
     return memory_.emplace(std::max<std::size_t>(bytes, 1)).bytes().first(bytes);
   }

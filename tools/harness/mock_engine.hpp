@@ -22,6 +22,8 @@ class MockEngine {
 
   virtual ~MockEngine() = default;
 
+  virtual bool on_gpu() const = 0;
+
   /// Memory that lives until the next call of this function.
   virtual std::span<std::byte> allocate(std::size_t bytes) = 0;
   /// Copies in either direction, behind the stream's work, and waits.

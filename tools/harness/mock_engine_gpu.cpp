@@ -22,6 +22,8 @@ class GpuEngine final : public MockEngine {
     synchronize();
   }
 
+  bool on_gpu() const override { return true; }
+
   std::span<std::byte> allocate(std::size_t bytes) override {
     memory_.reset();
     memory_ = gpu::allocate(std::max<std::size_t>(bytes, 1));

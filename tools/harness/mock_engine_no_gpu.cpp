@@ -1,4 +1,4 @@
-// Takes the place of workbench_gpu.cpp in a build with no GPU platform.
+// Takes the place of mock_engine_gpu.cpp in a build with no GPU platform.
 
 #include "tools/harness/mock_engine.hpp"
 #include "tutti/error.hpp"

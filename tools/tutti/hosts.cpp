@@ -137,16 +137,19 @@ int run_on_hosts(const HostsJob& job) {
   return Job{names, SIGTSTP, become}.wait();
 }
 
-void offer_hosts(CLI::App& command, int& status, std::function<int()> run_here) {
+void offer_hosts(CLI::App& command, int& status, std::function<int()> run_here,
+                 std::function<int(const std::function<int()>&)> launch) {
   const CLI::Option* const hosts = command.add_option("-H,--hosts", "Run on these machines over ssh, a rank on each")
                                        ->expected(1)
                                        ->type_name("HOST,...");
-  command.callback([&command, &status, hosts, run_here = std::move(run_here)] {
+  command.callback([&command, &status, hosts, run_here = std::move(run_here), launch = std::move(launch)] {
     if (!*hosts) return void(status = run_here());
     Program program{{"/proc/self/exe", command.get_name()}};
     for (const CLI::Option* option : command.get_options())
       if (*option && option != hosts) program.command.push_back(option->get_name() + '=' + option->results().back());
-    status = run_on_hosts({.hosts = parse_hosts(hosts->as<std::string>()), .program = program, .has_one_report = true});
+    status = launch([&] {
+      return run_on_hosts({.hosts = parse_hosts(hosts->as<std::string>()), .program = program, .has_one_report = true});
+    });
   });
 }
 

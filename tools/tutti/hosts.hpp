@@ -23,6 +23,9 @@ struct HostsJob {
 int run_on_hosts(const HostsJob& job);
 
 /// Gives a subcommand -H, with which it runs itself on those hosts, and has it call `run_here` otherwise.
-void offer_hosts(CLI::App& command, int& status, std::function<int()> run_here);
+/// `launch` gets the function that runs the job on the hosts, and is to call it.
+void offer_hosts(
+    CLI::App& command, int& status, std::function<int()> run_here,
+    std::function<int(const std::function<int()>&)> launch = [](const auto& run) { return run(); });
 
 }  // namespace tutti::cli

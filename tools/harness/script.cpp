@@ -1,12 +1,13 @@
-#include "support/script.hpp"
+#include "tools/harness/script.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <stdexcept>
 
 #include "tutti/detail/platform/pack.hpp"
 
-namespace tutti::test {
+namespace tutti::harness {
 namespace {
 
 constexpr std::size_t kGuardBytes = 256;
@@ -30,7 +31,7 @@ class Stage {
     for (const Step& step : script) {
       Signature call = step.call;
       call.counts = step.counts;
-      const harness::Buffers own{call, rank.index(), rank.options.size};
+      const Buffers own{call, rank.index(), rank.options.size};
       const std::size_t out = reserve(step.out_offset, step.in_place ? std::max(own.in, own.out) : own.out);
       const std::size_t in = step.in_place ? out + own.in_at : reserve(step.in_offset, own.in);
       placed_.push_back({call, in, own.in, step.in_place ? out + own.out_at : out, own.out});
@@ -39,7 +40,7 @@ class Stage {
     memory_ = rank.engine.allocate(end + kGuardBytes);
   }
 
-  harness::MockEngine::Work calls(const Caller& caller, std::size_t first, std::size_t last) {
+  MockEngine::Work calls(const Caller& caller, std::size_t first, std::size_t last) {
     return [=, this] {
       for (const Placed& step : std::span{placed_}.subspan(first, last - first))
         caller(step.call, step.in_bytes != 0 ? &memory_[step.in] : nullptr,
@@ -47,7 +48,7 @@ class Stage {
     };
   }
 
-  void perform(const char* mode, const harness::MockEngine::Work& work, const std::function<void()>& check) {
+  void perform(const char* mode, const MockEngine::Work& work, const std::function<void()>& check) {
     ++round_;
     std::vector<std::byte> image(memory_.size(), kUntouched);
     for (const Placed& step : placed_)
@@ -62,9 +63,8 @@ class Stage {
     std::vector<std::byte> got(memory_.size());
     rank_.engine.copy(got.data(), memory_);
     for (const Placed& step : placed_)
-      harness::write_result(payload(step), step.call, rank_.index(),
-                            std::span{image}.subspan(step.out, step.out_bytes));
-    if (harness::count_wrong(got, image, 1) == 0) return;
+      write_result(payload(step), step.call, rank_.index(), std::span{image}.subspan(step.out, step.out_bytes));
+    if (count_wrong(got, image, 1) == 0) return;
     const auto at = static_cast<std::size_t>(std::ranges::mismatch(got, image).in1 - got.begin());
     const Placed& step =
         *std::ranges::find_if(placed_.rbegin(), placed_.rend() - 1, [&](const Placed& each) { return each.out <= at; });
@@ -75,8 +75,8 @@ class Stage {
   }
 
  private:
-  /// A different one for every call and round, so that a stale slot never passes for a fresh one.
-  harness::Payload payload(const Placed& step) const {
+  /// A different one for every call and round, so that a stale tile never passes for a fresh one.
+  Payload payload(const Placed& step) const {
     const bool order_shows = step.call.op != Op::min && step.call.op != Op::max;
     // One NaN or infinity would decide a whole row.
     const bool by_rows =
@@ -140,7 +140,7 @@ Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, st
 void play(Rank& rank, const Script& script, const Caller& caller, const std::function<void()>& check) {
   Stage stage{rank, script};
   const auto all = stage.calls(caller, 0, script.size());
-  if (!on_gpu()) {
+  if (!rank.engine.on_gpu()) {
     stage.perform("on the host", all, check);
     return;
   }
@@ -159,16 +159,4 @@ void play(Rank& rank, const Script& script, Communicator& comm) {
   play(rank, script, std::bind_front(harness::invoke, std::ref(comm)), [&] { comm.check(); });
 }
 
-void play(Rank& rank, const Script& script) {
-  Communicator comm{rank.options};
-  play(rank, script, comm);
-}
-
-void play_in(Rank& rank, std::optional<Communicator>& split, std::uint64_t seed, std::size_t calls,
-             std::size_t most_bytes) {
-  Rank member{{.rank = split ? split->rank() : 0, .size = split ? split->size() : 1}, rank.engine, rank.meet};
-  if (split) return play(member, random_script(seed, member, calls, most_bytes), *split);
-  play(member, {}, {}, [] {});
-}
-
-}  // namespace tutti::test
+}  // namespace tutti::harness
