@@ -1,6 +1,7 @@
 """The plugin under vLLM's own groups and compiler passes. The CPU takes the class that a GPU takes."""
 
 import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -25,9 +26,15 @@ from tutti.engines import _vllm  # noqa: E402
 PASS_KEY = "post_grad_custom_post_pass"
 
 
+def cpu_config():
+    """From 0.36 it asks for Triton's CPU back end, which only a model needs."""
+    with mock.patch("vllm.triton_utils.HAS_TRITON", True):
+        return VllmConfig()
+
+
 @pytest.fixture(scope="module")
 def make_group():
-    with set_current_vllm_config(VllmConfig()):
+    with set_current_vllm_config(cpu_config()):
         parallel_state.init_distributed_environment(SIZE, RANK, "env://", RANK, current_platform.dist_backend)
         groups = []
 
@@ -129,7 +136,7 @@ def test_a_pipeline_of_two_ranks_beside_one(make_group):
 
 def gpu_config():
     """As a GPU's platform leaves it. The CPU's would take another compiler."""
-    config = VllmConfig()
+    config = cpu_config()
     config.parallel_config.tensor_parallel_size = SIZE
     config.compilation_config.mode = CompilationMode.VLLM_COMPILE
     return config
