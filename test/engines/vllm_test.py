@@ -144,12 +144,13 @@ def gpu_config():
 
 def test_the_pass_changes_the_key_of_the_compile_cache():
     config = gpu_config()
-    without = config.compilation_config.compute_hash()
+    key = getattr(config.compilation_config, "compile_factors", None) or config.compilation_config.compute_hash
+    without = key()
     _vllm._add_fusion(config)
     _vllm._add_fusion(config)  # vLLM checks a config more than once
     in_worker = pickle.loads(pickle.dumps(config.compilation_config.inductor_compile_config))
     assert in_worker[PASS_KEY].uuid() == config.compilation_config.inductor_compile_config[PASS_KEY].uuid()
-    assert config.compilation_config.compute_hash() != without
+    assert key() != without
 
 
 def test_the_compiler_fuses_a_norm_whose_sum_has_no_other_use(tp, monkeypatch):
