@@ -200,6 +200,11 @@ InboundParts Group::fill_view(const Topology& topology, const RouteSummary& summ
   InboundParts parts{};
   parts[rank()] = runtime_->expose(region_->inbound(), region_);
   for (const int peer : Ranks{view_.mapped}) parts[peer] = runtime_->expose(region_->mapped(peer), region_);
+  if (const std::size_t bytes = runtime_->pageable_bytes())
+    log_.warn(
+        "{} KiB that this GPU polls could not be locked in memory, so calls may stall when the system pages. Run "
+        "`ulimit -l unlimited` (Docker: --ulimit memlock=-1)",
+        bytes >> 10);
   return parts;
 }
 

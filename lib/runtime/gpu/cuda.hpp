@@ -36,6 +36,7 @@ using Properties = cudaDeviceProp;
 using PointerAttributes = cudaPointerAttributes;
 
 inline constexpr auto kReadsPageable = cudaDevAttrPageableMemoryAccess;
+inline constexpr auto kUsesHostPageTables = cudaDevAttrPageableMemoryAccessUsesHostPageTables;
 inline constexpr auto kWarpThreads = cudaDevAttrWarpSize;
 inline constexpr auto kProcessors = cudaDevAttrMultiProcessorCount;
 /// Registers host memory so that a running kernel and the host see each other's writes.

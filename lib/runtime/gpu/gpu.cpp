@@ -1,5 +1,7 @@
 #include "lib/runtime/runtime.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <mutex>
 #include <optional>
@@ -23,6 +25,9 @@ class GpuRuntime final : public Runtime {
  public:
   GpuRuntime(int index, std::uint64_t first_position) : index_(index) {
     check(TUTTI_GPU(DeviceGetAttribute)(&reads_pageable_, gpu::kReadsPageable, index), "query the device");
+    // An old runtime does not know the attribute, nor such a GPU.
+    if (TUTTI_GPU(DeviceGetAttribute)(&uses_page_tables_, gpu::kUsesHostPageTables, index) != TUTTI_GPU(Success))
+      std::ignore = TUTTI_GPU(GetLastError)();
     check(TUTTI_GPU(DeviceGetAttribute)(&warp_threads_, gpu::kWarpThreads, index), "query the device");
     check(TUTTI_GPU(DeviceGetAttribute)(&processors_, gpu::kProcessors, index), "query the device");
     const GroupState first = state_at(first_position);
@@ -47,10 +52,14 @@ class GpuRuntime final : public Runtime {
     check(TUTTI_GPU(HostRegister)(memory.data(), memory.size(), gpu::kMappedAndCoherent),
           fmt::format("pin {} MiB of host memory", memory.size() >> 20));
     holdings_.add(gpu::Pinned{memory.data()});
+    // For a GPU that walks the host's page tables, such as a GB10, registering pins nothing.
+    if (uses_page_tables_ != 0 && mlock2(memory.data(), memory.size(), 0) != 0) pageable_bytes_ += memory.size();
     void* address = nullptr;
     check(TUTTI_GPU(HostGetDevicePointer)(&address, memory.data(), 0), "map host memory");
     return static_cast<std::byte*>(address);
   }
+
+  std::size_t pageable_bytes() const override { return pageable_bytes_; }
 
   GroupState* state() override { return state_; }
   int resident_blocks() const override { return processors_; }
@@ -201,7 +210,8 @@ class GpuRuntime final : public Runtime {
   }
 
   int index_;
-  int reads_pageable_ = 0;
+  int reads_pageable_ = 0, uses_page_tables_ = 0;
+  std::size_t pageable_bytes_ = 0;
   int warp_threads_ = 0, processors_ = 0;
   bool starts_early_ = false;
   gpu::Queue stream_ = gpu::make_stream();

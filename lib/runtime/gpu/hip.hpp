@@ -22,6 +22,7 @@ using Properties = hipDeviceProp_t;
 using PointerAttributes = hipPointerAttribute_t;
 
 inline constexpr auto kReadsPageable = hipDeviceAttributePageableMemoryAccess;
+inline constexpr auto kUsesHostPageTables = hipDeviceAttributePageableMemoryAccessUsesHostPageTables;
 inline constexpr auto kWarpThreads = hipDeviceAttributeWarpSize;
 inline constexpr auto kProcessors = hipDeviceAttributeMultiprocessorCount;
 /// Registered memory is fine-grained, which is HIP's word for coherent, unless a flag asks for coarse.

@@ -57,6 +57,8 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
   return *properties = {"none", "host"}, hipSuccess;
 }
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int) {
+  if (attribute == hipDeviceAttributePageableMemoryAccessUsesHostPageTables)
+    return *value = uses_host_page_tables, hipSuccess;
   return *value = attribute == hipDeviceAttributePageableMemoryAccess ? 0 : 64, hipSuccess;
 }
 hipError_t hipDeviceEnablePeerAccess(int index, unsigned) {

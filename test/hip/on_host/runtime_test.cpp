@@ -3,6 +3,7 @@
 #include <hip/hip_runtime_api.h>
 
 #include <algorithm>
+#include <fstream>
 #include <thread>
 
 #include "device/rig.hpp"
@@ -40,6 +41,25 @@ bool uses_device_memory(Rank& rank) {
 bool nothing_is_left() {
   await("all is freed", [] { return Communicator{Options{}}.close(), softgpu::live_objects == 0; }, 20s);
   return softgpu::live_objects == 0;
+}
+
+TEST_CASE("for a GPU that uses the host's page tables, memory is locked or a warning says that it is not",
+          "[runtime]") {
+  if (environment().size != 1) return;
+  REQUIRE(nothing_is_left());
+  const bool uses_page_tables = GENERATE(true, false);
+  const CapturedLog log;
+  std::size_t locked_kib = 0;
+  run_ranks(2, [&](Rank& rank) {
+    softgpu::uses_host_page_tables = uses_page_tables;
+    const Communicator comm{rank.options};
+    rank.meet();
+    std::ifstream status{"/proc/self/status"};
+    for (std::string word; rank.index() == 0 && status >> word;)
+      if (word == "VmLck:") status >> locked_kib;
+    rank.meet();
+  });
+  CHECK((locked_kib > 1024 || log.text().find("could not be locked") != std::string::npos) == uses_page_tables);
 }
 
 TEST_CASE("device memory stays for as long as another process has it mapped", "[runtime]") {

@@ -21,6 +21,9 @@ inline bool fails_now() {
 
 inline thread_local bool launches_fail = false;
 
+/// As a GB10 does.
+inline thread_local bool uses_host_page_tables = false;
+
 /// Allocations, mappings, registrations, streams, events and graphs.
 inline std::atomic<int> live_objects = 0;
 

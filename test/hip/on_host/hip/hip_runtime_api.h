@@ -21,6 +21,7 @@ using hipStream_t = ihipStream_t*;
 enum hipError_t { hipSuccess, hipErrorUnknown, hipErrorNotReady, hipErrorPeerAccessAlreadyEnabled };
 enum hipDeviceAttribute_t {
   hipDeviceAttributePageableMemoryAccess,
+  hipDeviceAttributePageableMemoryAccessUsesHostPageTables,
   hipDeviceAttributeWarpSize,
   hipDeviceAttributeMultiprocessorCount
 };
