@@ -33,6 +33,7 @@ unit_test = executable('unit-test',
   'unit/plan_test.cpp',
   'unit/routes_test.cpp',
   'unit/startup_test.cpp',
+  'unit/tcp_cabling_test.cpp',
   'unit/tcp_test.cpp',
   'unit/tile_test.cpp',
   'unit/tunnel_test.cpp',
@@ -143,6 +144,7 @@ if native and with_command
   test('limits', find_program('command/limits'), args: [tutti_command, hello_example], suite: 'command', timeout: 240)
   test('machines', find_program('command/machines'), args: [hello_example, drop_ins['nccl']], suite: 'install',
        timeout: 240)
+  test('cables', find_program('command/cables'), args: [tutti_command, collective_test], suite: 'install', timeout: 400)
   test('hosts', find_program('command/hosts'), args: [tutti_command, hello_example], depends: drop_ins['nccl'],
        suite: 'install', timeout: 240)
   test('hosts, with an outage', find_program('command/hosts'), args: [tutti_command, hello_example, 'slow'],

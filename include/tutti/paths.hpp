@@ -10,13 +10,13 @@ enum class PathKind : std::uint8_t {
   shm,        ///< the peer's memory, mapped
   direct,     ///< RDMA over a cable or a switch
   forwarded,  ///< RDMA, turned round in a neighbour's NIC
-  relayed,    ///< RDMA, passed on by other ranks' proxies
+  relayed,    ///< passed on by other ranks' proxies
   tcp,
 };
 
 /// One of the ways by which this rank reaches a peer.
 struct PathInfo {
-  /// An end of an RDMA connection. Other transports leave it as it is.
+  /// An end of an RDMA connection, or of a TCP one on one of several cables. Others leave it as it is.
   struct End {
     std::string device, gid;
     int gid_index = -1;

@@ -12,7 +12,7 @@ namespace {
 struct Attempt {
   explicit Attempt(const Way& way) : to(way.to) {
     try {
-      socket = way.from ? bind_to(*way.from) : make_socket(to.family());
+      socket = way.from ? bind_to(*way.from, way.device) : make_socket(to.family());
       if (connect(socket.get(), to.address(), to.length()) != 0 && errno != EINPROGRESS) give_up(errno);
     } catch (const OutOfResources&) {
       throw;

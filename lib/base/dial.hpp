@@ -12,6 +12,7 @@ namespace tutti::detail {
 struct Way {
   Endpoint to;
   std::optional<Endpoint> from{};
+  std::string device{};  // that has `from`
 };
 
 /// Connects by the first way that answers. Each gets a `head_start` over the next, as in RFC 8305, so an earlier one

@@ -80,10 +80,12 @@ bool wait_for(std::span<pollfd> sockets, Time deadline) {
   }
 }
 
-Fd bind_to(const Endpoint& address) {
+Fd bind_to(const Endpoint& address, const std::string& device) {
   Fd socket = make_socket(address.family());
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (address.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  // Before Linux 5.7 only root may. The routes then choose, which is right if each cable has its own subnet.
+  if (!device.empty()) setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, device.data(), device.size());
   if (bind(socket.get(), address.address(), address.length()) != 0) {
     const std::string reason = errno_text();
     fail("cannot listen on {}: {}", address.text(), reason);
@@ -91,8 +93,8 @@ Fd bind_to(const Endpoint& address) {
   return socket;
 }
 
-Fd listen_on(const Endpoint& address) {
-  Fd socket = bind_to(address);
+Fd listen_on(const Endpoint& address, const std::string& device) {
+  Fd socket = bind_to(address, device);
   or_fail(listen(socket.get(), SOMAXCONN), "listen on " + address.text());
   return socket;
 }

@@ -68,8 +68,9 @@ struct ConnectionClosed : Error {
 
 /// These throw Error with the system's reason.
 Fd make_socket(int family);
-Fd bind_to(const Endpoint& address);
-Fd listen_on(const Endpoint& address);
+/// With a `device`, the socket sends and receives on that interface alone.
+Fd bind_to(const Endpoint& address, const std::string& device = {});
+Fd listen_on(const Endpoint& address, const std::string& device = {});
 void write_all(const Fd& socket, std::span<const std::byte> bytes, Time deadline);
 void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline);
 
@@ -101,8 +102,8 @@ class PendingClients {
     std::size_t awaited;  // the bytes at the transcript's end that have yet to come
   };
 
-  PendingClients(const Endpoint& address, std::size_t greeting_bytes)
-      : listener_(listen_on(address)), greeting_bytes_(greeting_bytes) {}
+  PendingClients(const Endpoint& address, std::size_t greeting_bytes, const std::string& device = {})
+      : listener_(listen_on(address, device)), greeting_bytes_(greeting_bytes) {}
 
   Endpoint address() const { return Endpoint::local_end(listener_); }
   /// The next client whose transcript is complete; none if the deadline comes first.

@@ -62,8 +62,8 @@ void hear_data(const Fd& socket, std::span<std::byte> out, Time deadline) {
 
 }  // namespace
 
-Acceptor::Acceptor(const Endpoint& address, Identity own, Report report)
-    : pending_(address, sizeof(Hello)), own_(std::move(own)), report_(std::move(report)) {}
+Acceptor::Acceptor(const Endpoint& address, Identity own, Report report, const std::string& device)
+    : pending_(address, sizeof(Hello), device), own_(std::move(own)), report_(std::move(report)) {}
 
 Acceptor::AcceptedPeer Acceptor::admit(Time deadline) {
   while (auto client = pending_.next(deadline)) {

@@ -35,7 +35,7 @@ class Acceptor {
   using Report = std::function<void(const std::string&)>;
 
   /// `report` hears of the first few callers that are turned away.
-  Acceptor(const Endpoint& address, Identity own, Report report = {});
+  Acceptor(const Endpoint& address, Identity own, Report report = {}, const std::string& device = {});
 
   Endpoint address() const { return pending_.address(); }
   /// The next caller of this job, whose Hello may still be at fault. It has no socket if the deadline comes first.

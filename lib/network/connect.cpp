@@ -11,6 +11,7 @@
 #include "lib/base/system_file.hpp"
 #include "lib/bootstrap/interface.hpp"
 #include "lib/bootstrap/mesh.hpp"
+#include "lib/network/tcp_cables.hpp"
 #include "lib/options/transports.hpp"
 #include "lib/topology/nic_selection.hpp"
 #include "lib/topology/routes.hpp"
@@ -29,7 +30,7 @@ struct HostId {
     std::string boot_id;
     open_if_there("/proc/sys/kernel/random/boot_id") >> boot_id;
     struct stat network{};
-    stat("/proc/self/ns/net", &network);
+    stat("/proc/thread-self/ns/net", &network);
     return {FixedText<64>{system.nodename}, FixedText<40>{boot_id}, network.st_ino};
   }
   bool operator==(const HostId&) const = default;
@@ -58,10 +59,7 @@ class Builder {
     exchange_infos();
     connect_shm();
     connect_verbs();
-    bootstrap_.run_on_all([&] {
-      const Routes routes{topology_.nodes, topology_.cabling.paths};
-      for (int rank = 0; rank < options_.size; ++rank) reached_[rank] = routes.reached(rank);
-    });
+    follow_routes();
     connect_tcp();
     if (!topology_.cabling.paths.empty())
       made_.out_of_band = try_mesh(bootstrap_, reached_[rank_], [&] { return tcp_interfaces(); });
@@ -75,7 +73,14 @@ class Builder {
 
   RankSet others(int rank) const { return peers_of(rank, options_.size); }
 
-  /// The peers that neither mapped memory nor RDMA reaches.
+  void follow_routes() {
+    bootstrap_.run_on_all([&] {
+      const Routes routes{topology_.nodes, topology_.cabling.paths};
+      for (int rank = 0; rank < options_.size; ++rank) reached_[rank] = routes.reached(rank);
+    });
+  }
+
+  /// The peers that neither mapped memory nor a route reaches.
   RankSet beyond(int rank) const { return topology_.nodes[rank].remote & ~reached_[rank]; }
 
   /// Whether `choose` gives any rank a peer. If not, all ranks skip the same rounds.
@@ -214,7 +219,12 @@ class Builder {
     bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{allows(Transport::verbs) ? rest : 0}) report_no_rdma(peer);
     });
-    std::vector<Fd> sockets = connect_mesh(bootstrap_, rest, [&] { return tcp_interfaces(); });
+    const ListInterfaces interfaces = [&] { return tcp_interfaces(); };
+    if (may_probe_interfaces()) {
+      fastest_ = find_tcp_cables(bootstrap_, options_, log_, interfaces, made_);
+      if (!topology_.cabling.paths.empty()) return follow_routes();
+    }
+    std::vector<Fd> sockets = connect_mesh(bootstrap_, rest, interfaces);
     bootstrap_.run_on_all([&] {
       for (const int peer : Ranks{rest}) {
         extend_keep_alive(sockets[peer], options_.reconnect_timeout);
@@ -225,8 +235,25 @@ class Builder {
     });
   }
 
-  /// The interfaces that the user names; else the one that reached the rendezvous, and then all that are plausible.
+  /// A node's ports are of one kind, and lead only to other machines.
+  bool may_probe_interfaces() const {
+    for (int rank = 0; rank < options_.size; ++rank) {
+      if (std::ranges::any_of(infos_[rank].ports, &Port::usable)) return false;
+      for (const int peer : Ranks{topology_.nodes[rank].remote})
+        if (infos_[peer].host_id == infos_[rank].host_id) return false;
+    }
+    return true;
+  }
+
   std::vector<Interface> tcp_interfaces() const {
+    std::vector all = offered_interfaces();
+    std::ranges::stable_partition(
+        all, [&](const Interface& each) { return fastest_ && each.address.host() == fastest_->gids[0].text(); });
+    return all;
+  }
+
+  /// The interfaces that the user names; else the one that reached the rendezvous, and then all that are plausible.
+  std::vector<Interface> offered_interfaces() const {
     const NameList named{options_.socket_ifname};
     if (!named.is_explicit() &&
         (std::ranges::all_of(infos_, &PeerInfo::joined_by_loopback) ||
@@ -248,7 +275,8 @@ class Builder {
   int rank_;
   std::vector<PeerInfo> infos_;
   std::vector<PeerMap> maps_;
-  Graph reached_{};  // over RDMA, with relays
+  Graph reached_{};  // over probed paths, with relays
+  std::optional<Port> fastest_;
   std::shared_ptr<Region> control_;
   Fd control_file_;
   Connections made_;

@@ -18,8 +18,9 @@ struct Connections {
   std::unique_ptr<MemoryTable> memories;
   /// By node, in the same order at both ends. There are none to this node itself, nor to a relayed one.
   std::vector<std::vector<VerifiedConnection>> to;
-  /// By node: a socket beside RDMA, if there is a way for one.
+  /// By node: a socket beside the probed links, if there is a way for one.
   std::vector<Fd> out_of_band;
+  std::vector<std::string> bad_cables;  // that TCP connects over, but that carry no data. All nodes have the same.
 };
 
 /// Collective. Takes the best way to each peer that `options` allows: mapped memory; RDMA, direct, forwarded or

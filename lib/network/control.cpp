@@ -73,7 +73,7 @@ void ControlChannel::take(const Packet& packet, Link& from) {
 }
 
 ControlChannel::Peer* ControlChannel::next_hop(int node) {
-  if (peers_[node].is_linked_without_rdma()) return &peers_[node];
+  if (peers_[node].has_fixed_link()) return &peers_[node];
   return contains(states_.reachable(), node) ? &peers_[states_.next_hop(node)] : nullptr;
 }
 
@@ -98,8 +98,7 @@ void ControlChannel::transmit(Time now) {
     if (!hop) continue;
     // Copies would only fill the mailbox of a neighbour that is frozen.
     const auto is_unread = [](const Link& link) { return link.is_up() && link.mailbox().is_unread(); };
-    if (!hop->is_linked_without_rdma() && std::ranges::none_of(hop->links, is_unread))
-      peer.tunnel.rewind_if_overdue(now);
+    if (!hop->has_fixed_link() && std::ranges::none_of(hop->links, is_unread)) peer.tunnel.rewind_if_overdue(now);
     while (const std::optional packet = peer.tunnel.next()) route(*packet);
   }
   for (Peer& peer : peers_) {
@@ -117,7 +116,7 @@ void ControlChannel::send_packets(Peer& peer) {
 
 void ControlChannel::rewind() {
   for (Peer& peer : peers_)
-    if (!peer.is_linked_without_rdma()) peer.tunnel.rewind();
+    if (!peer.has_fixed_link()) peer.tunnel.rewind();
 }
 
 void ControlChannel::abandon(int node) {

@@ -79,7 +79,7 @@ class ControlChannel {
     Peer(const MemoryTable& memories, int own, int its) : node(its), tunnel(memories, own, its) {}
 
     bool has_hung_up() const { return socket && socket->is_closed(); }
-    bool is_linked_without_rdma() const { return !links.empty() && !links[0].is_rdma(); }
+    bool has_fixed_link() const { return !links.empty() && links[0].is_fixed(); }
 
     int node;
     std::deque<Link> links;

@@ -17,17 +17,17 @@ Failover::Failover(ControlChannel& control, LinkStateTable& states, const Memory
   for (const int other : Ranks{peers_of(node, states.size())}) {
     std::deque<Steered>& paths = peers_[other].paths;
     for (const Link& link : control.links(other))
-      paths.push_back({Path{*link.connection(), static_cast<int>(paths.size()), link.is_rdma()}});
+      paths.push_back({Path{*link.connection(), static_cast<int>(paths.size()), !link.is_fixed()}});
     peers_[other].links_reported = std::ssize(paths);
     if (paths.empty()) paths.push_back({Path{control.tunnel(other), 0, false}});
     for (Steered& each : paths) all_.push_back(&each.path);
-    rdma_neighbours_ |= states.are_neighbours(node, other) ? only(other) : 0;
+    neighbours_ |= states.are_neighbours(node, other) ? only(other) : 0;
   }
 }
 
 void Failover::poll_links(Time now, RankSet gone) {
   is_at_rest_ = true;
-  for (const int node : Ranks{rdma_neighbours_ & ~gone}) {
+  for (const int node : Ranks{neighbours_ & ~gone}) {
     for (std::uint32_t index = 0; index < control_.links(node).size(); ++index) {
       Link& link = control_.links(node)[index];
       if (!link.is_up()) {
@@ -57,7 +57,7 @@ void Failover::take_down(int node, std::uint32_t index, const std::string& fault
 
 void Failover::recover(RankSet gone) {
   queries_.remove_if([&](const Query& query) { return contains(gone, query.node) || try_answer(query); });
-  for (const int node : Ranks{rdma_neighbours_ & ~gone})
+  for (const int node : Ranks{neighbours_ & ~gone})
     for (int index = 0; index < count_paths(node); ++index) steer(node, index);
 }
 
@@ -92,7 +92,7 @@ void Failover::report_route(int node) {
 
 void Failover::take(int node, const ControlMessage& message) {
   std::span body = message.body;
-  const std::size_t links = contains(rdma_neighbours_, node) ? control_.links(node).size() : 0;
+  const std::size_t links = contains(neighbours_, node) ? control_.links(node).size() : 0;
   if (message.subject >= links) fail("rank {} named a path that does not exist", node);
   if (message.kind == ControlMessage::Kind::query) {
     const auto failure = take_value<LinkFailure>(body);

@@ -69,7 +69,7 @@ class Failover {
   const Log& log_;
   std::vector<Peer> peers_;
   std::vector<Path*> all_;
-  RankSet rdma_neighbours_ = 0;
+  RankSet neighbours_ = 0;
   std::list<Query> queries_;
   bool is_at_rest_ = true;
 };

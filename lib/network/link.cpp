@@ -76,7 +76,7 @@ void Link::start_over(Time now) {
 }
 
 void Link::reconnect(Time now) {
-  if (!is_rdma() || now < rest_until_ || mailbox_.is_lent() || (step_.valid() && !is_done(step_))) return;
+  if (is_fixed() || now < rest_until_ || mailbox_.is_lent() || (step_.valid() && !is_done(step_))) return;
   const LinkPhase phase = own().phase;
   if (step_.valid()) {
     try {
@@ -87,6 +87,7 @@ void Link::reconnect(Time now) {
     const Step next_step = phase.step == Step::closed ? Step::offered : Step::connected;
     if (!next_->broken()) return void(change_own() = {{phase.epoch, next_step}, next_->address()});
   }
+  if (phase.step == Step::verified) next_->progress();  // a socket lands nothing by itself
   if ((next_ && next_->broken()) || peer_has_moved_on()) return start_over(now);
   // A packet shows that the peer has the link up, even if no other is left to bring its link state.
   const bool has_heard_on_it = phase.step == Step::verified && mailbox_.has_packets();
@@ -115,10 +116,10 @@ void Link::check_liveness() {
   connection_->check_liveness();
   const std::uint64_t before = std::exchange(last_read_by_peer_, mailbox_.bytes_read_by_peer());
   checks_unread_ = mailbox_.is_unread() && last_read_by_peer_ == before ? checks_unread_ + 1 : 0;
-  if (is_rdma() && connection_->delivered()) connection_->post({&control_, {}, 0, heartbeat_cell(node_), 1});
+  if (!is_fixed() && connection_->delivered()) connection_->post({&control_, {}, 0, heartbeat_cell(node_), 1});
 }
 
-bool Link::is_peer_frozen() const { return is_up() && is_rdma() && checks_unread_ >= kChecksUntilFrozen; }
+bool Link::is_peer_frozen() const { return is_up() && !is_fixed() && checks_unread_ >= kChecksUntilFrozen; }
 
 bool Link::try_send(const Packet& packet, Link* from) {
   if (mailbox_.room() < packet.bytes()) return false;
@@ -130,10 +131,10 @@ bool Link::try_send(const Packet& packet, Link* from) {
   return true;
 }
 
-/// Only RDMA has nodes that are no neighbours, and so must hear of each other through a third.
+/// Nodes that are no neighbours must hear of each other through a third. Fixed links have none of those.
 RankSet Link::unsent_states() const {
   RankSet nodes = 0;
-  for (const int node : Ranks{is_rdma() ? peers_of(peer_, states_.size()) : only(node_)})
+  for (const int node : Ranks{is_fixed() ? only(node_) : peers_of(peer_, states_.size())})
     nodes |= states_.of(node).version != versions_sent_[node] ? only(node) : 0;
   return nodes;
 }

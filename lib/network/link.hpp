@@ -14,16 +14,18 @@
 
 namespace tutti::detail {
 
-/// This node's end of a connection to a neighbour, and for RDMA of each that follows in its place.
+/// This node's end of a connection to a neighbour, and if that is a NIC's, of each that follows in its place.
 ///
-/// An end that finds an RDMA link broken, or hears that the other has, shuts its queue pair and offers a new one. Both
+/// An end that finds such a link broken, or hears that the other has, shuts its queue pair and offers a new one. Both
 /// connect, both probe, and the link is up when both link states say so. A failure on the way starts the next epoch.
 class Link {
  public:
   Link(VerifiedConnection first, const RegisteredMemory& control, LinkStateTable& states, int node, int peer,
        int index);
 
-  bool is_rdma() const { return nic_ != nullptr; }
+  /// Shared memory, and the one socket between two ranks that have no choice of cables, are never made again.
+  bool is_fixed() const { return nic_ == nullptr; }
+  bool is_rdma() const { return nic_ && !nic_->port().is_tcp; }
   Nic* nic() const { return nic_; }
   const QpConfig& config() const { return config_; }
   /// The name of its first connection.
@@ -81,7 +83,7 @@ class Link {
 
   // While it is down.
   std::unique_ptr<Connection> abandoned_;  // shut, and slow to destroy
-  std::unique_ptr<RdmaConnection> next_;
+  std::unique_ptr<NicConnection> next_;
   bool has_probed_ = false;
   Time rest_until_;
   std::vector<std::future<void>> discarding_;

@@ -10,7 +10,7 @@
 
 namespace tutti::detail {
 
-/// How far one end of an RDMA link has come. Each new connection for the link is its next epoch.
+/// How far one end of a link has come. Each new connection for the link is its next epoch.
 struct LinkPhase {
   enum class Step : std::uint32_t { closed, offered, connected, verified };
 
@@ -52,10 +52,10 @@ class LinkStateTable {
   /// Works the routes out again if any state has changed. True if packets may have been lost or held up.
   bool update_routes();
 
-  /// The RDMA links that set-up found between them.
+  /// The links that probing found between them.
   int count_links(int a, int b) const { return links_[a][b]; }
   bool are_neighbours(int a, int b) const { return count_links(a, b) != 0; }
-  /// The nodes with a way to them over RDMA links that are up.
+  /// The nodes with a way to them over such links that are up.
   RankSet reachable() const { return reachable_; }
   /// The same if all links came up again, but for those of nodes that have gone.
   RankSet recoverable() const { return recoverable_; }

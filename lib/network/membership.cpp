@@ -11,8 +11,6 @@ namespace {
 /// A proxy that runs answers a ping in milliseconds.
 constexpr auto kPingPeriod = 1s;
 
-constexpr const char* kHasEnded = "its process has ended";
-
 }  // namespace
 
 Membership::Membership(ControlChannel& control, LinkStateTable& states, int node, Seconds reconnect_timeout)
@@ -42,7 +40,7 @@ std::optional<Membership::Departure> Membership::judge(int node, Time now) {
   const std::deque<Link>& links = control_.links(node);
   std::optional<Time>& since = out_of_reach_since_[node];
   if (states_.of(node).has_left) return Departure{false, since ? "" : "its process has exited"};
-  if (!links.empty() && !links[0].is_rdma()) return judge_without_rdma(node, *links[0].connection(), now);
+  if (!links.empty() && links[0].is_fixed()) return judge_fixed_link(node, *links[0].connection(), now);
 
   const bool is_reachable = contains(states_.reachable(), node);
   since = is_reachable ? std::nullopt : std::optional{since.value_or(now)};
@@ -55,7 +53,7 @@ std::optional<Membership::Departure> Membership::judge(int node, Time now) {
   return std::nullopt;
 }
 
-std::optional<Membership::Departure> Membership::judge_without_rdma(int node, const Connection& connection, Time now) {
+std::optional<Membership::Departure> Membership::judge_fixed_link(int node, const Connection& connection, Time now) {
   std::optional<Time>& since = out_of_reach_since_[node];
   since = connection.silence() == 0s ? std::nullopt : std::optional{since.value_or(now - connection.silence())};
   if (!connection.broken() && !is_overdue(node, now)) return std::nullopt;

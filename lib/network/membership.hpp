@@ -55,7 +55,7 @@ class Membership {
   };
 
   std::optional<Departure> judge(int node, Time now);
-  std::optional<Departure> judge_without_rdma(int node, const Connection& connection, Time now);
+  std::optional<Departure> judge_fixed_link(int node, const Connection& connection, Time now);
   RankSet relays_to(int node, RankSet group) const;
   bool any_partners(const std::function<bool(int a, int b)>& condition) const;
   bool is_confirmed_dead(int node) const;

@@ -7,8 +7,9 @@
 
 namespace tutti::detail {
 
-/// A TCP socket beside RDMA, over which a killed process and a pulled cable look alike. It tells the two apart, and
-/// brings the peer's link state when no link is left to. Its silence means nothing, since a management LAN may go down.
+/// A TCP socket beside the links, over which a killed process and a pulled cable look alike. It tells the two apart,
+/// and brings the peer's link state when no link is left to. Its silence means nothing, since a management LAN may go
+/// down.
 class OutOfBandSocket {
  public:
   OutOfBandSocket(Fd socket, int peer);

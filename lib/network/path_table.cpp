@@ -14,7 +14,7 @@ PathInfo::End describe_end(const End& end, Nodes nodes) {
 
 PathInfo describe_path(const PortPair& pair, const Link& link, int rank, Nodes nodes) {
   PathInfo info{.peer = pair.across(rank).rank,
-                .kind = pair.forwarded ? PathKind::forwarded : PathKind::direct,
+                .kind = kind_of(nodes, pair),
                 .local = describe_end(pair.at(rank), nodes),
                 .remote = describe_end(pair.across(rank), nodes),
                 .mtu = pair.mtu,
@@ -42,7 +42,7 @@ PathTable::PathTable(const Attachment& attachment, const Topology& topology, con
     } else if (links.empty()) {
       add({.peer = peer, .kind = PathKind::relayed, .text = "relayed by ranks outside this communicator"}, sent[0],
           nullptr);
-    } else if (!links[0].is_rdma()) {
+    } else if (links[0].is_fixed()) {
       const PathKind kind = contains(topology.nodes[rank].remote, peer) ? PathKind::tcp : PathKind::shm;
       add({.peer = peer, .kind = kind, .text = links[0].name()}, sent[0], &links[0]);
     }

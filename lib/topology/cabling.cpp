@@ -107,15 +107,19 @@ PortPairs working(std::span<const ProbeResult> results) {
   return pairs;
 }
 
-ProbeResults explore(Nodes nodes, const Probe& probe) {
+PortPairs likely_pairs(Nodes nodes) {
   PortPairs likely;
   for_each_pair(nodes, [&](int low, int high) {
     for_each_two_ports(nodes, low, high, [&](const PortPairs& ways) {
       if (looks_adjacent(nodes, ways.front())) likely.push_back(ways.front());
     });
   });
+  return likely;
+}
+
+ProbeResults explore(Nodes nodes, const Probe& probe) {
   ProbeResults results;
-  probe_in_turns(nodes, probe, likely, results);
+  probe_in_turns(nodes, probe, likely_pairs(nodes), results);
   const PortPairs found = working(results);
   const Graph graph = graph_of(found);
 

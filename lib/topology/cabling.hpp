@@ -16,8 +16,9 @@ struct ProbeResult {
 
   PortPair pair;
   std::string fault{};
-  double seconds = 0;       // from a write to its acknowledgement, if it was timed
-  bool unresolved = false;  // an address got no answer
+  double seconds = 0;           // from a write to its acknowledgement, if it was timed
+  double bytes_per_second = 0;  // each way at once, if it was measured
+  bool unresolved = false;      // an address got no answer
 };
 using ProbeResults = std::vector<ProbeResult>;
 
@@ -27,6 +28,9 @@ using Probe = std::function<ProbeResults(const PortPairs&)>;
 
 /// Takes from `pairs`, in their order, those that the devices have queue pairs for at one time.
 PortPairs take_what_fits(Nodes nodes, PortPairs& pairs);
+
+/// For each two ports whose addresses suggest a cable or a switch, the likeliest way to join them.
+PortPairs likely_pairs(Nodes nodes);
 
 /// Tries ports against each other to learn which share a cable or a switch.
 ProbeResults explore(Nodes nodes, const Probe& probe);

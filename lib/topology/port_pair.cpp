@@ -53,6 +53,11 @@ bool looks_adjacent(Nodes nodes, const PortPair& pair) {
   return !pair.low.port_in(nodes).ethernet || pair.low.gid_in(nodes).shares_subnet(pair.high.gid_in(nodes));
 }
 
+PathKind kind_of(Nodes nodes, const PortPair& path) {
+  if (path.low.port_in(nodes).is_tcp) return PathKind::tcp;
+  return path.forwarded ? PathKind::forwarded : PathKind::direct;
+}
+
 bool is_used(const End& end, std::span<const PortPair> pairs) {
   return std::ranges::any_of(pairs, [&](const PortPair& pair) { return pair.at(end.rank).same_port(end); });
 }

@@ -8,6 +8,7 @@
 
 #include "lib/options/peer_map.hpp"
 #include "lib/transport/port.hpp"
+#include "tutti/paths.hpp"
 
 namespace tutti::detail {
 
@@ -61,6 +62,8 @@ PortPairs ways_to_join(Nodes nodes, int low_rank, int low_port, int high_rank, i
 
 /// Whether the addresses suggest a shared cable or switch. Only a probe is proof.
 bool looks_adjacent(Nodes nodes, const PortPair& pair);
+
+PathKind kind_of(Nodes nodes, const PortPair& path);
 
 /// Whether a port is an end of any of `port pairs`.
 bool is_used(const End& end, std::span<const PortPair> pairs);

@@ -17,6 +17,8 @@ constexpr std::uint32_t kProbeBytes = 32 << 10;
 constexpr Seconds kProbeLimit = 10s;
 constexpr int kMostSamples = 15;
 constexpr Seconds kSampleFor = 50ms;
+/// Enough for TCP to leave its slow start behind.
+constexpr Seconds kStreamFor = 40ms;
 
 using Cause = FixedText<96>;
 
@@ -85,7 +87,7 @@ ProbeResults Prober::probe(const PortPairs& pairs) {
       const auto policy = attempt.pair.low.port_in(nodes_).ethernet ? std::launch::async : std::launch::deferred;
       const QueuePairAddress far = attempt.pair.low.rank == rank_ ? high : low;
       connecting.push_back(starting_thread([&] {
-        return std::async(policy, &RdmaConnection::connect, attempt.connection.get(), config_of(attempt.pair), far);
+        return std::async(policy, &NicConnection::connect, attempt.connection.get(), config_of(attempt.pair), far);
       }));
     }
     for (auto& each : connecting) each.get();
@@ -96,7 +98,7 @@ ProbeResults Prober::probe(const PortPairs& pairs) {
   for (const Attempt& attempt : attempts_) post_filler(attempt);
   const auto faults = at_both_ends(pairs, [posted = Clock::now()](const Attempt& attempt) {
     if (await_delivery(*attempt.connection, posted)) return Cause{};
-    return Cause{attempt.connection->broken() ? attempt.connection->fault() : "writes get no answer"};
+    return Cause{attempt.connection->broken() ? attempt.connection->fault() : kNoAnswer};
   });
   ProbeResults results;
   for (const auto& [low, high] : faults) {
@@ -151,6 +153,45 @@ double Prober::best_seconds(const Attempt& attempt) const {
     best = std::min<Seconds>(best, Clock::now() - start);
   }
   return best.count();
+}
+
+void Prober::measure_rates(ProbeResults& results) {
+  PortPairs measured;
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    ProbeResult& probed = results[index];
+    const PortPair& pair = probed.pair;
+    if (!probed.worked()) continue;
+    const bool is_known = is_used(pair.low, measured) && is_used(pair.high, measured);
+    const std::vector rates = bootstrap_.run_on_all([&] {
+      const auto attempt = std::ranges::find(attempts_, index, &Attempt::index);
+      return attempt == attempts_.end() ? std::nullopt : stream(*attempt, is_known ? 0s : kStreamFor);
+    });
+    const std::optional slower = std::min(rates[pair.low.rank], rates[pair.high.rank]);
+    if (!slower) probed.fault = error_text_of(pair, nodes_, kNoAnswer);
+    if (slower && !is_known) probed.bytes_per_second = *slower, measured.push_back(pair);
+  }
+}
+
+/// Both ends send at once, and each ends with a signal, since a socket's far end must read until then.
+std::optional<double> Prober::stream(const Attempt& attempt, Seconds duration) const {
+  constexpr std::uint64_t kMostInFlight = kControlShareBytes / kProbeBytes;
+  Connection& connection = *attempt.connection;
+  const Time start = Clock::now();
+  const auto await = [&](auto condition) {
+    for (; connection.progress(), !condition(); std::this_thread::yield())
+      if (connection.broken() || Clock::now() - start > kProbeLimit) return false;
+    return true;
+  };
+  double bytes = 0;
+  const auto has_room = [&] { return connection.posted() - connection.finished() < kMostInFlight; };
+  for (; Clock::now() - start < duration && await(has_room); bytes += kProbeBytes) post_filler(attempt);
+  if (!await([&] { return connection.finished() == connection.posted(); })) return std::nullopt;
+  const double rate = bytes / Seconds{Clock::now() - start}.count();
+
+  const std::uint64_t last = 2 + attempt.index;  // a filler's signal is 1
+  std::uint64_t& heard = word_at(control_.region().inbound(), heartbeat_cell(attempt.pair.across(rank_).rank));
+  connection.post({&control_, {}, 0, heartbeat_cell(rank_), last});
+  return await([&] { return acquire(heard) == last && !connection.backed_up(); }) ? std::optional{rate} : std::nullopt;
 }
 
 VerifiedConnection Prober::take(const PortPair& pair) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -14,7 +15,7 @@ namespace tutti::detail {
 /// since `start`.
 bool await_delivery(Connection& connection, Time start = Clock::now());
 
-/// A connection that works, and for RDMA what it takes to make another in its place.
+/// A connection that works, and if it is a NIC's, what it takes to make another in its place.
 struct VerifiedConnection {
   std::unique_ptr<Connection> connection;
   Nic* nic = nullptr;
@@ -33,6 +34,8 @@ class Prober {
   ProbeResults probe(const PortPairs& pairs);
   /// Adds times to the last probe's results.
   void time(ProbeResults& results);
+  /// Adds rates to them, one pair at a time, and at least one for each port. Afterwards no filler is left in a socket.
+  void measure_rates(ProbeResults& results);
   /// This rank's end of one of the last probe's port pairs.
   VerifiedConnection take(const PortPair& pair);
 
@@ -41,7 +44,7 @@ class Prober {
     PortPair pair;
     std::size_t index;  // among all ranks' port pairs
     int turn;           // among those to the same peer
-    std::unique_ptr<RdmaConnection> connection;
+    std::unique_ptr<NicConnection> connection;
   };
 
   template <class Step>
@@ -49,6 +52,7 @@ class Prober {
   QpConfig config_of(const PortPair& pair) const;
   void post_filler(const Attempt& attempt) const;
   double best_seconds(const Attempt& attempt) const;
+  std::optional<double> stream(const Attempt& attempt, Seconds duration) const;
 
   Bootstrap& bootstrap_;
   RegisteredMemory& control_;

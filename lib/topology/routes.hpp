@@ -10,9 +10,9 @@
 
 namespace tutti::detail {
 
-/// How a rank's streams reach the others over RDMA. Their pieces take turns on `kRoutes` trees of shortest ways. Where
-/// there is a choice, the trees differ, so that both ways round a ring and all PCIe links carry alike, and so do a few
-/// pieces in a row, which are all that a small call has. Pure logic.
+/// How a rank's streams reach the others over its cables. Their pieces take turns on `kRoutes` trees of shortest ways.
+/// Where there is a choice, the trees differ, so that both ways round a ring and all PCIe links carry alike, and so do
+/// a few pieces in a row, which are all that a small call has. Pure logic.
 class Routes {
  public:
   /// How a rank is reached.

@@ -12,6 +12,8 @@ namespace tutti::detail {
 
 class RegisteredMemory;
 
+inline constexpr const char* kHasEnded = "its process has ended";
+
 /// A put with its signal, from a region to its counterpart at the peer. Offsets are into that one's inbound part.
 struct Put {
   /// For a put that counts on the signal of a later one.

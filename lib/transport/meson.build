@@ -1,5 +1,5 @@
 sources += files(
-  'copy_queue.cpp', 'memory_table.cpp', 'pcie.cpp', 'port.cpp', 'tcp.cpp',
+  'copy_queue.cpp', 'memory_table.cpp', 'pcie.cpp', 'port.cpp', 'socket_nic.cpp', 'tcp.cpp',
 )
 if verbs_dep.found()
   sources += files('verbs_connection.cpp', 'verbs_library.cpp', 'verbs_nic.cpp')

@@ -1,4 +1,4 @@
-// RDMA devices, as the rest of the library sees them: with no verbs header.
+// RDMA devices, as the rest of the library sees them: with no verbs header. socket_nic.hpp has TCP in the same shape.
 #pragma once
 
 #include <cstdint>
@@ -18,12 +18,15 @@ inline constexpr std::string_view kVerbsFolder = "/dev/infiniband/";
 /// How the fault of a connection begins if its peer's address got no answer.
 inline constexpr std::string_view kUnresolved = "nothing has that address on this link";
 
-/// What one end of an RDMA connection tells the other.
+/// The fault of one that was made, but whose writes do not arrive.
+inline constexpr const char* kNoAnswer = "writes get no answer";
+
+/// What one end of a connection tells the other. For TCP it is a port and a key.
 struct QueuePairAddress {
   std::uint32_t number = 0, first_packet = 0;
 };
 
-/// How an RDMA connection is to run.
+/// How a connection is to run.
 struct QpConfig {
   int peer;
   int port_index, peer_port_index;  // among each node's ports
@@ -36,7 +39,7 @@ struct QpConfig {
   std::size_t window;  // the most unacknowledged bytes, or 0
 };
 
-class RdmaConnection : public Connection {
+class NicConnection : public Connection {
  public:
   using Connection::Connection;
 
@@ -63,7 +66,7 @@ class Nic {
   virtual const Port& port() const = 0;
   virtual std::unique_ptr<Registration> register_memory(std::span<std::byte> memory, Access access) = 0;
   /// An unconnected queue pair.
-  virtual std::unique_ptr<RdmaConnection> open() = 0;
+  virtual std::unique_ptr<NicConnection> open() = 0;
 };
 
 struct NicList {

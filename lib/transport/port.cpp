@@ -43,6 +43,7 @@ void find_subnet(Gid& gid) {
 std::string Port::problem() const { return fmt::format("{} {}", name.view(), up ? "has no RoCE address" : "is down"); }
 
 std::string Port::text(const Gid& gid) const {
+  if (is_tcp) return fmt::format("{} ({})", gid.text(), name.view());
   return ethernet ? fmt::format("{} ({}, GID {}{})", name.view(), gid.text(), gid.index, gid.is_v1 ? ", RoCE v1" : "")
                   : fmt::format("{} (LID {})", name.view(), lid);
 }

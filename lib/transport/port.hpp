@@ -1,4 +1,4 @@
-// What a rank publishes about its RDMA ports. It all travels as plain bytes.
+// What a rank publishes about its ports. It all travels as plain bytes.
 #pragma once
 
 #include <array>
@@ -57,6 +57,7 @@ struct Port {
   bool up = false;
   bool ethernet = false;
   bool needs_gid = false;  // as an InfiniBand virtual function does
+  bool is_tcp = false;     // it is a network interface, with one address
 };
 
 }  // namespace tutti::detail

@@ -40,16 +40,21 @@ bool TcpConnection::progress() {
 
 bool TcpConnection::send_some() {
   const Put& put = outgoing_.front();
-  const Frame frame{put.memory->id(), put.signal, put.cell, put.target, put.data.size()};
-  std::array parts{rest_of(bytes_of(frame), sent_), rest_of(put.data, sent_ - std::min(sent_, sizeof frame))};
+  if (sent_ == 0)
+    frame_ = {put.memory ? put.memory->id() : kNoMemory,   put.signal, put.cell, put.target,
+              static_cast<std::uint32_t>(put.data.size()), owed_};
+  std::array parts{rest_of(bytes_of(frame_), sent_), rest_of(put.data, sent_ - std::min(sent_, sizeof frame_))};
   msghdr message{};
   message.msg_iov = parts.data(), message.msg_iovlen = parts.size();
   // An error is left for the receiving side to find, after it has read all that the peer has sent.
   const ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
   if (sent <= 0) return false;
-  has_moved_data_ |= frame.memory != kControlMemory;
+  has_moved_data_ |= put.memory && frame_.memory != kControlMemory;
+  if (sent_ == 0) owed_ -= frame_.receipt;
   sent_ += static_cast<std::size_t>(sent), buffered_ += static_cast<std::size_t>(sent);
-  if (sent_ == sizeof frame + put.data.size()) outgoing_.pop_front(), sent_ = 0, finish_put();
+  if (sent_ < sizeof frame_ + put.data.size()) return true;
+  if (put.memory) finish_put();
+  outgoing_.pop_front(), sent_ = 0;
   return true;
 }
 
@@ -57,7 +62,7 @@ bool TcpConnection::receive_some() {
   const std::span room = std::span{arrivals_}.subspan(waiting_);
   const ssize_t got = recv(socket_.get(), room.data(), room.size(), 0);
   if (got <= 0) {
-    if (got == 0 || errno != EAGAIN) break_off(got == 0 ? "its process has ended" : errno_text());
+    if (got == 0 || errno != EAGAIN) break_off(got == 0 ? kHasEnded : errno_text());
     return false;
   }
   std::span<const std::byte> arrived{arrivals_.data(), waiting_ + static_cast<std::size_t>(got)};
@@ -71,6 +76,8 @@ bool TcpConnection::land_some(std::span<const std::byte>& arrived) {
   if (part_.empty()) {
     if (arrived.size() < sizeof incoming_) return false;
     incoming_ = take_value<Frame>(arrived), landed_ = 0;
+    receipts_ += incoming_.receipt;
+    if (incoming_.memory == kNoMemory) return true;
     part_ = memories_.part_for(incoming_.memory, incoming_.target, incoming_.bytes, incoming_.cell);
     if (part_.empty()) return break_off("it sent a put that lies outside the region"), false;
   }
@@ -80,7 +87,7 @@ bool TcpConnection::land_some(std::span<const std::byte>& arrived) {
   land(part_, target, arrived.first(bytes));
   arrived = arrived.subspan(bytes), landed_ += bytes;
   if (landed_ < incoming_.bytes) return false;
-  publish(std::exchange(part_, {}), incoming_.cell, incoming_.signal);
+  publish(std::exchange(part_, {}), incoming_.cell, incoming_.signal), ++owed_;
   return true;
 }
 

@@ -19,8 +19,11 @@ class TcpConnection final : public Connection {
     MemoryId memory;
     std::uint64_t signal;
     std::uint32_t cell, target;
-    std::uint64_t bytes;
+    std::uint32_t bytes;
+    std::uint32_t receipt = 0;  // how many more of the other end's puts have landed since the last frame
   };
+  /// The memory of a frame that is no put, and only brings a receipt.
+  static constexpr MemoryId kNoMemory = ~MemoryId{0};
   static_assert(sizeof(Frame) == 32);
 
   TcpConnection(std::string name, Fd socket, const MemoryTable& memories, std::size_t read_bytes = 256 << 10)
@@ -33,6 +36,11 @@ class TcpConnection final : public Connection {
   std::uint64_t bytes_acknowledged() const override;
   void check_liveness() override;
   Clock::duration silence() const override { return silence_; }
+
+  /// How many puts the peer has said that it has landed. It says so only with a put of its own, or by `send_receipt`.
+  std::uint64_t receipts() const { return receipts_; }
+  bool owes_receipt() const { return owed_ != 0 && outgoing_.empty(); }
+  void send_receipt() { start({}); }
 
  protected:
   void start(const Put& put) override;
@@ -48,8 +56,10 @@ class TcpConnection final : public Connection {
   CloseOnFork kept_{socket_.get()};
   const MemoryTable& memories_;
   std::deque<Put> outgoing_;
-  std::size_t sent_ = 0;  // of the first outgoing put, frame included
-  std::uint64_t buffered_ = 0;
+  Frame frame_{};         // of the first outgoing put
+  std::size_t sent_ = 0;  // of that put, frame included
+  std::uint64_t buffered_ = 0, receipts_ = 0;
+  std::uint32_t owed_ = 0;
   Frame incoming_{};
   std::span<std::byte> part_;  // that it goes to; empty between puts
   std::size_t landed_ = 0;     // of its data

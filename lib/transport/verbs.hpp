@@ -24,7 +24,7 @@ class VerbsNic final : public Nic {
 
   const Port& port() const override { return port_; }
   std::unique_ptr<Registration> register_memory(std::span<std::byte> memory, Access access) override;
-  std::unique_ptr<RdmaConnection> open() override;
+  std::unique_ptr<NicConnection> open() override;
 
   /// Where an address is in the table now: it moves when a link flaps.
   int index_now(const Gid& gid) const;
@@ -40,7 +40,7 @@ class VerbsNic final : public Nic {
   VerbsOwner<ibv_pd, &Verbs::dealloc_pd> domain_;
 };
 
-std::unique_ptr<RdmaConnection> make_verbs_connection(VerbsNic& nic);
+std::unique_ptr<NicConnection> make_verbs_connection(VerbsNic& nic);
 
 /// Passes on what a verbs call made, or throws its errno.
 template <class T>

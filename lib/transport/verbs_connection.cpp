@@ -44,9 +44,9 @@ class SignalRing {
   unsigned next_ = 0;
 };
 
-class VerbsConnection final : public RdmaConnection {
+class VerbsConnection final : public NicConnection {
  public:
-  explicit VerbsConnection(VerbsNic& nic) : RdmaConnection(std::string{nic.port().name.view()}), nic_(nic) {
+  explicit VerbsConnection(VerbsNic& nic) : NicConnection(std::string{nic.port().name.view()}), nic_(nic) {
     if (most_puts_ < 1)
       fail("the queues of {} hold {} requests; expected at least 2", device(), nic.limits().queue_depth);
     completions_.reset(
@@ -115,7 +115,7 @@ class VerbsConnection final : public RdmaConnection {
     const int count = ibv_poll_cq(completions_.get(), done.size(), done.data());
     if (count < 0) break_off("its completion queue failed");
     for (const ibv_wc& completion : std::span{done}.first(static_cast<std::size_t>(std::max(count, 0)))) {
-      if (completion.status == IBV_WC_RETRY_EXC_ERR) break_off("writes get no answer");
+      if (completion.status == IBV_WC_RETRY_EXC_ERR) break_off(kNoAnswer);
       if (completion.status != IBV_WC_SUCCESS) break_off(verbs().wc_status_str(completion.status));
       --in_flight_, unacknowledged_ -= completion.wr_id & ~kEndsPut, silent_checks_ = 0;
       if (completion.wr_id & kEndsPut) finish_put();
@@ -130,7 +130,7 @@ class VerbsConnection final : public RdmaConnection {
   /// A dead process's queue pairs are gone, while a frozen one's NIC still acknowledges.
   void check_liveness() override {
     progress();
-    if (in_flight_ != 0 && ++silent_checks_ >= kMostSilentChecks) break_off("writes get no answer");
+    if (in_flight_ != 0 && ++silent_checks_ >= kMostSilentChecks) break_off(kNoAnswer);
   }
 
   bool shut() override {
@@ -222,6 +222,6 @@ class VerbsConnection final : public RdmaConnection {
 
 }  // namespace
 
-std::unique_ptr<RdmaConnection> make_verbs_connection(VerbsNic& nic) { return std::make_unique<VerbsConnection>(nic); }
+std::unique_ptr<NicConnection> make_verbs_connection(VerbsNic& nic) { return std::make_unique<VerbsConnection>(nic); }
 
 }  // namespace tutti::detail

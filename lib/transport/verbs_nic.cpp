@@ -143,7 +143,7 @@ int VerbsNic::index_now(const Gid& gid) const {
   return gid.index;
 }
 
-std::unique_ptr<RdmaConnection> VerbsNic::open() { return make_verbs_connection(*this); }
+std::unique_ptr<NicConnection> VerbsNic::open() { return make_verbs_connection(*this); }
 
 std::unique_ptr<Registration> VerbsNic::register_memory(std::span<std::byte> memory, Access access) {
   auto registration = std::make_unique<VerbsRegistration>();

@@ -20,4 +20,6 @@ endforeach
 
 if native and with_command
   test('status', find_program('status'), args: [tutti_command, device_test], suite: ['device', 'command'], timeout: 120)
+  test('on TCP cables', find_program('../command/cables'), args: [tutti_command, collective_test, device_test],
+       suite: 'slow', timeout: 1200)
 endif

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 
@@ -39,6 +40,11 @@ std::vector<std::string> try_ranks(int size, const std::function<void(Rank&)>& b
   return harness::run_threads(launched ? 1 : size, [&](int thread, const harness::Meet& meet) {
     Options options = environment();
     if (!launched) options.rank = thread, options.size = size, options.address = port.address();
+    if (const char* first = std::getenv("MACHINES_MEET_AT")) {
+      const detail::Fd machine{open(fmt::format("/run/netns/{}", thread).c_str(), O_RDONLY | O_CLOEXEC)};
+      expect(setns(machine.get(), CLONE_NEWNET) == 0, "the rank has a network namespace");
+      options.address = fmt::format("{}:{}", first, port.port());
+    }
     if (std::getenv("SOFTNIC_NODES")) options.hca = fmt::format("node{}_", options.rank);
     const auto engine = harness::make_engine(options.device);
     Rank rank{options, *engine, meet};

@@ -1,7 +1,8 @@
 // Runs a test's ranks wherever the environment says, so that one test serves every platform and transport.
 //
 // TUTTI_DEVICE and TUTTI_TRANSPORT are read as a user's program would read them. Under a launcher this process is one
-// rank, and otherwise all ranks are its threads. With SOFTNIC_NODES set, rank N takes the stand-in's node N.
+// rank, and otherwise all ranks are its threads. With SOFTNIC_NODES set, rank N takes the stand-in's node N. With
+// MACHINES_MEET_AT set to rank 0's address, it takes network namespace N.
 #pragma once
 
 #include <functional>

@@ -9,9 +9,9 @@ namespace tutti::detail {
 namespace {
 
 /// Delivers each put into a region at once.
-class Wire final : public RdmaConnection {
+class Wire final : public NicConnection {
  public:
-  explicit Wire(const RegisteredMemory& to) : RdmaConnection("wire"), inbound_(to.region().inbound()) {}
+  explicit Wire(const RegisteredMemory& to) : NicConnection("wire"), inbound_(to.region().inbound()) {}
 
   bool progress() override { return false; }
   bool delivered() override { return true; }
@@ -36,7 +36,7 @@ class Wire final : public RdmaConnection {
 struct Pair final : Nic {
   const Port& port() const override { return no_port; }
   std::unique_ptr<Registration> register_memory(std::span<std::byte>, Access) override { return nullptr; }
-  std::unique_ptr<RdmaConnection> open() override { return std::make_unique<Wire>(far); }
+  std::unique_ptr<NicConnection> open() override { return std::make_unique<Wire>(far); }
 
   Port no_port;
   RegisteredMemory near{kControlMemory, std::make_shared<ControlRegion>(2)},

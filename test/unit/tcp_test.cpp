@@ -59,7 +59,7 @@ struct Receiver {
   Region region{kPartBytes, kPartBytes};
   MemoryTable memories;
   Fd sender;
-  std::unique_ptr<Connection> connection;
+  std::unique_ptr<TcpConnection> connection;
 };
 
 TEST_CASE("a put that trickles in never shows a part of a word, and signals only after its last byte") {
@@ -122,8 +122,23 @@ TEST_CASE("landing writes its bytes and no others, at any alignment") {
   }
 }
 
+TEST_CASE("a receipt counts whole puts, and comes with a put or alone") {
+  const Receiver receiver;
+  const Bytes stream = stream_of({{9, 1, 0, 64, 8}, {TcpConnection::kNoMemory, 0, 0, 0, 0, 2}, {9, 2, 0, 64, 16, 3}});
+  receiver.feed(std::span{stream}.first(stream.size() - 1));
+  CHECK(receiver.connection->receipts() == 5);
+  for (const std::size_t more : {0, 1}) {
+    receiver.feed(std::span{stream}.last(more));
+    REQUIRE(receiver.connection->owes_receipt());
+    receiver.connection->send_receipt();
+    Frame answer{};
+    read_all(receiver.sender, writable_bytes_of(answer), deadline_after(1s));
+    CHECK((answer.memory == TcpConnection::kNoMemory && answer.receipt == 1 && !receiver.connection->owes_receipt()));
+  }
+}
+
 TEST_CASE("a frame that points outside the region breaks the connection") {
-  const Frame frame = GENERATE(Frame{9, 1, 0, kPartBytes - 7, 8}, Frame{9, 1, 0, ~0U, 0}, Frame{9, 1, 0, 8, ~0ULL},
+  const Frame frame = GENERATE(Frame{9, 1, 0, kPartBytes - 7, 8}, Frame{9, 1, 0, ~0U, 0}, Frame{9, 1, 0, 8, ~0U},
                                Frame{9, 1, 4, 0, 0}, Frame{9, 1, kPartBytes, 0, 0}, Frame{8, 1, 0, 0, 0});
   const Receiver receiver;
   receiver.feed(bytes_of(frame));

@@ -25,7 +25,7 @@ class Diagnosis {
   Problems run() && {
     const Graph joined = graph_of(network_.cabling.paths);
     for (int rank = 0; std::cmp_less(rank, nodes_.size()); ++rank) {
-      if (joined[rank]) check_links(rank);
+      if (joined[rank] && network_.has_rdma()) check_links(rank);
       for (const int peer : Ranks{nodes_[rank].remote & ~ranks_below(rank)}) check_forwarding(rank, peer);
     }
     if (layout_of(network_).starts_with("a chain"))
@@ -35,7 +35,7 @@ class Diagnosis {
                            "If a cable joins those two, it is dead or has no addresses. A ring has shorter routes and "
                            "survives a pulled cable."});
     for (const Reading& reading : network_.readings) {
-      if (reading.kind == PathKind::tcp) check_tcp(reading);
+      if (reading.kind == PathKind::tcp && !reading.pair) check_tcp(reading);
       if (reading.kind == PathKind::direct && reading.pair) check_ends(*reading.pair);
       check_speed(reading);
     }

@@ -58,6 +58,7 @@ void examine_network(Bootstrap& bootstrap, const Options& options, Findings& fin
   const Network& network = findings.network.emplace(Network{
       hosts, nodes, cabling, Routes{nodes, cabling.paths}.summary(), measure_paths(bootstrap, connections, progress),
       (connections.same_machine & ranks_below(options.rank)) != 0});
+  for (const std::string& cable : connections.bad_cables) findings.problems.push_back({true, cable, ""});
   std::ranges::move(diagnose(network, options), std::back_inserter(findings.problems));
 }
 

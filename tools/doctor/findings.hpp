@@ -35,12 +35,14 @@ struct Machine {
 struct Reading {
   int low, high;
   PathKind kind;
-  std::optional<detail::PortPair> pair{};  // if it is RDMA
+  std::optional<detail::PortPair> pair{};  // if it was probed
   double microseconds = 0;                 // one way, for 8 bytes
   double gbs_up = 0, gbs_down = 0;         // from `low` and from `high`, at the same time; 0 if it broke
 };
 
 struct Network {
+  bool has_rdma() const { return !cabling.paths.empty() && !cabling.paths[0].low.port_in(nodes).is_tcp; }
+
   std::vector<std::string> hosts;
   std::vector<detail::Node> nodes;
   detail::Cabling cabling;

@@ -99,8 +99,7 @@ std::vector<Reading> list_connections(Bootstrap& bootstrap, const Connections& c
     for (const int high : Ranks{joined[low] & ~ranks_below(low)}) {
       const std::size_t before = readings.size();
       for (const PortPair& path : connections.topology.cabling.paths)
-        if (path.joins(low, high))
-          readings.push_back({low, high, path.forwarded ? PathKind::forwarded : PathKind::direct, path});
+        if (path.joins(low, high)) readings.push_back({low, high, kind_of(connections.topology.nodes, path), path});
       if (readings.size() == before)
         readings.push_back(
             {low, high, contains(connections.topology.nodes[low].remote, high) ? PathKind::tcp : PathKind::shm});

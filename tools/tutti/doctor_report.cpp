@@ -49,6 +49,7 @@ std::vector<Relayed> relayed_ways(const Network& network) {
 }
 
 std::string maps_text(const Network& network) {
+  if (!network.has_rdma() && !network.cabling.paths.empty()) return {};
   return format_maps(maps_of(network.cabling.paths, static_cast<int>(network.nodes.size())));
 }
 
@@ -78,8 +79,9 @@ std::string to_text(const Network& network) {
     text += fmt::format("  {:>2} - {:<2} {:9} {:8.1f} us {:7.3g} + {:<7.3g} GB/s", reading.low, reading.high,
                         name_of(reading.kind), reading.microseconds, reading.gbs_up, reading.gbs_down);
     if (const auto& path = reading.pair)
-      text += fmt::format("  {} -- {}, MTU {}{}", path->low.port_in(network.nodes).name.view(),
-                          path->high.port_in(network.nodes).name.view(), path->mtu,
+      text += fmt::format("  {} -- {}{}{}", path->low.port_in(network.nodes).name.view(),
+                          path->high.port_in(network.nodes).name.view(),
+                          network.has_rdma() ? fmt::format(", MTU {}", path->mtu) : "",
                           path->via >= 0 ? fmt::format(", through rank {}", path->via) : "");
     text += '\n';
   }
@@ -87,7 +89,7 @@ std::string to_text(const Network& network) {
     text += fmt::format(
         "  {:>2} - {:<2} relayed   {:8.1f} us {:7.3g} + {:<7.3g} GB/s  through {}, worked out from its hops\n", low,
         high, microseconds, gbs, gbs, name_ranks(via));
-  if (!network.cabling.paths.empty())
+  if (network.has_rdma())
     text += fmt::format("\nThe map in use, which need not be set:\n  TUTTI_PEER_HCA_MAPS='{}'\n", maps_text(network));
   return text;
 }
@@ -135,7 +137,7 @@ Json to_json(const Network& network) {
     if (!path) continue;
     entry["devices"] =
         Json::array({path->low.port_in(network.nodes).name.view(), path->high.port_in(network.nodes).name.view()});
-    entry["mtu"] = path->mtu;
+    if (network.has_rdma()) entry["mtu"] = path->mtu;
     if (path->via >= 0) entry["via"] = {path->via};
   }
   for (const auto& [low, high, via, microseconds, gbs] : relayed_ways(network))
