@@ -1,6 +1,7 @@
 #include "lib/bootstrap/interface.hpp"
 
 #include <fmt/ranges.h>
+#include <net/if_arp.h>
 
 #include <algorithm>
 #include <limits>
@@ -25,6 +26,19 @@ std::string default_route_interface() {
 }
 
 }  // namespace
+
+bool is_wired(const Interface& interface) {
+  const auto attribute = [&](std::string_view name) {
+    return open_if_there(fmt::format("/sys/class/net/{}/{}", interface.name, name));
+  };
+  if (int type = 0; attribute("type") >> type && type != ARPHRD_ETHER && type != ARPHRD_INFINIBAND) return false;
+  if (attribute("tun_flags")) return false;
+  std::ifstream events = attribute("uevent");
+  for (std::string line; events >> line;)
+    if (line == "DEVTYPE=wlan" || line == "DEVTYPE=wwan" || line == "DEVTYPE=vxlan" || line == "DEVTYPE=geneve")
+      return false;
+  return true;
+}
 
 Endpoint choose_loopback(const Options& options) {
   return allows_family(options, AF_INET) ? Endpoint::loopback() : Endpoint::resolve("::1", 0).front();

@@ -221,7 +221,7 @@ class Builder {
     });
     const ListInterfaces interfaces = [&] { return tcp_interfaces(); };
     if (may_probe_interfaces()) {
-      fastest_ = find_tcp_cables(bootstrap_, options_, log_, interfaces, made_);
+      find_tcp_cables(bootstrap_, options_, log_, interfaces, made_);
       if (!topology_.cabling.paths.empty()) return follow_routes();
     }
     std::vector<Fd> sockets = connect_mesh(bootstrap_, rest, interfaces);
@@ -245,15 +245,8 @@ class Builder {
     return true;
   }
 
-  std::vector<Interface> tcp_interfaces() const {
-    std::vector all = offered_interfaces();
-    std::ranges::stable_partition(
-        all, [&](const Interface& each) { return fastest_ && each.address.host() == fastest_->gids[0].text(); });
-    return all;
-  }
-
   /// The interfaces that the user names; else the one that reached the rendezvous, and then all that are plausible.
-  std::vector<Interface> offered_interfaces() const {
+  std::vector<Interface> tcp_interfaces() const {
     const NameList named{options_.socket_ifname};
     if (!named.is_explicit() &&
         (std::ranges::all_of(infos_, &PeerInfo::joined_by_loopback) ||
@@ -276,7 +269,6 @@ class Builder {
   std::vector<PeerInfo> infos_;
   std::vector<PeerMap> maps_;
   Graph reached_{};  // over probed paths, with relays
-  std::optional<Port> fastest_;
   std::shared_ptr<Region> control_;
   Fd control_file_;
   Connections made_;

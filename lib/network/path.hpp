@@ -92,8 +92,13 @@ class Flow {
   void shut() { is_shut_ = true, waiting_.clear(); }
 
   const Path& path() const { return path_; }
-  /// Whether every put has finished, and none was dropped.
-  bool has_delivered() const { return finished_ == pushed_; }
+  /// How many puts have reached the peer's machine. Over TCP they may be unfinished, if its process is frozen.
+  std::uint64_t delivered() const {
+    return finished_ +
+           (on_path_ != 0 && !path_.is_paused_ && path_.active_ && path_.active_->delivered() ? on_path_ : 0);
+  }
+  /// Whether all have, and none was dropped.
+  bool has_delivered() const { return delivered() == pushed_; }
   /// Whether some put that has finished would still be lost with this process.
   bool is_in_send_buffer() const { return path_.active_ && path_.active_->bytes_acknowledged() < buffered_through_; }
   /// Whether none needs its data any more.

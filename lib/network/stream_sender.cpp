@@ -84,7 +84,7 @@ void StreamSender::post() {
 
 RankSet StreamSender::undelivered() const {
   RankSet peers = 0;
-  for (const Leg& leg : legs_) peers |= is_behind() || leg.hop.flow->finished() != leg.puts ? only(leg.peer) : 0;
+  for (const Leg& leg : legs_) peers |= is_behind() || leg.hop.flow->delivered() != leg.puts ? only(leg.peer) : 0;
   return peers | (is_behind() ? config_.upstream : 0);
 }
 

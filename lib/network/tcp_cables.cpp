@@ -1,34 +1,36 @@
 #include "lib/network/tcp_cables.hpp"
 
-#include <algorithm>
-
+#include "lib/bootstrap/interface.hpp"
 #include "lib/topology/tcp_cabling.hpp"
 #include "lib/transport/socket_nic.hpp"
 
 namespace tutti::detail {
 namespace {
 
-bool uses_several_ports(std::span<const PortPair> paths) {
-  for (const PortPair& path : paths)
-    for (const PortPair& other : paths)
-      for (const End& end : {path.low, path.high})
-        if (other.touches(end.rank) && !other.at(end.rank).same_port(end)) return true;
+/// Whether any rank might do better than by the address that it offered first.
+bool has_choice(Nodes nodes, std::span<const std::vector<Port>> offered) {
+  for (std::size_t rank = 0; rank < nodes.size(); ++rank)
+    for (const Port& port : nodes[rank].ports)
+      if (port.name != offered[rank].front().name) return true;
   return false;
 }
 
 }  // namespace
 
-std::optional<Port> find_tcp_cables(Bootstrap& bootstrap, const Options& options, const Log& log,
-                                    const ListInterfaces& interfaces, Connections& made) {
+void find_tcp_cables(Bootstrap& bootstrap, const Options& options, const Log& log, const ListInterfaces& interfaces,
+                     Connections& made) {
   const int rank = options.rank;
   const std::vector offered = bootstrap.run_on_all_lists([&] {
     std::vector<Port> own;
-    for (const Interface& interface : interfaces())
-      if (!interface.name.empty()) own.push_back(port_of(interface));
+    const bool are_named = NameList{options.socket_ifname}.is_explicit();
+    for (const Interface& interface : interfaces()) {
+      own.push_back(port_of(interface));
+      own.back().up = !interface.name.empty() && (are_named || is_wired(interface));
+    }
     return own;
   });
   const std::vector nodes = with_shared_subnets(made.topology.nodes, offered);
-  if (std::ranges::none_of(nodes, [](const Node& node) { return node.ports.size() > 1; })) return std::nullopt;
+  if (!has_choice(nodes, offered)) return;
 
   std::vector<std::unique_ptr<Nic>> nics;
   for (const Port& port : nodes[rank].ports)
@@ -49,14 +51,10 @@ std::optional<Port> find_tcp_cables(Bootstrap& bootstrap, const Options& options
   }
 
   const PortPairs paths = choose_fastest(nodes, results);
-  if (!uses_several_ports(paths)) {
-    const auto own = std::ranges::find_if(paths, [&](const PortPair& path) { return path.touches(rank); });
-    return own == paths.end() ? std::nullopt : std::optional{own->at(rank).port_in(nodes)};
-  }
+  if (paths.empty()) return;
   for (const PortPair& path : paths)
     if (path.touches(rank)) made.to[path.across(rank).rank].push_back(prober.take(path));
   made.nics = std::move(nics), made.topology.nodes = nodes, made.topology.cabling = {results, {}, paths};
-  return std::nullopt;
 }
 
 }  // namespace tutti::detail

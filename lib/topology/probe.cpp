@@ -37,9 +37,10 @@ std::string error_text_of(const PortPair& pair, Nodes nodes, std::string_view fa
 }  // namespace
 
 bool await_delivery(Connection& connection, Time start) {
-  while (connection.progress(), !connection.delivered() && !connection.broken()) {
+  for (auto check_at = 250ms; connection.progress(), !connection.delivered() && !connection.broken();) {
     const auto waited = Clock::now() - start;
     if (waited > kProbeLimit) return false;
+    if (waited > check_at) connection.check_liveness(), check_at += 250ms;
     waited < 5ms ? std::this_thread::yield() : std::this_thread::sleep_for(200us);
   }
   return connection.delivered();
@@ -156,24 +157,36 @@ double Prober::best_seconds(const Attempt& attempt) const {
 }
 
 void Prober::measure_rates(ProbeResults& results) {
-  PortPairs measured;
-  for (std::size_t index = 0; index < results.size(); ++index) {
-    ProbeResult& probed = results[index];
-    const PortPair& pair = probed.pair;
-    if (!probed.worked()) continue;
-    const bool is_known = is_used(pair.low, measured) && is_used(pair.high, measured);
+  std::uint64_t last = 1;  // a filler's signal
+  const auto sample = [&](std::size_t index, Seconds duration) {
+    ++last;
     const std::vector rates = bootstrap_.run_on_all([&] {
       const auto attempt = std::ranges::find(attempts_, index, &Attempt::index);
-      return attempt == attempts_.end() ? std::nullopt : stream(*attempt, is_known ? 0s : kStreamFor);
+      return attempt == attempts_.end() ? std::nullopt : stream(*attempt, duration, last);
     });
-    const std::optional slower = std::min(rates[pair.low.rank], rates[pair.high.rank]);
-    if (!slower) probed.fault = error_text_of(pair, nodes_, kNoAnswer);
-    if (slower && !is_known) probed.bytes_per_second = *slower, measured.push_back(pair);
+    ProbeResult& probed = results[index];
+    const std::optional slower = std::min(rates[probed.pair.low.rank], rates[probed.pair.high.rank]);
+    if (!slower) probed.fault = error_text_of(probed.pair, nodes_, kNoAnswer);
+    probed.bytes_per_second = slower && duration > 0s ? std::max(probed.bytes_per_second, *slower) : 0;
+  };
+  PortPairs measured;
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    const PortPair& pair = results[index].pair;
+    if (!results[index].worked()) continue;
+    sample(index, is_used(pair.low, measured) && is_used(pair.high, measured) ? 0s : kStreamFor);
+    if (results[index].bytes_per_second != 0) measured.push_back(pair);
+  }
+  // A rank that lost its core during one sample must not cost the job a good cable.
+  for (int again = 0; again < 2 && !results.empty(); ++again) {
+    const double best = std::ranges::max_element(results, {}, &ProbeResult::bytes_per_second)->bytes_per_second;
+    for (std::size_t index = 0; index < results.size(); ++index)
+      if (const double rate = results[index].bytes_per_second; rate != 0 && rate < best * 0.75)
+        sample(index, kStreamFor);
   }
 }
 
 /// Both ends send at once, and each ends with a signal, since a socket's far end must read until then.
-std::optional<double> Prober::stream(const Attempt& attempt, Seconds duration) const {
+std::optional<double> Prober::stream(const Attempt& attempt, Seconds duration, std::uint64_t last) const {
   constexpr std::uint64_t kMostInFlight = kControlShareBytes / kProbeBytes;
   Connection& connection = *attempt.connection;
   const Time start = Clock::now();
@@ -188,7 +201,6 @@ std::optional<double> Prober::stream(const Attempt& attempt, Seconds duration) c
   if (!await([&] { return connection.finished() == connection.posted(); })) return std::nullopt;
   const double rate = bytes / Seconds{Clock::now() - start}.count();
 
-  const std::uint64_t last = 2 + attempt.index;  // a filler's signal is 1
   std::uint64_t& heard = word_at(control_.region().inbound(), heartbeat_cell(attempt.pair.across(rank_).rank));
   connection.post({&control_, {}, 0, heartbeat_cell(rank_), last});
   return await([&] { return acquire(heard) == last && !connection.backed_up(); }) ? std::optional{rate} : std::nullopt;

@@ -52,7 +52,8 @@ class Prober {
   QpConfig config_of(const PortPair& pair) const;
   void post_filler(const Attempt& attempt) const;
   double best_seconds(const Attempt& attempt) const;
-  std::optional<double> stream(const Attempt& attempt, Seconds duration) const;
+  /// Bytes a second. Both ends finish with the signal `last`.
+  std::optional<double> stream(const Attempt& attempt, Seconds duration, std::uint64_t last) const;
 
   Bootstrap& bootstrap_;
   RegisteredMemory& control_;

@@ -12,7 +12,7 @@ namespace {
 
 /// Machines' private bridges often have one and the same address.
 bool may_meet(const Port& a, const Port& b) {
-  return a.gids[0].bytes != b.gids[0].bytes && a.gids[0].is_ipv4() == b.gids[0].is_ipv4() &&
+  return a.up && b.up && a.gids[0].bytes != b.gids[0].bytes && a.gids[0].is_ipv4() == b.gids[0].is_ipv4() &&
          a.gids[0].shares_subnet(b.gids[0]);
 }
 

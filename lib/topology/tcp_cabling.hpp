@@ -8,8 +8,8 @@
 
 namespace tutti::detail {
 
-/// `nodes` with ports for TCP. Of the addresses that each has `offered`, they are those on a subnet of a peer's, one
-/// for each interface.
+/// `nodes` with ports for TCP. Of the addresses that each has `offered`, they are those that are up and on a subnet of
+/// a peer's, one for each interface.
 std::vector<Node> with_shared_subnets(Nodes nodes, std::span<const std::vector<Port>> offered);
 
 /// The pairs of those ports that share a subnet.

@@ -97,6 +97,25 @@ TEST_CASE("witness of a death", "[.]") {
 }
 
 // And until all paths are up.
+TEST_CASE("a message to a rank that freezes", "[.]") {
+  run_ranks(2, [&](Rank& rank) {
+    Communicator comm{rank.options};
+    int value = 7 * (1 - comm.rank());
+    if (comm.rank() == 0) {
+      comm.send(&value, 1, DType::i32, 1);
+      std::this_thread::sleep_for(500ms);
+      comm.send(&++value, 1, DType::i32, 1);
+      comm.close();
+      fmt::print(stderr, "closed\n");
+    } else {
+      comm.recv(&value, 1, DType::i32, 0);
+      std::raise(SIGSTOP);
+      comm.recv(&value, 1, DType::i32, 0);
+    }
+    if (value != 8) throw std::runtime_error{fmt::format("the message held {}", value)};
+  });
+}
+
 TEST_CASE("calls until a file appears", "[.]") {
   const char* const stop_file = std::getenv("STOP_FILE");
   if (!stop_file) skip("STOP_FILE is not set");

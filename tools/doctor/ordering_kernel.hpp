@@ -33,13 +33,13 @@ TUTTI_DEVICE std::size_t slot_of(int rank, int path, int round, bool is_target) 
   return ((((std::size_t{detail::kMaxPaths} * rank) + path) * 2 + round % 2) * 2 + is_target) * kTrialBytes;
 }
 
-/// Whether the block finds `is_right` of each word of a slot.
+/// Whether the block finds `is_right` of each word of a slot. The last are likeliest to be late, and are read first.
 template <class Test>
 TUTTI_DEVICE bool all_words(const std::byte* slot, Test is_right) {
   const auto* const words = reinterpret_cast<const std::uint64_t*>(slot);
   bool right = true;
   for (std::uint32_t at = Block::thread(); at < kTrialBytes / sizeof *words; at += Block::threads())
-    right &= is_right(detail::Native::load_relaxed(words + at));
+    right &= is_right(detail::Native::load_relaxed(words + (kTrialBytes / sizeof *words - 1 - at)));
   return Block::all(right);
 }
 
@@ -69,7 +69,9 @@ TUTTI_DEVICE void run_trial(const Trials& trials, int index) {
 
     bool whole = true;
     const std::uint64_t earlier = signals.shadow(Block{}, arrival);
-    for (std::uint64_t scans = 1; scans < kMostScans && signals.read(Block{}, arrival) == earlier; ++scans) {
+    // A scan gives late data time to land, so half the rounds watch only the signal.
+    for (std::uint64_t scans = 1; round % 4 < 2 && scans < kMostScans && signals.read(Block{}, arrival) == earlier;
+         ++scans) {
       whole &= all_words(target, [](std::uint64_t seen) { return seen == (seen & 0xff) * kEachByte; });
       detail::Native::relax(scans);
     }

@@ -38,8 +38,14 @@ void print(const Findings& findings, const DoctorFlags& flags, int ranks, std::v
   std::fflush(stdout);
 }
 
+std::string host_of(const std::string& address) { return address.substr(0, address.rfind(':')); }
+
+/// The settings may be what failed, so their hosts are taken as they stand.
 int print_failure(const std::string& what, const DoctorFlags& flags) {
-  return print({.problems = {{true, what, ""}}}, flags, flags.ranks, {}), 1;
+  std::vector<std::string> hosts;
+  for (const char* const name : {"TUTTI_ADDRESS", "MASTER_ADDR"})
+    if (const char* const address = std::getenv(name); address && *address) hosts.push_back(host_of(address));
+  return print({.problems = {{true, what, ""}}}, flags, flags.ranks, hosts), 1;
 }
 
 int run_here(const DoctorFlags& flags) try {
@@ -51,7 +57,7 @@ int run_here(const DoctorFlags& flags) try {
       doctor::examine(options, ranks, progress, flags.qualify ? std::optional{plan} : std::nullopt);
   // Ranks that one launcher started here share a terminal, so the first speaks for them.
   if (!findings.network || !findings.network->shares_machine_with_lower_rank)
-    print(findings, flags, ranks, {options.address.substr(0, options.address.rfind(':'))});
+    print(findings, flags, ranks, {host_of(options.address)});
   if (findings.qualification && findings.qualification->has_left_nccl) std::_Exit(findings.has_fault());
   return findings.has_fault();
 } catch (const std::exception& error) {
