@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -20,7 +20,7 @@ from tutti.distributed._connections import NO_MAP
 from tutti.distributed._tensors import bytes_of, dense, flat, writing
 
 SUM = dist.ReduceOp.SUM
-Stream = torch.Stream | None
+Stream: TypeAlias = torch.Stream | None
 
 # A compiled graph names its communicator by the engine's name for the group.
 by_group_name: "weakref.WeakValueDictionary[str, PyNccl]" = weakref.WeakValueDictionary()
