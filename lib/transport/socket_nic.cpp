@@ -57,7 +57,8 @@ class SocketConnection final : public NicConnection {
  public:
   explicit SocketConnection(const SocketNic& nic) : NicConnection(nic.device()), nic_(nic) {
     attempt([&] {
-      acceptor_.emplace(endpoint_of(nic.port().gids[0], 0), nic.identity_at(key_), Acceptor::Report{}, nic.device());
+      acceptor_ = std::make_unique<Acceptor>(endpoint_of(nic.port().gids[0], 0), nic.identity_at(key_),
+                                             Acceptor::Report{}, nic.device());
       port_ = acceptor_->address().port();
     });
   }
@@ -69,7 +70,7 @@ class SocketConnection final : public NicConnection {
     attempt([&] {
       const Identity own = nic_.identity_at({0, address.first_packet});
       Fd socket = own.hello.rank < config.peer ? admit() : call(endpoint_of(config.peer_gid, address.number), own);
-      stream_.emplace(name(), std::move(socket), nic_.memories());
+      stream_ = std::make_unique<TcpConnection>(name(), std::move(socket), nic_.memories());
     });
     acceptor_.reset();
   }
@@ -81,8 +82,9 @@ class SocketConnection final : public NicConnection {
     while (finished() < stream_->receipts()) finish_put();
     if (stream_->broken()) break_off(stream_->fault() == kHasEnded ? "its other end has closed" : stream_->fault());
     if (!stream_->owes_receipt()) return receipt_due_.reset(), moved;
-    if (const Time now = Clock::now(); now >= *(receipt_due_ = receipt_due_.value_or(now + kReceiptDelay)))
-      stream_->send_receipt();
+    const Time now = Clock::now();
+    if (!receipt_due_) receipt_due_ = now + kReceiptDelay;
+    if (now >= *receipt_due_) stream_->send_receipt();
     return moved;
   }
 
@@ -94,7 +96,7 @@ class SocketConnection final : public NicConnection {
   }
 
  protected:
-  void start(const Put& put) override { stream_.value().post(put); }
+  void start(const Put& put) override { stream_->post(put); }
 
  private:
   /// An interface that has gone, or a peer that is not there, fails only this connection.
@@ -109,7 +111,7 @@ class SocketConnection final : public NicConnection {
   }
 
   Fd admit() {
-    Fd socket = acceptor_.value().admit(deadline_after(kCallLimit)).socket;
+    Fd socket = acceptor_->admit(deadline_after(kCallLimit)).socket;
     if (!socket) fail("no call arrived");
     return socket;
   }
@@ -124,8 +126,8 @@ class SocketConnection final : public NicConnection {
   const SocketNic& nic_;
   QueuePairAddress key_{0, std::random_device{}()};
   std::uint32_t port_ = 0;
-  std::optional<Acceptor> acceptor_;
-  std::optional<TcpConnection> stream_;
+  std::unique_ptr<Acceptor> acceptor_;
+  std::unique_ptr<TcpConnection> stream_;
   std::optional<Time> receipt_due_;
 };
 

@@ -22,7 +22,8 @@ std::string short_name(std::string name) {
 }
 
 bool is_in_word(unsigned char letter) {
-  return std::isalnum(letter) != 0 || std::string_view{".:-_"}.find(letter) != std::string_view::npos;
+  return std::isalnum(letter) != 0 ||
+         std::string_view{".:-_"}.find(static_cast<char>(letter)) != std::string_view::npos;
 }
 
 }  // namespace
@@ -43,6 +44,7 @@ std::string Anonymiser::operator()(std::string_view text) {
   return result;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): each call has a shorter word
 std::string Anonymiser::alias_of(const std::string& word) {
   if (is_address(word)) return addresses_.try_emplace(word, fmt::format("address{}", addresses_.size())).first->second;
   // A port, or a sentence's punctuation.

@@ -81,8 +81,8 @@ class Qualifier {
     options.algorithm = Algorithm::one_shot, options.blocks = 1;  // a calibration would rest on what is being tested
     options.window_bytes = arrivals_window_bytes(options.size), options.copy_threshold = 0;
     Communicator comm = connect(options);
-    const std::vector own = watch_arrivals(comm, *engine_, timer("whole words and write order", plan_.duration / 2));
-    const std::vector by_rank = bootstrap_.run_on_all_lists([&] { return own; });
+    std::vector own = watch_arrivals(comm, *engine_, timer("whole words and write order", plan_.duration / 2));
+    const std::vector by_rank = bootstrap_.run_on_all_lists([&] { return std::move(own); });
 
     const auto check = [&](const char* name, Arrivals::Count Arrivals::* which, const char* cure) {
       std::uint64_t writes = 0;
@@ -179,7 +179,8 @@ class Qualifier {
 }  // namespace
 
 void qualify(Bootstrap& bootstrap, Options options, const Plan& plan, Findings& findings, const Progress& progress) {
-  const std::vector<std::string>& hosts = findings.network.value().hosts;
+  if (!findings.network) return;
+  const std::vector<std::string>& hosts = findings.network->hosts;
   const auto local_rank = std::ranges::count(std::span{hosts}.first(options.rank), hosts[options.rank]);
   if (const int gpus = harness::count_gpus(); gpus != 0 && !options.environment.decided.contains("device"))
     options.device = harness::gpu_device(static_cast<int>(local_rank % gpus));

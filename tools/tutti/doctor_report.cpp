@@ -164,7 +164,7 @@ Json to_json(const Qualification& qualification) {
 }
 
 /// Not the dumped text, where a host's name could equal a key.
-void filter_strings(Json& value, const ReportStyle& style) {
+void filter_strings(Json& value, const ReportStyle& style) {  // NOLINT(misc-no-recursion)
   if (value.is_string()) value = style.filter(value.get<std::string>());
   if (value.is_structured())
     for (Json& each : value) filter_strings(each, style);
