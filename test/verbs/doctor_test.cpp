@@ -89,7 +89,7 @@ TEST_CASE("the doctor names a cable with too long a latency", "[doctor]") {
 }
 
 // The trials read words while they land, which is a race to TSan.
-#if !defined(__SANITIZE_THREAD__)
+#ifndef __SANITIZE_THREAD__
 TEST_CASE("a cluster is not qualified if a path dies under load", "[doctor]") {
   harness::count_gpus();
   run_on(with_slow_wires(softnic::roce_rails(2, 2), 50), 2, [](Rank& rank) {
