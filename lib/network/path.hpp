@@ -94,8 +94,8 @@ class Flow {
   const Path& path() const { return path_; }
   /// How many puts have reached the peer's machine. Over TCP they may be unfinished, if its process is frozen.
   std::uint64_t delivered() const {
-    return finished_ +
-           (on_path_ != 0 && !path_.is_paused_ && path_.active_ && path_.active_->delivered() ? on_path_ : 0);
+    Connection* const active = path_.is_paused_ ? nullptr : path_.active_;
+    return finished_ + (on_path_ != 0 && active && !active->broken() && active->delivered() ? on_path_ : 0);
   }
   /// Whether all have, and none was dropped.
   bool has_delivered() const { return delivered() == pushed_; }

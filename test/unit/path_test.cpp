@@ -51,5 +51,14 @@ TEST_CASE_METHOD(TwoFlows, "puts to a peer that has gone need their data no more
   CHECK((one.is_idle() && other.is_idle() && !one.has_delivered() && !other.has_delivered()));
 }
 
+TEST_CASE_METHOD(TwoFlows, "a put that the peer's machine holds is delivered, and one that was dropped is not") {
+  first.is_acknowledged = true;
+  one.push(put(0, 8, 0));
+  CHECK((one.has_delivered() && !one.is_idle()));
+  first.break_off("reset");
+  other.push(put(1, 8, 8));
+  CHECK(!other.has_delivered());
+}
+
 }  // namespace
 }  // namespace tutti::detail

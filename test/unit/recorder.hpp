@@ -11,10 +11,11 @@ namespace tutti::detail {
 struct Recorder final : Connection {
   Recorder() : Connection("recorder") {}
   bool progress() override { return false; }
-  bool delivered() override { return finished() == posted(); }
+  bool delivered() override { return is_acknowledged || finished() == posted(); }
   void check_liveness() override {}
   using Connection::finish_put;
 
+  bool is_acknowledged = false;  // as by the kernel of a frozen peer
   std::vector<std::uint32_t> targets;
   std::vector<std::size_t> lengths;
 
