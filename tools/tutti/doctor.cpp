@@ -10,6 +10,7 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/owner.hpp"
+#include "lib/options/variables.hpp"
 #include "tools/doctor/anonymous.hpp"
 #include "tools/tutti/commands.hpp"
 #include "tools/tutti/doctor_report.hpp"
@@ -44,7 +45,7 @@ std::string host_of(const std::string& address) { return address.substr(0, addre
 int print_failure(const std::string& what, const DoctorFlags& flags) {
   std::vector<std::string> hosts;
   for (const char* const name : {"TUTTI_ADDRESS", "MASTER_ADDR"})
-    if (const char* const address = std::getenv(name); address && *address) hosts.push_back(host_of(address));
+    if (const auto address = detail::Variable::find({name})) hosts.push_back(host_of(address->value));
   return print({.problems = {{true, what, ""}}}, flags, flags.ranks, hosts), 1;
 }
 
