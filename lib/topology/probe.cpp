@@ -167,7 +167,7 @@ void Prober::measure_rates(ProbeResults& results) {
     ProbeResult& probed = results[index];
     const std::optional slower = std::min(rates[probed.pair.low.rank], rates[probed.pair.high.rank]);
     if (!slower) probed.fault = error_text_of(probed.pair, nodes_, kNoAnswer);
-    probed.bytes_per_second = slower && duration > 0s ? std::max(probed.bytes_per_second, *slower) : 0;
+    probed.bytes_per_second = slower ? std::max(probed.bytes_per_second, *slower) : 0;
   };
   PortPairs measured;
   for (std::size_t index = 0; index < results.size(); ++index) {
