@@ -63,12 +63,13 @@ void probe_in_turns(Nodes nodes, const Probe& probe, PortPairs pairs, ProbeResul
 }
 
 /// The kernel gives an address one second, which a switch that has just come up may need several times. Asking again
-/// costs as much, so it is only for ports of one subnet that have found nobody, and for ranks that nothing joins.
+/// costs as much, so it is only for ports that have found nobody on their subnet, and for ranks that nothing joins.
 void ask_again(Nodes nodes, const Probe& probe, ProbeResults& results) {
   constexpr int kMostTries = 4;
   for (int round = 1; round < kMostTries; ++round) {
-    const PortPairs found = working(results);
+    PortPairs found = working(results);
     const Graph graph = graph_of(found);
+    std::erase_if(found, [&](const PortPair& pair) { return !looks_adjacent(nodes, pair); });
     PortPairs again;
     std::erase_if(results, [&](const ProbeResult& probed) {
       const PortPair& pair = probed.pair;

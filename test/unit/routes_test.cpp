@@ -172,6 +172,23 @@ TEST_CASE("ports whose likeliest addresses get no answer try their others") {
   CHECK(std::ranges::all_of(found, [](const PortPair& each) { return each.high.gid == 1; }));
 }
 
+TEST_CASE("ports that are slow to resolve are asked again, though another subnet has answered them first") {
+  std::mt19937 random{test_seed()};
+  const Site site{Layout::ring, 4, random, true};
+  int round = 0;
+  const auto probe = [&](const PortPairs& pairs) {
+    ProbeResults results;
+    for (const PortPair& each : pairs) {
+      const bool works = site.segment(each.low) == site.segment(each.high) && round != 0;
+      results.push_back({.pair = each, .fault = works ? "" : "no answer", .unresolved = !works});
+    }
+    return ++round, results;
+  };
+  const PortPairs paths = choose_direct(site.nodes, working(explore(site.nodes, probe)));
+  CHECK(paths.size() == 8);
+  CHECK(std::ranges::all_of(paths, [&](const PortPair& each) { return looks_adjacent(site.nodes, each); }));
+}
+
 TEST_CASE("on any cabling the ends of each path meet, each pair has a shortest route, and loads are even") {
   std::mt19937 random{test_seed()};
   for (int probed = 0; probed < 120; ++probed) {
