@@ -20,12 +20,17 @@ Rig::Rig(Rank& rank, const Requirements& requirements, std::size_t window_bytes)
     : comm(rank.options),
       contexts(comm.make_contexts(requirements)),
       window(comm.make_window(window_bytes)),
-      engine_(rank.engine),
+      rank_(rank),
       code_(comm.make_window(1 << 20)) {
   // Loading the kernel may wait for the whole GPU, so no other rank's may be spinning on it.
   rank.meet();
   run({});
   rank.meet();
+}
+
+/// Freeing GPU memory blocks the runtime, through which another thread's rank may have yet to start a copy.
+Rig::~Rig() {
+  if (on_gpu() && rank_.options.copy_threshold != 0 && std::uncaught_exceptions() == 0) rank_.meet();
 }
 
 Results Rig::run_blocks(const std::vector<Program>& programs) {
@@ -42,10 +47,10 @@ Results Rig::run_blocks(const std::vector<Program>& programs) {
                      static_cast<int>(programs.size()),
                      static_cast<int>(stride)};
 #ifdef TUTTI_WITH_GPU_PROGRAMS
-  if (on_gpu()) launch_on_gpu(all, engine_.stream());
+  if (on_gpu()) launch_on_gpu(all, rank_.engine.stream());
 #endif
   if (!on_gpu()) run_on_host(all);
-  engine_.synchronize();
+  rank_.engine.synchronize();
 
   last_results.clear();
   for (std::size_t block = 0; block < programs.size(); ++block)
@@ -56,8 +61,8 @@ Results Rig::run_blocks(const std::vector<Program>& programs) {
 }
 
 void Rig::meet() {
-  comm.barrier(engine_.stream());
-  engine_.synchronize();
+  comm.barrier(rank_.engine.stream());
+  rank_.engine.synchronize();
   comm.check();
 }
 

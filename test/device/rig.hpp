@@ -16,6 +16,9 @@ using Results = std::vector<std::uint64_t>;
 class Rig {
  public:
   Rig(Rank& rank, const Requirements& requirements, std::size_t window_bytes = 1 << 20);
+  Rig(const Rig&) = delete;
+  Rig& operator=(const Rig&) = delete;
+  ~Rig();
 
   /// One kernel with a block for each program. Returns their results in a row, or throws if the communicator has
   /// failed.
@@ -41,7 +44,7 @@ class Rig {
   Results last_results;                   // also of a kernel that failed
 
  private:
-  harness::MockEngine& engine_;
+  Rank& rank_;
   Window code_;
 };
 
