@@ -112,6 +112,23 @@ def test_the_back_end_knows_where_a_batch_begins_and_ends(monkeypatch):
     run(work)
 
 
+def test_a_rank_sends_to_itself_after_the_store_has_gone():
+    def work(rank):
+        server = [os.getpid()]
+        dist.broadcast_object_list(server, src=0)
+        if rank == 1:
+            while os.path.exists(f"/proc/{server[0]}"):
+                time.sleep(0.05)
+            sent, received = values(rank, (6,)), torch.zeros(6)
+            for handle in dist.batch_isend_irecv(
+                [dist.P2POp(dist.isend, sent, 1), dist.P2POp(dist.irecv, received, 1)]
+            ):
+                handle.wait()
+            assert_equal(received, sent)
+
+    run(work, 2)
+
+
 def test_strided_tensors_and_a_rank_that_is_its_own_peer(device):
     def work(rank):
         sent, whole = values(rank, (4, 6), device=device).t(), torch.zeros(6, 8, device=device)

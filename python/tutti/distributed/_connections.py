@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store
+from torch._C._distributed_c10d import HashStore, PrefixStore, Store
 
 import tutti
 from tutti import Communicator
@@ -57,6 +57,7 @@ class Connections:
         # Groups that share a store, or a name in it, must not meet each other's lanes.
         name = self.host.broadcast(torch.tensor([secrets.randbits(63)], device="cpu"), 0).item()
         self._store = PrefixStore(f"tutti/{name}", store)
+        self._own_store = HashStore()  # for messages to this rank itself, which may outlive the store's server
         _open[self] = None
 
     def connect_gpu(self, device: torch.device) -> Communicator:
@@ -164,7 +165,7 @@ class Connections:
                 warn_at = float("inf")
 
         # A lane runs no collectives. Naming their algorithm and blocks spares set-up the trials that would choose them.
-        store = PrefixStore(name, self._store)
+        store = PrefixStore(name, self._own_store if peer == self.rank else self._store)
         return self._connect(store, end, 2, device, poll=poll, algorithm="one-shot", blocks=1, **NO_MAP)
 
     def _require_present(self, ranks: Sequence[int]) -> None:
