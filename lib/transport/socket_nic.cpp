@@ -17,8 +17,8 @@ namespace {
 constexpr Seconds kCallLimit = 2s;
 /// As long as a queue pair's retries take.
 constexpr Seconds kSilenceLimit = 2s;
-/// Within a call, a put in the other direction has carried the receipt by then.
-constexpr auto kReceiptDelay = 100us;
+/// Within a call, a put in the other direction has carried the ack by then.
+constexpr auto kAckDelay = 100us;
 
 class SocketNic final : public Nic {
  public:
@@ -78,13 +78,13 @@ class SocketConnection final : public NicConnection {
   bool progress() override {
     if (!stream_ || broken()) return false;
     const bool moved = stream_->progress();
-    if (stream_->receipts() > posted()) return break_off("it sent a receipt for more puts than there were"), false;
-    while (finished() < stream_->receipts()) finish_put();
+    if (stream_->acks() > posted()) return break_off("it sent an ack for more puts than there were"), false;
+    while (finished() < stream_->acks()) finish_put();
     if (stream_->broken()) break_off(stream_->fault() == kHasEnded ? "its other end has closed" : stream_->fault());
-    if (!stream_->owes_receipt()) return receipt_due_.reset(), moved;
+    if (!stream_->owes_ack()) return ack_due_.reset(), moved;
     const Time now = Clock::now();
-    if (!receipt_due_) receipt_due_ = now + kReceiptDelay;
-    if (now >= *receipt_due_) stream_->send_receipt();
+    if (!ack_due_) ack_due_ = now + kAckDelay;
+    if (now >= *ack_due_) stream_->send_ack();
     return moved;
   }
 
@@ -128,7 +128,7 @@ class SocketConnection final : public NicConnection {
   std::uint32_t port_ = 0;
   std::unique_ptr<Acceptor> acceptor_;
   std::unique_ptr<TcpConnection> stream_;
-  std::optional<Time> receipt_due_;
+  std::optional<Time> ack_due_;
 };
 
 std::unique_ptr<NicConnection> SocketNic::open() { return std::make_unique<SocketConnection>(*this); }

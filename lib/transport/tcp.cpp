@@ -50,7 +50,7 @@ bool TcpConnection::send_some() {
   const ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
   if (sent <= 0) return false;
   has_moved_data_ |= put.memory && frame_.memory != kControlMemory;
-  if (sent_ == 0) owed_ -= frame_.receipt;
+  if (sent_ == 0) owed_ -= frame_.ack;
   sent_ += static_cast<std::size_t>(sent), buffered_ += static_cast<std::size_t>(sent);
   if (sent_ < sizeof frame_ + put.data.size()) return true;
   if (put.memory) finish_put();
@@ -76,7 +76,7 @@ bool TcpConnection::land_some(std::span<const std::byte>& arrived) {
   if (part_.empty()) {
     if (arrived.size() < sizeof incoming_) return false;
     incoming_ = take_value<Frame>(arrived), landed_ = 0;
-    receipts_ += incoming_.receipt;
+    acks_ += incoming_.ack;
     if (incoming_.memory == kNoMemory) return true;
     part_ = memories_.part_for(incoming_.memory, incoming_.target, incoming_.bytes, incoming_.cell);
     if (part_.empty()) return break_off("it sent a put that lies outside the region"), false;

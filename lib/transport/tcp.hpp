@@ -20,9 +20,9 @@ class TcpConnection final : public Connection {
     std::uint64_t signal;
     std::uint32_t cell, target;
     std::uint32_t bytes;
-    std::uint32_t receipt = 0;  // how many more of the other end's puts have landed since the last frame
+    std::uint32_t ack = 0;  // how many more of the other end's puts have landed since the last frame
   };
-  /// The memory of a frame that is no put, and only brings a receipt.
+  /// The memory of a frame that is no put, and only brings an ack.
   static constexpr MemoryId kNoMemory = ~MemoryId{0};
   static_assert(sizeof(Frame) == 32);
 
@@ -37,10 +37,10 @@ class TcpConnection final : public Connection {
   void check_liveness() override;
   Clock::duration silence() const override { return silence_; }
 
-  /// How many puts the peer has said that it has landed. It says so only with a put of its own, or by `send_receipt`.
-  std::uint64_t receipts() const { return receipts_; }
-  bool owes_receipt() const { return owed_ != 0 && outgoing_.empty(); }
-  void send_receipt() { start({}); }
+  /// How many puts the peer has said that it has landed. It says so only with a put of its own, or by `send_ack`.
+  std::uint64_t acks() const { return acks_; }
+  bool owes_ack() const { return owed_ != 0 && outgoing_.empty(); }
+  void send_ack() { start({}); }
 
  protected:
   void start(const Put& put) override;
@@ -58,7 +58,7 @@ class TcpConnection final : public Connection {
   std::deque<Put> outgoing_;
   Frame frame_{};         // of the first outgoing put
   std::size_t sent_ = 0;  // of that put, frame included
-  std::uint64_t buffered_ = 0, receipts_ = 0;
+  std::uint64_t buffered_ = 0, acks_ = 0;
   std::uint32_t owed_ = 0;
   Frame incoming_{};
   std::span<std::byte> part_;  // that it goes to; empty between puts

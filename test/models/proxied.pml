@@ -1,4 +1,4 @@
-/* One tile stream through a proxy, on two paths that take turns at segments. RELAYED says how many of the two stripes
+/* One tile stream through a proxy, on two paths that take turns at pieces. RELAYED says how many of the two routes
  * go through a relay, and DEATHS how many connections die. The writer stays within twice the lead of the reader: a
  * message by its credit, and a collective by its own reading, as mapped.pml checks.
  *
@@ -8,10 +8,10 @@
  * A put is one tile. ANY_ORDER lifts the order of a path, and so covers longer runs too, provided that a run obeys the
  * window at its last tile. Weakened forms keep the order, so that they fail for their own reason.
  *
- * Left out: a stripe that changes its route, streams that share a queue, and how a death is found (see failover.pml).
+ * Left out: a route that moves to other hops, streams that share a queue, and how a death is found (see failover.pml).
  *
  * Weakenings: NO_WINDOW, NO_RELAY_WINDOW, WINDOW=3 (one more quarter unfinished), LIMIT=n (the writer goes further),
- * ANSWER_FIRST (answer before shutting), RELAY_TORN (post a tile that is not whole), SEGMENT=n (routes that do not
+ * ANSWER_FIRST (answer before shutting), RELAY_TORN (post a tile that is not whole), PIECE=n (routes that do not
  * repeat every half ring, with RELAYED=1), and those of tiles.pml. */
 
 #include "tiles.pml"
@@ -22,8 +22,8 @@
 #ifndef DEATHS
 #define DEATHS 0
 #endif
-#ifndef SEGMENT
-#define SEGMENT LEAD
+#ifndef PIECE
+#define PIECE LEAD
 #endif
 #ifndef WINDOW
 #define WINDOW 2
@@ -41,17 +41,17 @@
 #define SINK 1
 #endif
 
-#define STRIPE(p) ((p) / SEGMENT % 2)
-#define POSITIONS(stripe) (BELOW(TILES) / (ONLY(SEGMENT) + 1) << SEGMENT * (stripe)) /* 0101..., or 0011... */
-#define CARRIES(n, p) ((n) == SOURCE || STRIPE(p) < RELAYED)
-#define NEXT(n, p) ((n) == SOURCE && STRIPE(p) < RELAYED -> RELAY : SINK)
+#define ROUTE(p) ((p) / PIECE % 2)
+#define POSITIONS(route) (BELOW(TILES) / (ONLY(PIECE) + 1) << PIECE * (route)) /* 0101..., or 0011... */
+#define CARRIES(n, p) ((n) == SOURCE || ROUTE(p) < RELAYED)
+#define NEXT(n, p) ((n) == SOURCE && ROUTE(p) < RELAYED -> RELAY : SINK)
 
 typedef Sender {
   byte scanned;
   int unfinished;
   int flying[2];    /* by word: has yet to land */
   int lingering[2]; /* by word: left the NIC on a connection that has died, and may still land */
-  bool down[2]      /* by stripe */
+  bool down[2]      /* by route */
 }
 
 Ring ring[SINK + 1];
@@ -129,12 +129,12 @@ active [SINK] proctype scan() {
 #ifdef ANY_ORDER
 #define IS_FIRST(set) true
 #else
-#define IS_FIRST(set) (((set) & POSITIONS(STRIPE(p)) & BELOW(p)) == 0)
+#define IS_FIRST(set) (((set) & POSITIONS(ROUTE(p)) & BELOW(p)) == 0)
 #endif
 
 /* The NIC reads its source as late as it can. A lingering word was read early instead, and so keeps its lap. */
 #define LAND(w) \
-  :: d_step { (me.flying[w] & ONLY(p)) && !me.down[STRIPE(p)] && IS_FIRST(EITHER(me.flying)) -> \
+  :: d_step { (me.flying[w] & ONLY(p)) && !me.down[ROUTE(p)] && IS_FIRST(EITHER(me.flying)) -> \
               REMOVE(me.flying[w], ONLY(p)); write(to, p, w, WORD(ring[n], p, w)) } \
   :: d_step { (me.lingering[w] & ONLY(p)) && IS_FIRST(EITHER(me.lingering)) -> \
               REMOVE(me.lingering[w], ONLY(p)); write(to, p, w, LAP(p)) }
@@ -148,7 +148,7 @@ end:
   LAND(0)
   LAND(1)
   :: d_step { /* the acknowledgement */
-       (me.unfinished & ~EITHER(me.flying) & ONLY(p)) && !me.down[STRIPE(p)] && IS_FIRST(me.unfinished) ->
+       (me.unfinished & ~EITHER(me.flying) & ONLY(p)) && !me.down[ROUTE(p)] && IS_FIRST(me.unfinished) ->
        REMOVE(me.unfinished, ONLY(p))
      }
   od

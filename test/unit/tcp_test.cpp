@@ -122,18 +122,18 @@ TEST_CASE("landing writes its bytes and no others, at any alignment") {
   }
 }
 
-TEST_CASE("a receipt counts whole puts, and comes with a put or alone") {
+TEST_CASE("an ack counts whole puts, and comes with a put or alone") {
   const Receiver receiver;
   const Bytes stream = stream_of({{9, 1, 0, 64, 8}, {TcpConnection::kNoMemory, 0, 0, 0, 0, 2}, {9, 2, 0, 64, 16, 3}});
   receiver.feed(std::span{stream}.first(stream.size() - 1));
-  CHECK(receiver.connection->receipts() == 5);
+  CHECK(receiver.connection->acks() == 5);
   for (const std::size_t more : {0, 1}) {
     receiver.feed(std::span{stream}.last(more));
-    REQUIRE(receiver.connection->owes_receipt());
-    receiver.connection->send_receipt();
+    REQUIRE(receiver.connection->owes_ack());
+    receiver.connection->send_ack();
     Frame answer{};
     read_all(receiver.sender, writable_bytes_of(answer), deadline_after(1s));
-    CHECK((answer.memory == TcpConnection::kNoMemory && answer.receipt == 1 && !receiver.connection->owes_receipt()));
+    CHECK((answer.memory == TcpConnection::kNoMemory && answer.ack == 1 && !receiver.connection->owes_ack()));
   }
 }
 
