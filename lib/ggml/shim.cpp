@@ -85,16 +85,18 @@ void* init_rank(Backend* backend, int rank, int size, Bootstrap bootstrap, void*
 }
 
 /// After a failure the server drops its client, which therefore never sees a wrong sum, and waits for the next.
-bool allreduce_tensor(Server* server, Tensor** tensors) try {
-  server->allreduce(tensors[0]);
+Server& server_of(void* context) { return *static_cast<Server*>(context); }
+
+bool allreduce_tensor(void* context, Tensor** tensors) try {
+  server_of(context).allreduce(tensors[0]);
   return true;
 } catch (const std::exception& error) {
-  report(server->rank(), error);
-  server->abort();
+  report(server_of(context).rank(), error);
+  server_of(context).abort();
   return false;
 }
 
-void free_server(Server* server) { delete server; }
+void free_server(void* context) { delete &server_of(context); }
 
 void* own_function(std::string_view name) {
   // Only a server asks for the first. A client asks for the other two as well, and means those of its own back end.
