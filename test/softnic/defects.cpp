@@ -15,7 +15,7 @@ void DefectiveLanding::Part::land() const {
 
 void DefectiveLanding::release() {
   if (!held_) return;
-  std::this_thread::sleep_for(std::chrono::microseconds{500});
+  std::this_thread::sleep_for(std::chrono::milliseconds{5});  // or a reader on a busy machine would miss it
   held_->land();
   held_.reset();
 }
