@@ -3,6 +3,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <optional>
@@ -197,12 +198,15 @@ TEST_CASE("a rank that exits without closing loses nothing, and still relays", "
   const CapturedLog log;
   const harness::ReservedPort port;
   Child child{"child that exits without closing", 3, port.address()};
-  const auto errors = try_beside(port, 3, [](Rank& rank) {
+  std::atomic<bool> is_relay = false;
+  const auto errors = try_beside(port, 3, [&](Rank& rank) {
     Communicator comm{rank.options};
     const Buffer buffer{rank, std::vector<char>(256 << 10)};
     std::this_thread::sleep_for(1s);
     comm.recv(buffer.at(), 256 << 10, DType::i8, 1, rank.engine.stream());
     expect(buffer.read() == std::vector<char>(256 << 10, 7), "its message has arrived");
+    if (std::ranges::count(comm.describe(), PathKind::relayed, &PathInfo::kind) != 0)
+      is_relay = true, std::this_thread::sleep_for(6s);  // past the warning
     rank.meet();
     const int peer = 2 - rank.index();
     comm.send_recv({Transfer::send(buffer.at(), 8, DType::i8, peer), Transfer::recv(buffer.at(8), 8, DType::i8, peer)},
@@ -212,7 +216,8 @@ TEST_CASE("a rank that exits without closing loses nothing, and still relays", "
   });
   CHECK(errors == std::vector<std::string>(2));
   CHECK(child.wait() == 0);
-  CHECK(log.news() == "");
+  CHECK(log.news() ==
+        (is_relay ? "tutti[1]: warning: exiting, but still relaying for ranks that have not closed\n" : ""));
 }
 
 TEST_CASE("child that exits while a thread is in a call", "[.]") {
