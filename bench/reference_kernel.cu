@@ -41,7 +41,7 @@ __global__ void one_shot(View view, const uint4* in, uint4* out, int packs) {
   const std::uint32_t sequence = counters.sequence + 1;
   const std::uint32_t slot = sequence & 1;
   const int thread = Cuda::thread();
-  const int first = Cuda::group() * Cuda::threads() + thread;
+  const int first = Cuda::block() * Cuda::threads() + thread;
   const int stride = static_cast<int>(gridDim.x) * Cuda::threads();
   if (counters.poisoned) return;
 

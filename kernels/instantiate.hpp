@@ -55,7 +55,7 @@ struct Body {
     } else if constexpr (kKernel == Kernel::transfer) {
       transfer<P>(view, call);
     } else if constexpr (kKernel == Kernel::staged) {
-      if constexpr (P::kOneGroup) StagedAllreduce<P>{view, call}.run();
+      if constexpr (P::kOnHost) StagedAllreduce<P>{view, call}.run();
     } else if constexpr (kKernel == Kernel::scale) {
       scale_any<P>(call, static_cast<const ElementTypes*>(nullptr));
     } else if constexpr (kKernel == Kernel::norm) {

@@ -34,7 +34,7 @@ class Group : public std::enable_shared_from_this<Group> {
   /// Changes the options that a subgroup takes from its parent.
   using Adjust = std::function<void(Options&)>;
 
-  /// Collective. Streams start at `first_position`: the same multiple of `kLongestTwoLaps` on all ranks.
+  /// Collective. Streams start at `first_position`: the same on all ranks, and even laps of every ring.
   static Shared create(const Options& options, std::uint64_t first_position = 0);
   /// Communicator::split. Null for a negative color.
   Shared split(int color, int key, const Adjust& adjust = {});

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "lib/base/names.hpp"
-#include "lib/topology/streams.hpp"
 #include "tutti/detail/protocol/tile.hpp"
 
 namespace tutti::detail {
@@ -21,10 +20,6 @@ constexpr std::uint32_t kNormStepBytes = 16 << 10;
 constexpr std::uint32_t kFewestStepsInLead = 3;
 
 std::uint32_t ceil_div(std::uint64_t a, std::uint64_t b) { return static_cast<std::uint32_t>((a + b - 1) / b); }
-
-/// The most tiles that a call may have written but not read, less one for its header.
-std::uint32_t lead_among(int size) { return lead_of(ring_tiles(size)) - 1; }
-std::uint32_t most_tiles_in_step(int size) { return lead_among(size) / kFewestStepsInLead; }
 
 /// One for each warp but the header's.
 std::uint32_t tiles_for(int threads) { return threads / 32 - 1; }
@@ -43,6 +38,7 @@ std::uint64_t whole_rows(std::uint64_t bytes, std::uint64_t row_bytes, std::uint
 
 Planner::Planner(const Options& options, RouteSummary shape, const Costs& costs, int most_blocks, Members members)
     : size_(options.size),
+      multicast_tiles_(multicast_tiles(options, members == Members::with_gpus)),
       algorithm_(options.algorithm),
       order_(options.order),
       forced_blocks_(std::min(options.blocks, most_blocks)),
@@ -51,8 +47,6 @@ Planner::Planner(const Options& options, RouteSummary shape, const Costs& costs,
       wave_threshold_(options.wave_threshold),
       summary_(std::move(shape)),
       costs_(costs) {}
-
-int Planner::widest_grid(int size) { return static_cast<int>(most_tiles_in_step(size) / tiles_for(kMostThreads)); }
 
 Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const {
   const auto with = [&](Kernel kernel) { return Plan{kernel, cut(kernel, dtype, blocks_for(kernel, bytes), bytes)}; };
@@ -106,10 +100,10 @@ int Planner::blocks_for(Kernel kernel, std::uint64_t bytes) const {
 }
 
 Chunking Planner::cut(Kernel kernel, DType dtype, int blocks, std::uint64_t bytes) const {
-  const std::uint32_t most = tiles_for(most_threads(table_index(kernel, dtype)));
+  const std::uint32_t warps = tiles_for(most_threads(table_index(kernel, dtype)));
   const std::uint32_t tiles = std::max(ceil_div(bytes, tile_bytes(kernel)), 1U);
-  const std::uint32_t busy =
-      std::min({static_cast<std::uint32_t>(blocks), ceil_div(tiles, most), most_tiles_in_step(size_) / most});
+  const std::uint32_t busy = std::min(static_cast<std::uint32_t>(blocks), ceil_div(tiles, warps));
+  const std::uint32_t most = std::min(warps, most_tiles_in_step(kernel) / busy);
   const std::uint32_t chunks = ceil_div(tiles, std::uint64_t{busy} * most) * busy;
   return pace(kernel, static_cast<int>(busy), bytes, ceil_div(tiles, chunks) * tile_bytes(kernel));
 }
@@ -117,18 +111,22 @@ Chunking Planner::cut(Kernel kernel, DType dtype, int blocks, std::uint64_t byte
 /// A block spends some of its time on its rows, so more of them share the work.
 Plan Planner::plan_epilogue(int threads, std::uint64_t bytes, std::uint64_t row_bytes) const {
   row_bytes = std::max<std::uint64_t>(row_bytes, 1);
-  const bool row_fits = ceil_div(row_bytes, kTileDataBytes) <= most_tiles_in_step(size_);
+  const bool row_fits = ceil_div(row_bytes, kTileDataBytes) <= most_tiles_in_step(Kernel::one_shot);
   const Kernel kernel = row_fits ? reduction_for(bytes) : Kernel::two_shot;
-  const int blocks = std::min(2 * blocks_for(kernel, bytes), most_blocks_);
+  int blocks = std::min(2 * blocks_for(kernel, bytes), most_blocks_);
+  // Each chunk is padded to a tile for every rank, so short ones waste the wires.
+  if (kernel == Kernel::two_shot)
+    blocks = static_cast<int>(std::clamp<std::uint32_t>(ceil_div(bytes, kNormStepBytes), 1, blocks));
   const std::uint64_t chunk_bytes = whole_rows(bytes, row_bytes, tiles_for(threads) * tile_bytes(kernel), blocks);
   return {kernel, pace(kernel, blocks, bytes, chunk_bytes)};
 }
 
-/// Whole rows pad the streams, and a GPU's block reads no tile while it norms. That pays only while all rows fit the
-/// all-reduce's own grid at once. One block, as on the host, has nothing to gain from a wider kernel.
+/// Whole rows pad the streams, and a GPU's block reads no tile while it norms. That pays only while each block norms
+/// once. One block, as on the host, has nothing to gain from a wider kernel.
 Plan Planner::plan_norm(DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const {
   const auto [kernel, chunks] = plan_epilogue(kMostThreads, bytes, row_bytes);
-  if (most_blocks_ > 1 && std::cmp_greater(chunks.chunks, blocks_for(kernel, bytes))) return reduction(dtype, bytes);
+  const bool norms_once = chunks.steps == 1 && chunks.chunk_bytes <= std::max<std::uint64_t>(kNormStepBytes, row_bytes);
+  if (most_blocks_ > 1 && !norms_once) return reduction(dtype, bytes);
   return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot, chunks};
 }
 
@@ -152,9 +150,9 @@ Chunking Planner::pace(Kernel kernel, int blocks, std::uint64_t bytes, std::uint
   cut.chunk_tiles = ceil_div(chunk_bytes, tile_bytes(kernel));
   cut.last_tiles = ceil_div(cut.last_bytes, tile_bytes(kernel));
   cut.tiles = (cut.chunks - 1) * cut.chunk_tiles + cut.last_tiles;
-  cut.blocks = std::min(blocks, static_cast<int>(std::min(cut.chunks, most_tiles_in_step(size_) / cut.chunk_tiles)));
+  cut.blocks = std::min(blocks, static_cast<int>(std::min(cut.chunks, most_tiles_in_step(kernel) / cut.chunk_tiles)));
   cut.steps = ceil_div(cut.chunks, cut.blocks);
-  const std::uint32_t steps_in_lead = lead_among(size_) / (cut.blocks * cut.chunk_tiles);
+  const std::uint32_t steps_in_lead = lead(kernel) / (cut.blocks * cut.chunk_tiles);
   // A thread meets itself for free. That spares the proxy its scan, and leaves most of the lead to the lag.
   cut.period = members_ == Members::with_gpus ? steps_in_lead / kFewestStepsInLead : 1;
   cut.lag = std::min(steps_in_lead - 2 * cut.period, cut.steps);
@@ -194,9 +192,17 @@ std::uint64_t Planner::tile_bytes(Kernel kernel) const {
   return std::uint64_t{kTileDataBytes} * (kernel == Kernel::two_shot || kernel == Kernel::ring ? size_ : 1);
 }
 
+std::uint32_t Planner::lead(Kernel kernel) const {
+  const bool only_multicasts =
+      kernel == Kernel::one_shot || kernel == Kernel::allgather || kernel == Kernel::allgatherv;
+  return lead_of(only_multicasts ? multicast_tiles_ : ring_tiles(size_)) - 1;
+}
+
+std::uint32_t Planner::most_tiles_in_step(Kernel kernel) const { return lead(kernel) / kFewestStepsInLead; }
+
 /// Two hops must fit the neighbours' lead.
 std::uint32_t Planner::ring_round_tiles(DType dtype) const {
-  return std::min(lead_among(size_), lead_of(kNeighbourTiles) / 2 / widening(dtype));
+  return std::min(lead(Kernel::ring), lead_of(kNeighbourTiles) / 2 / widening(dtype));
 }
 
 }  // namespace tutti::detail

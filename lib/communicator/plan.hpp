@@ -6,6 +6,7 @@
 #include "lib/communicator/calibration.hpp"
 #include "lib/communicator/signature.hpp"
 #include "lib/topology/route_summary.hpp"
+#include "lib/topology/streams.hpp"
 #include "tutti/options.hpp"
 
 namespace tutti::detail {
@@ -29,6 +30,12 @@ constexpr bool may_use_stages(const Options& options) {
   return options.size > 1 && options.algorithm == Algorithm::automatic && options.blocks == 0;
 }
 
+/// A pair's all-reduce has every wire for this one stream. Its puts must be long and many to fill them, unless a CPU or
+/// a single block is the limit.
+constexpr std::uint32_t multicast_tiles(const Options& options, bool has_gpus) {
+  return ring_tiles(options.size) * (options.size == 2 && has_gpus && options.blocks != 1 ? 4 : 1);
+}
+
 enum class Members { with_gpus, on_hosts, with_stages };
 
 /// Chooses how to run a call. It sees only what all ranks share, so all choose alike: never a pointer or its own
@@ -39,9 +46,6 @@ class Planner {
   /// Every rank can run `most_blocks` at once.
   Planner(const Options& options, RouteSummary shape, const Costs& costs, int most_blocks,
           Members members = Members::with_gpus);
-
-  /// The most blocks whose usual chunks fit the lead.
-  static int widest_grid(int size);
 
   /// Chunks are whole rows if an epilogue needs them. A norm may get a plain all-reduce, which `Kernel::norm` must
   /// then follow.
@@ -64,9 +68,13 @@ class Planner {
   Chunking pace(Kernel kernel, int blocks, std::uint64_t bytes, std::uint64_t chunk_bytes) const;
   /// How much of a call one tile on each stream stands for.
   std::uint64_t tile_bytes(Kernel kernel) const;
+  /// The most tiles that a call may have written but not read, less one for its header.
+  std::uint32_t lead(Kernel kernel) const;
+  std::uint32_t most_tiles_in_step(Kernel kernel) const;
   std::uint32_t ring_round_tiles(DType dtype) const;
 
   int size_ = 1;
+  std::uint32_t multicast_tiles_ = ring_tiles(1);
   Algorithm algorithm_ = Algorithm::automatic;
   Order order_ = Order::fixed;
   int forced_blocks_ = 0, most_blocks_ = 1;

@@ -8,7 +8,7 @@ MessagePeers locate_rings(GroupView& view, const StreamLayout& layout, const Inb
                           const InboundParts& buffers) {
   MessagePeers peers{};
   for (int rank = 0; rank < view.size; ++rank) peers[rank].head = reinterpret_cast<InboundHead*>(parts[rank]);
-  view.multicast.tiles = view.scatter.tiles = ring_tiles(view.size), view.neighbours.tiles = kNeighbourTiles;
+  view.scatter.tiles = ring_tiles(view.size), view.neighbours.tiles = kNeighbourTiles;
 
   for (const StreamRings& stream : layout.streams()) {
     const auto ring_for = [&](int reader) {
@@ -28,6 +28,7 @@ MessagePeers locate_rings(GroupView& view, const StreamLayout& layout, const Inb
     } else if (stream.source != view.rank) {
       view.multicast.from[stream.source] = ring_for(view.rank);
     } else {
+      view.multicast.tiles = stream.tiles;
       // The proxy's copy comes first, since it has the longest way to go.
       if (view.proxied) view.multicast.to[view.copies++] = view.outbound + stream.outbound;
       for (const int peer : Ranks{view.mapped}) view.multicast.to[view.copies++] = ring_for(peer);

@@ -41,7 +41,8 @@ struct Routing {
   Routing(const Network& network, const Attachment& attachment, const Options& options, bool has_gpus)
       : topology(topology_of(network, attachment)),
         routes(topology.nodes, topology.cabling.paths),
-        layout(topology.nodes, routes, may_use_ring(options), !has_gpus && may_use_stages(options)) {}
+        layout(topology.nodes, routes,
+               {multicast_tiles(options, has_gpus), may_use_ring(options), !has_gpus && may_use_stages(options)}) {}
 
   Topology topology;
   Routes routes;
@@ -225,7 +226,7 @@ void Group::make_planner(Bootstrap& bootstrap, const RouteSummary& summary, int 
   // A kernel's blocks wait for each other, so they must all fit, even if all ranks share one GPU.
   const bool has_gpus = resident_blocks != 0;
   int most_blocks = has_gpus ? std::clamp(resident_blocks / size(), 1, kMostBlocks) : kMostBlocks;
-  most_blocks = has_gpus || options_.blocks != 0 ? std::min(most_blocks, Planner::widest_grid(size())) : 1;
+  if (!has_gpus && options_.blocks == 0) most_blocks = 1;
 
   const Members without_gpus = stages_[0] ? Members::with_stages : Members::on_hosts;
   const Members members = has_gpus ? Members::with_gpus : without_gpus;

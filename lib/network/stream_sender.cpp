@@ -1,12 +1,15 @@
 #include "lib/network/stream_sender.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace tutti::detail {
 namespace {
 
-/// Within this distance of a flush, runs are single pieces.
-constexpr std::uint64_t kRampTiles = kRoutes * kPieceTiles;
+/// A run is at most this fraction of its distance from either end of its call.
+constexpr std::uint64_t kRamp = 4;
+/// It is also at most this fraction of its ring, or two pieces.
+constexpr std::uint32_t kRunsInRing = 64;
 
 }  // namespace
 
@@ -40,8 +43,11 @@ void StreamSender::start_run() {
   seen_ = ready_ = posted_;  // the run may end before what has been seen
   run_tiles_ = merges_ ? std::min(quarter_tiles(), Flow::kLongestWrite / kTileBytes) : kPieceTiles;
   // Long puts cost the NICs less, but short ones start the wires sooner and end on all of them together.
-  if (is_uniform_ && !merges_ && posted_ >= flushed_ + kRampTiles && posted_ + kRampTiles <= acquire(*config_.end))
-    run_tiles_ = 2 * kPieceTiles;
+  if (!is_uniform_ || merges_) return;
+  const std::uint64_t to_end = std::max(acquire(*config_.end), posted_) - posted_;
+  run_tiles_ = std::bit_floor(
+      static_cast<std::uint32_t>(std::clamp<std::uint64_t>(std::min(posted_ - flushed_, to_end) / kRamp, kPieceTiles,
+                                                           std::max(ring_.tiles() / kRunsInRing, 2 * kPieceTiles))));
 }
 
 /// Reading all that it sends would limit one core to about half of what a Spark's NICs take. But a proxy that falls
@@ -51,10 +57,18 @@ void StreamSender::scan() {
   const std::uint64_t run_end = (posted_ | (run_tiles_ - 1)) + 1;
   if (const std::uint64_t fenced = config_.fenced ? std::min(acquire(*config_.fenced), run_end) : 0; fenced > seen_)
     seen_ = ready_ = fenced;
+  if (can_await_fence()) return;
   while (seen_ < run_end && ring_.is_whole(seen_)) {
     if (ring_.marks(seen_++) & kFlush) return void(flushed_ = ready_ = seen_);
     if (seen_ == run_end || (merges_ && seen_ - ready_ == kPieceTiles)) ready_ = seen_;
   }
+}
+
+/// Far from a call's end another fence will come, and may come before the wires run dry.
+bool StreamSender::can_await_fence() const {
+  const auto is_busy = [](const Leg& leg) { return leg.puts - leg.hop.flow->finished() >= 2; };
+  return config_.fenced && run_tiles_ > kPieceTiles && seen_ + quarter_tiles() < acquire(*config_.end) &&
+         std::ranges::all_of(legs_, is_busy);
 }
 
 bool StreamSender::may_post() {

@@ -53,6 +53,7 @@ class StreamSender {
 
  private:
   void scan();
+  bool can_await_fence() const;
   bool may_post();
   void post();
   void start_run();

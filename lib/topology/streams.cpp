@@ -8,18 +8,18 @@
 
 namespace tutti::detail {
 
-StreamLayout::StreamLayout(Nodes nodes, const Routes& routes, bool neighbours, bool stages) {
+StreamLayout::StreamLayout(Nodes nodes, const Routes& routes, Needs needs) {
   const int size = static_cast<int>(nodes.size());
   outbound_bytes_.fill(kHeadBytes), inbound_bytes_.fill(kHeadBytes);
-  if (stages && std::ranges::none_of(nodes, &Node::remote))
+  if (needs.stages && std::ranges::none_of(nodes, &Node::remote))
     stage_ = kHeadBytes, inbound_bytes_.fill(stage_ + round_up<std::uint32_t>(sizeof(Stage), kTileBytes));
   for (int source = 0; source < size; ++source) {
-    add({kMulticast, source, peers_of(source, size), 0, ring_tiles(size)}, nodes, routes);
+    add({kMulticast, source, peers_of(source, size), 0, needs.multicast_tiles}, nodes, routes);
     for (int step = 1; step < size; ++step)
       add({kScatter, source, only((source + step) % size), 0, ring_tiles(size)}, nodes, routes);
   }
   const std::vector<int>& order = routes.summary().order;
-  for (int place = 0; place < size && size > 1 && neighbours; ++place) {
+  for (int place = 0; place < size && size > 1 && needs.neighbours; ++place) {
     add({kNeighbour, order[place], only(order[(place + 1) % size]), 0, kNeighbourTiles}, nodes, routes);
     add({kNeighbour, order[place], only(order[(place + size - 1) % size]), 1, kNeighbourTiles}, nodes, routes);
   }

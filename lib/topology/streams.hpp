@@ -11,14 +11,12 @@
 
 namespace tutti::detail {
 
-/// Of a multicast or a scatter. More peers share a rank's wires, so each needs fewer tiles in flight.
+/// Of a scatter, and of most multicasts. More peers share a rank's wires, so each needs fewer tiles in flight.
 constexpr std::uint32_t ring_tiles(int size) {
   if (size <= 2) return 4096;
   return size <= 4 ? 2048 : 1024;
 }
 inline constexpr std::uint32_t kNeighbourTiles = 2048;
-/// A position at which every ring starts its first lap is a multiple of this.
-inline constexpr std::uint32_t kLongestTwoLaps = 2 * 4096;
 
 struct StreamRings {
   std::uint32_t bytes() const { return tiles * kTileBytes; }
@@ -36,8 +34,13 @@ struct StreamRings {
 
 class StreamLayout {
  public:
-  /// Only the ring algorithm needs streams to `neighbours`. Ranks get `stages` only if they all share memory.
-  StreamLayout(Nodes nodes, const Routes& routes, bool neighbours, bool stages = false);
+  struct Needs {
+    std::uint32_t multicast_tiles;
+    bool neighbours = false;  // the streams of the ring algorithm
+    bool stages = false;      // which ranks get only if they all share memory
+  };
+
+  StreamLayout(Nodes nodes, const Routes& routes, Needs needs);
 
   /// A source's come from its next rank up, so that on a switch the first puts do not all meet at one receiver.
   std::span<const StreamRings> streams() const { return streams_; }

@@ -12,7 +12,13 @@ namespace {
 /// What a tile, a piece, a chunk and a whole lap of each stream carry, among so many ranks.
 std::vector<std::size_t> edges_of_streams(int size) {
   constexpr std::size_t kTile = detail::kTileDataBytes;
-  return {2, 16, 128, kTile, 19 * kTile, (detail::kPieceTiles - 1) * kTile, detail::ring_tiles(size) * kTile};
+  return {2,
+          16,
+          128,
+          kTile,
+          19 * kTile,
+          (detail::kPieceTiles - 1) * kTile,
+          detail::multicast_tiles({.size = size}, on_gpu()) * kTile};
 }
 
 void with_each_algorithm(int size, const Script& script) {
@@ -147,9 +153,10 @@ TEST_CASE("positions pass 2^31 and 2^32", "[results][quick]") {
       run_ranks(size, [&](Rank& rank) {
         rank.options.blocks = 2,
         rank.options.algorithm = Algorithm::two_shot;  // or the calibration would pass the edge
-        Communicator comm = detail::Access::wrap(detail::Group::create(rank.options, edge - detail::kLongestTwoLaps));
+        const std::size_t two_laps = std::size_t{2} * detail::multicast_tiles(rank.options, on_gpu());
+        Communicator comm = detail::Access::wrap(detail::Group::create(rank.options, edge - two_laps));
         Script script = random_script(edge, rank, 20, 1 << 16);
-        const std::size_t to_the_edge = std::size_t{detail::kLongestTwoLaps} * size * detail::kTileDataBytes;
+        const std::size_t to_the_edge = two_laps * size * detail::kTileDataBytes;
         script.insert(script.begin() + 10, {allreduce(DType::i32, Op::sum, to_the_edge / 4)});
         play(rank, script, comm);
       });

@@ -31,6 +31,8 @@ TEST_CASE("the device ABI's number rises when what kernels share with the librar
   CHECK(kDeviceAbi == 2);
   CHECK(shared == std::vector<std::size_t>{424, 104, 312, 525320, 648, 256, 256, 64, 40, 64, 512, 10112, 768, 640, 64,
                                            640, 86080, 200832, 724992});
+  CHECK(std::vector<std::size_t>{kTileBytes, kTileDataBytes, kPieceTiles, kMostBlocks, kQueueCommands, kMostThreads} ==
+        std::vector<std::size_t>{512, 496, 32, 16, 256, 640});
   CHECK(offsetof(ContextsView, abi) == 0);
   CHECK(offsetof(UserKernels, abi) == 0);
 }

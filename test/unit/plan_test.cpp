@@ -24,7 +24,7 @@ RouteSummary ring_of(int size) {
   return {{}, true, hops - size + 1.0};
 }
 
-void check_pace(const Plan& plan, int size, DType dtype, std::uint64_t bytes) {
+void check_pace(const Plan& plan, int size, std::uint32_t multicast_tiles, DType dtype, std::uint64_t bytes) {
   const auto& [kernel, cut] = plan;
   const bool spreads = kernel == Kernel::two_shot || kernel == Kernel::norm_two_shot || kernel == Kernel::ring;
   const std::uint64_t tile_bytes = std::uint64_t{kTileDataBytes} * (spreads ? size : 1);
@@ -38,7 +38,8 @@ void check_pace(const Plan& plan, int size, DType dtype, std::uint64_t bytes) {
     REQUIRE(cut.lag * step_tiles < lead_of(ring_tiles(size)));
     REQUIRE(2 * cut.lag * step_tiles * std::max<std::size_t>(4 / size_of(dtype), 1) <= lead_of(kNeighbourTiles));
   } else {
-    REQUIRE((cut.lag + 2 * cut.period) * step_tiles < lead_of(ring_tiles(size)));
+    const bool scatters = spreads || kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall;
+    REQUIRE((cut.lag + 2 * cut.period) * step_tiles < lead_of(scatters ? ring_tiles(size) : multicast_tiles));
     // Or a block would wait for a put that its peer has yet to fill.
     REQUIRE((cut.lag == cut.steps || cut.lag * step_tiles >= 2 * kPieceTiles));
   }
@@ -57,8 +58,9 @@ TEST_CASE("every plan covers its call in whole rows, stays within the lead, and 
       return Cost{time(), time(), 1 + random() % most_blocks, 1 + random() % most_blocks, time()};
     };
     const RouteSummary shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : RouteSummary{};
+    const bool has_gpus = random() % 2 == 0;
     const Planner planner{
-        options, shape, {cost(), cost()}, most_blocks, random() % 2 ? Members::with_gpus : Members::on_hosts};
+        options, shape, {cost(), cost()}, most_blocks, has_gpus ? Members::with_gpus : Members::on_hosts};
     for (int call = 0; call < 10; ++call) {
       const auto dtype = static_cast<DType>(random() % kDTypes);
       const auto collective = static_cast<Collective>(random() % names(Collective{}).size());
@@ -69,7 +71,7 @@ TEST_CASE("every plan covers its call in whole rows, stays within the lead, and 
       REQUIRE((plan.chunking.blocks >= 1 && plan.chunking.blocks <= most_blocks));
       const bool norms_later = collective == Collective::allreduce_rmsnorm && !is_fused_norm(plan.kernel);
       REQUIRE((norms_later ? Planner::cut_rows(bytes, row) : plan.chunking).chunk_bytes % row == 0);
-      check_pace(plan, options.size, dtype, bytes);
+      check_pace(plan, options.size, multicast_tiles(options, has_gpus), dtype, bytes);
     }
   }
 }
@@ -98,14 +100,19 @@ TEST_CASE("a call takes the measured grid, or as much of it as has tiles") {
   CHECK(plan_of({.size = 4}, kUsual, 128 << 10).chunking.blocks == 2);
 }
 
-TEST_CASE("a norm is fused while its rows fit the all-reduce's grid") {
+TEST_CASE("any number of ranks can have the widest grid") {
+  for (int size = 1; size <= kMaxRanks; ++size)
+    CHECK(plan_of({.size = size, .blocks = kMostBlocks}, kUsual, 64 << 20).chunking.blocks == kMostBlocks);
+}
+
+TEST_CASE("a norm is fused while each block norms once") {
   const auto kernel = [](int most_blocks, std::uint64_t rows) {
     return Planner{{.size = 2}, {}, kUsual, most_blocks}
         .plan(Collective::allreduce_rmsnorm, DType::bf16, rows * 8192, 8192)
         .kernel;
   };
-  CHECK(kernel(kMostBlocks, 4) == Kernel::norm_one_shot);
-  CHECK(kernel(kMostBlocks, 5) == Kernel::one_shot);
+  CHECK(kernel(kMostBlocks, 8) == Kernel::norm_one_shot);
+  CHECK(kernel(kMostBlocks, 9) == Kernel::one_shot);
   CHECK(kernel(1, 96) == Kernel::norm_one_shot);
 }
 

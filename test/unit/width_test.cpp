@@ -52,7 +52,7 @@ TEMPLATE_LIST_TEST_CASE("neither the vector width nor the loads in flight change
     script.push_back({allgather(TestType::kType, 3, count)});
   }
   const std::vector<detail::Node> nodes(kRanks);
-  const detail::StreamLayout layout{nodes, {nodes, {}}, false};
+  const detail::StreamLayout layout{nodes, {nodes, {}}, {detail::multicast_tiles({.size = kRanks}, true)}};
   std::deque<detail::GroupRegion> regions;
   detail::InboundParts parts{};
   for (std::byte*& part : std::span{parts}.first(kRanks))

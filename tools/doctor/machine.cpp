@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "lib/base/ranks.hpp"
+#include "lib/communicator/plan.hpp"
 #include "lib/network/cores.hpp"
 #include "lib/runtime/runtime.hpp"
 #include "lib/topology/nic_selection.hpp"
@@ -114,7 +115,7 @@ void check_rdma(const Options& options, int ranks, Machine& machine, Problems& p
   // As much as a first communicator takes, with the device API.
   std::vector<Node> nodes(static_cast<std::size_t>(ranks));
   for (int rank = 0; rank < ranks; ++rank) nodes[rank].remote = peers_of(rank, ranks);
-  const StreamLayout layout{nodes, Routes{nodes, {}}, false};
+  const StreamLayout layout{nodes, Routes{nodes, {}}, {multicast_tiles({.size = ranks}, true)}};
   const std::size_t others = control_share_offset(ranks) + windows_offset(ranks);
   const Region region{layout.outbound_bytes(0) + others, layout.inbound_bytes() + others + options.window_bytes};
   const NicList selected = select_nics(options, Log{options.rank, LogLevel::off});

@@ -22,7 +22,7 @@ TUTTI_DEVICE auto ordinals_of(Floats value) {
 /// Calls `work(at, pack)` on this thread's packs of a row, in order, with several loads in flight.
 template <class P, class Value, class Work>
 TUTTI_DEVICE void for_each_pack_of(const std::byte* row, std::uint32_t bytes, Work work) {
-  constexpr std::uint32_t kStride = (P::kOneGroup ? 1 : kFixedThreads) * sizeof(Value);
+  constexpr std::uint32_t kStride = (P::kOnHost ? 1 : kFixedThreads) * sizeof(Value);
   for (std::uint32_t at = P::thread() * sizeof(Value); at < bytes; at += P::kLoadsInFlight * kStride) {
     Value packs[P::kLoadsInFlight]{};
     TUTTI_UNROLL

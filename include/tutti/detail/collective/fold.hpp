@@ -11,7 +11,7 @@ namespace tutti::detail {
 
 /// A codec that keeps each element in its own word's lane, which the host's instructions do not.
 template <class P, class T>
-using OrderlyCodec = std::conditional_t<P::kOneGroup, PortableCodec<P, T>, Codec<P, T>>;
+using OrderlyCodec = std::conditional_t<P::kOnHost, PortableCodec<P, T>, Codec<P, T>>;
 
 /// Folds neighbours, then neighbouring pairs, and so on.
 template <class T, int Count, class Fold>
@@ -36,7 +36,7 @@ class Folder {
   template <class T, int Count, class Fold>
   TUTTI_DEVICE T fold(const Pack<T, Count>& own, Fold fold, bool by_halves = false) {
     T value = fold_pairwise(own, fold);
-    if constexpr (!P::kOneGroup) {
+    if constexpr (!P::kOnHost) {
       constexpr int kWarp = P::kLanes;
       TUTTI_UNROLL
       for (int mask = 1; mask < kWarp; mask *= 2) value = fold(value, P::trade(value, mask));

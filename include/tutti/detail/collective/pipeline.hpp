@@ -46,8 +46,8 @@ struct Chunk {
 /// Calls `work(chunk)` on this block's chunk of a step, if it has one. The host has every block's.
 template <class P, class Work>
 TUTTI_DEVICE void for_each_chunk(const Chunking& cut, std::uint32_t step, Work work) {
-  for (int block = 0; block < (P::kOneGroup ? cut.blocks : 1); ++block) {
-    const std::uint32_t index = step * cut.blocks + P::group() + block;
+  for (int block = 0; block < (P::kOnHost ? cut.blocks : 1); ++block) {
+    const std::uint32_t index = step * cut.blocks + P::block() + block;
     if (index >= cut.chunks) return;
     const bool is_last = index + 1 == cut.chunks;
     work(Chunk{{std::uint64_t{index} * cut.chunk_bytes, is_last ? cut.last_bytes : cut.chunk_bytes},
@@ -93,7 +93,7 @@ TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first,
     run(first);
     if (step == cut.lag) streams.check_headers();
     (run(rest), ...);
-    if (!P::kOneGroup || step >= last_writes) continue;
+    if (!P::kOnHost || step >= last_writes) continue;
     unposted += step_tiles;
     if (unposted >= kTilesBetweenProgress || step + 1 == cut.steps || step + 1 == last_writes)
       streams.progress(), unposted = 0;
@@ -112,7 +112,7 @@ TUTTI_DEVICE auto each_tile(int spread, Work work) {
 /// The same stage, but for the host's runs, which go to `work(run)`.
 template <class P, class Stage, class Work>
 TUTTI_DEVICE auto with_runs(const Call& call, int spread, Stage stage, Work work) {
-  if constexpr (P::kOneGroup) {
+  if constexpr (P::kOnHost) {
     return [=, &call](Streams<P>& streams, const Chunk& chunk) {
       stage(streams, chunk.after_run(streams, call, spread, work));
     };
@@ -129,7 +129,7 @@ class MulticastInput {
   TUTTI_DEVICE explicit MulticastInput(const Call& call) : call_(call) {}
 
   TUTTI_DEVICE void prepare(const Streams<P>& streams) {
-    if constexpr (!P::kOneGroup) {
+    if constexpr (!P::kOnHost) {
       const std::uint32_t skipped = streams.warp().index() * kTileDataBytes;
       for_each_chunk<P>(call_.chunking, step_++, [&](const Chunk& chunk) {
         const Input<P, Value> in{call_.in, chunk.range.begin + skipped, static_cast<int>(chunk.range.bytes - skipped)};
@@ -139,7 +139,7 @@ class MulticastInput {
   }
 
   TUTTI_DEVICE void operator()(Streams<P>& streams, const Chunk& chunk) {
-    if constexpr (P::kOneGroup) {
+    if constexpr (P::kOnHost) {
       const Chunk rest = chunk.after_run(streams, call_, 1, [&](const TileRun<P>& run) { run.multicast(call_.in); });
       rest.for_each_tile(streams, 1, [&](const Tile& tile) {
         streams.template to_all<Value>(tile).fill(Input<P, Value>{call_.in, tile.begin, tile.left});
@@ -169,7 +169,7 @@ TUTTI_DEVICE void scatter(Streams<P>& streams, const GroupView& view, const Tile
     const auto peer = [&](int i) {
       return view.rank + first + i - (view.rank + first + i < view.size ? 0 : view.size);
     };
-    if constexpr (P::kOneGroup) {
+    if constexpr (P::kOnHost) {
       for (int i = 0; i < kBatch && first + i < view.size; ++i)
         streams.template to_peer<Value>(peer(i), tile).fill(input_for(peer(i)));
     } else {

@@ -28,21 +28,24 @@ class ChunkNorm {
         bytes_(chunk.bytes),
         row_bytes_(static_cast<std::uint32_t>(call.row_bytes)) {}
 
-  /// `arrive()` waits for the sums, and is false if they never come. What needs none is asked for before it:
-  /// afterwards, each load adds to the call's time.
-  template <class Arrive>
+  /// `arrive()` waits for the sums unless the output `HasSums`, and is false if they are no result. What is there is
+  /// asked for before it: afterwards, each load adds to the call's time.
+  template <bool HasSums, class Arrive>
   TUTTI_DEVICE void run(Arrive arrive) {
     Step residuals = load_step(residual_, {});
     const Step weights = last_weights();
+    Step sums = HasSums ? load_step(out_, {}) : Step{};
     if (!arrive()) return;
 
     Squares squares{};
     for (Place place{};;) {
-      add_sums(place, residuals, squares);
+      if constexpr (!HasSums) sums = load_step(out_, place);
+      add_sums(place, sums, residuals, squares);
       if (after(place).column == 0) finish_row(place, residuals, weights, squares), squares = {};
       place = after(place);
       if (place.row >= bytes_) return;
       residuals = load_step(residual_, place);
+      if constexpr (HasSums) sums = load_step(out_, place);
     }
   }
 
@@ -55,9 +58,9 @@ class ChunkNorm {
   static constexpr std::uint32_t kHalfThreads = kFixedThreads / 2;
   static constexpr std::uint32_t kSegmentBytes = 8 << 10;
   static constexpr std::uint32_t kHalfSegment = kSegmentBytes / 2;
-  static constexpr std::uint32_t kPacksApart = P::kOneGroup ? kPackBytes : kHalfSegment;
-  static constexpr std::uint32_t kStepBytes = P::kOneGroup ? 2 * kPackBytes : 2 * kSegmentBytes;
-  static_assert(P::kOneGroup || kHalfThreads * kPackBytes == kHalfSegment);
+  static constexpr std::uint32_t kPacksApart = P::kOnHost ? kPackBytes : kHalfSegment;
+  static constexpr std::uint32_t kStepBytes = P::kOnHost ? 2 * kPackBytes : 2 * kSegmentBytes;
+  static_assert(P::kOnHost || kHalfThreads * kPackBytes == kHalfSegment);
 
   /// Where a step starts: its first row in the chunk, and its column, both in bytes.
   struct Place {
@@ -65,9 +68,9 @@ class ChunkNorm {
   };
   using Step = Pack<Value, 2>;
   /// This thread's share of the 2048 sums.
-  using Squares = Pack<Pack<typename Packs::Floats, Value::kCount>, P::kOneGroup ? kSegmentBytes / kPackBytes : 1>;
+  using Squares = Pack<Pack<typename Packs::Floats, Value::kCount>, P::kOnHost ? kSegmentBytes / kPackBytes : 1>;
 
-  TUTTI_DEVICE bool takes_two_rows() const { return !P::kOneGroup && row_bytes_ <= kSegmentBytes; }
+  TUTTI_DEVICE bool takes_two_rows() const { return !P::kOnHost && row_bytes_ <= kSegmentBytes; }
 
   TUTTI_DEVICE Place after(Place place) const {
     if (place.column + kStepBytes < row_bytes_) return {place.row, place.column + kStepBytes};
@@ -104,8 +107,7 @@ class ChunkNorm {
   }
 
   /// Replaces the residual by z, in the step and in memory.
-  TUTTI_DEVICE void add_sums(Place place, Step& residuals, Squares& squares) const {
-    const Step sums = load_step(out_, place);
+  TUTTI_DEVICE void add_sums(Place place, const Step& sums, Step& residuals, Squares& squares) const {
     for_own_packs(place, [&](int index, std::uint32_t row, std::uint32_t column) {
       Value& pack = residuals.part[index];
       pack = Packs::add(sums.part[index], pack);
@@ -163,7 +165,7 @@ class ChunkNorm {
 template <class P, class T, bool TwoShot>
 TUTTI_DEVICE void allreduce_rmsnorm(const GroupView& view, const NormCall& call) {
   allreduce_sum<P, T, TwoShot>(view, call, [&](Streams<P>& streams, Range chunk, auto write) {
-    ChunkNorm<P, T>{call, chunk}.run([&] { return write(), streams.sync_block(); });
+    ChunkNorm<P, T>{call, chunk}.template run<false>([&] { return write(), streams.sync_block(); });
   });
 }
 
@@ -174,7 +176,7 @@ TUTTI_DEVICE void rmsnorm(const GroupView& view, const LocalNormCall& call) {
   const bool has_failed = P::load_relaxed(&view.state->has_failed) != 0;
   for (std::uint32_t step = 0; step < call.chunking.steps; ++step) {
     for_each_chunk<P>(call.chunking, step, [&](const Chunk& chunk) {
-      ChunkNorm<P, T>{call, chunk.range}.run([&] { return P::all(!has_failed); });
+      ChunkNorm<P, T>{call, chunk.range}.template run<true>([&] { return P::all(!has_failed); });
     });
   }
 }

@@ -34,8 +34,8 @@ TUTTI_DEVICE void scale(const ScaleCall& call) {
   TUTTI_UNROLL
   for (auto& part : factor.factor.part) part += word;
 
-  const std::uint64_t stride = (P::kOneGroup ? 1 : call.chunking.blocks) * P::threads() * sizeof(Value);
-  for (std::uint64_t at = (P::group() * P::threads() + P::thread()) * sizeof(Value); at < call.bytes; at += stride) {
+  const std::uint64_t stride = (P::kOnHost ? 1 : call.chunking.blocks) * P::threads() * sizeof(Value);
+  for (std::uint64_t at = (P::block() * P::threads() + P::thread()) * sizeof(Value); at < call.bytes; at += stride) {
     const int valid = bytes_between(at, call.bytes);
     const auto own = P::template load_buffer<Value>(call.in + at, valid);
     P::store_buffer(call.out + at, reduce_in_rank_order<P, T>(factor, 0, own, AnyOp<T>{Op::prod}), valid);

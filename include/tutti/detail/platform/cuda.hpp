@@ -20,7 +20,7 @@ struct Cuda {
   static constexpr int kPackBytes = 16;
   static constexpr int kLoadsInFlight = 4;
   static constexpr int kLanes = 32;
-  static constexpr bool kOneGroup = false;
+  static constexpr bool kOnHost = false;
 
   // Users' blocks may have several dimensions, and their warps must be whole.
 
@@ -45,7 +45,7 @@ struct Cuda {
     static TUTTI_DEVICE std::uint64_t share(std::uint64_t value) { return __syncwarp(), __shfl_sync(~0U, value, 0); }
   };
 
-  static TUTTI_DEVICE int group() { return static_cast<int>(blockIdx.x); }
+  static TUTTI_DEVICE int block() { return static_cast<int>(blockIdx.x); }
   static TUTTI_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
   static TUTTI_DEVICE int threads() { return static_cast<int>(blockDim.x); }
   static TUTTI_DEVICE bool all(bool value) { return __syncthreads_and(value); }

@@ -22,7 +22,7 @@ struct Hip {
   static constexpr int kPackBytes = 16;
   static constexpr int kLoadsInFlight = 4;
   static constexpr int kLanes = 32;
-  static constexpr bool kOneGroup = false;
+  static constexpr bool kOnHost = false;
 
   // NOLINTBEGIN(readability-static-accessed-through-instance): HIP's threadIdx.x is one
   // Users' blocks may have several dimensions, and their warps must be whole.
@@ -51,7 +51,7 @@ struct Hip {
     }
   };
 
-  static TUTTI_DEVICE int group() { return static_cast<int>(blockIdx.x); }
+  static TUTTI_DEVICE int block() { return static_cast<int>(blockIdx.x); }
   static TUTTI_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
   static TUTTI_DEVICE int threads() { return static_cast<int>(blockDim.x); }
   static TUTTI_DEVICE bool all(bool value) { return all_of_block(value, thread(), threads()); }

@@ -38,7 +38,8 @@ struct Host {
   static constexpr int kLoadsInFlight = 1;
   /// The threads that share a tile.
   static constexpr int kLanes = 1;
-  static constexpr bool kOneGroup = true;
+  /// One thread does the work of a whole grid.
+  static constexpr bool kOnHost = true;
 
   // The groups of users' kernels.
 
@@ -47,7 +48,7 @@ struct Host {
 
   // A collective's thread group.
 
-  static TUTTI_DEVICE int group() { return 0; }
+  static TUTTI_DEVICE int block() { return 0; }
   static TUTTI_DEVICE int thread() { return 0; }
   static TUTTI_DEVICE int threads() { return 1; }
   /// A barrier that also tells whether all threads passed `true`.

@@ -29,7 +29,7 @@ class Input {
   TUTTI_DEVICE Value operator()(std::uint32_t at) const {
     const int valid = left_ - static_cast<int>(at);
     // A choice between two values would take the host's out of their registers.
-    if constexpr (P::kOneGroup)
+    if constexpr (P::kOnHost)
       return P::template load_buffer<Value>(valid > 0 ? data() + at : buffer_, valid > 0 ? valid : 0);
     return valid > 0 ? P::template load_buffer<Value>(data() + at, valid) : Value{};
   }

@@ -14,7 +14,7 @@ template <class P>
 class Grid {
  public:
   TUTTI_DEVICE Grid(const GroupView& view, int blocks)
-      : view_(view), blocks_(P::kOneGroup ? 1 : blocks), share_(P::group() == 0 ? kShares + 1 - blocks_ : 1) {}
+      : view_(view), blocks_(P::kOnHost ? 1 : blocks), share_(P::block() == 0 ? kShares + 1 - blocks_ : 1) {}
 
   /// Takes the streams over. It fails the warp if another kernel holds them: two calls overlap, or an earlier one has
   /// failed. No later kernel may pass poison on as data.
@@ -53,7 +53,7 @@ class Grid {
   TUTTI_DEVICE std::uint32_t refusals() { return start_.get().refusals; }
   /// True for one thread of the grid.
   static TUTTI_DEVICE bool leads(const TileWarp<P>& warp) {
-    return P::group() == 0 && warp.minds_headers() && warp.lane() == 0;
+    return P::block() == 0 && warp.minds_headers() && warp.lane() == 0;
   }
 
   /// Has the first block's warp run `check()`, which may fail it, and the same warp of each other block share its fate.
@@ -62,7 +62,7 @@ class Grid {
   TUTTI_DEVICE void check_once(TileWarp<P>& warp, Check check) {
     std::uint64_t* const verdict = &view_.state->verdict;
     const std::uint64_t passed = 2 * (start_.get().kernel + 1);
-    if (P::group() == 0) {
+    if (P::block() == 0) {
       check();
       if (blocks_ > 1 && warp.lane() == 0) P::store_relaxed(verdict, passed + warp.has_failed());
       return;
@@ -88,7 +88,7 @@ class Grid {
       for (std::uint64_t polls = 1; is_well && P::load_acquire(arrived) < all; ++polls)
         is_well = polls % (8 * kPollsBetweenChecks) != 0 || !P::load_acquire(&view_.head().abort);
       P::order_calls();
-      if (is_well && P::group() == 0) then();
+      if (is_well && P::block() == 0) then();
     }
     if (P::vote(!is_well)) warp.fail();
     return true;

@@ -203,9 +203,9 @@ class Channel {
 /// A GPU's block serves one channel, and the host's one thread all of them in turn.
 template <class P>
 TUTTI_DEVICE void move_messages(const GroupView& view, const TransferCall& call, TileWarp<P>& warp) {
-  const int count = P::kOneGroup ? call.chunking.blocks : 1;
-  Channel<P> channels[P::kOneGroup ? kChannels : 1];
-  for (int i = 0; i < count; ++i) channels[i].open(view, call, warp, P::group() + i);
+  const int count = P::kOnHost ? call.chunking.blocks : 1;
+  Channel<P> channels[P::kOnHost ? kChannels : 1];
+  for (int i = 0; i < count; ++i) channels[i].open(view, call, warp, P::block() + i);
 
   for (std::uint64_t polls = 1;; ++polls) {
     Poll all = Poll::done;

@@ -10,7 +10,7 @@ namespace tutti::detail {
 
 template <class P>
 TUTTI_DEVICE void poison(std::byte* buffer, std::uint64_t bytes) {
-  if constexpr (P::kOneGroup) {
+  if constexpr (P::kOnHost) {
     if (bytes != 0) __builtin_memset(buffer, 0xff, bytes);
   } else {
     constexpr Pack<std::uint32_t, 4> kOnes{{~0U, ~0U, ~0U, ~0U}};

@@ -112,7 +112,7 @@ class Streams {
     const bool is_alone = !starts_with_multicast || advance.tiles[kMulticast] == 0;
     advance.calls = 1, ++advance.tiles[kMulticast];
     if (!grid_.enter(warp_)) return false;
-    if (P::group() != 0 || !warp_.minds_headers()) return true;
+    if (P::block() != 0 || !warp_.minds_headers()) return true;
 
     P::order_calls();
     const Header own = header();
@@ -183,8 +183,7 @@ class Streams {
   /// A barrier of this block. False if one of its warps has failed.
   TUTTI_DEVICE bool sync_block() const { return P::all(!warp_.has_failed()); }
   TUTTI_DEVICE const TileWarp<P>& warp() const { return warp_; }
-  /// Of the multicast's rings and the scatter's.
-  TUTTI_DEVICE std::uint32_t ring_tiles() const { return view_.multicast.tiles; }
+  TUTTI_DEVICE std::uint32_t multicast_tiles() const { return view_.multicast.tiles; }
   TUTTI_DEVICE void progress() const { warp_.progress(); }
 
  private:
@@ -204,7 +203,7 @@ class Streams {
 
   /// The host waits here for all the rest of the chunk, which keeps calls out of its inner loops.
   TUTTI_DEVICE auto arrivals(StreamKind kind, const Rings<kMaxRanks>& rings, const Tile& tile) {
-    if constexpr (P::kOneGroup) {
+    if constexpr (P::kOnHost) {
       const std::uint32_t first = position(kind, tile.index);
       if (tile.index >= whole_[kind]) {
         await_peers(tile.index, [&](int peer) {

@@ -52,7 +52,7 @@ struct RingPlace {
 template <class P, class Value, class Work>
 TUTTI_DEVICE void for_each_pack(int bytes, Work work) {
   static_assert(kTileBytes % sizeof(Value) == 0);
-  if constexpr (P::kOneGroup) {
+  if constexpr (P::kOnHost) {
     for (int at = 0; at == 0 || at < bytes; at += sizeof(Value)) work(static_cast<std::uint32_t>(at));
   } else {
     work(static_cast<std::uint32_t>(P::thread()) % P::kLanes * std::uint32_t{sizeof(Value)});

@@ -22,7 +22,7 @@ struct Source {
 /// Those of a set for which `holds(member)`, which a warp's lanes work out side by side.
 template <class P, class Holds>
 TUTTI_DEVICE std::uint32_t those_of(std::uint32_t set, Holds holds) {
-  if constexpr (P::kOneGroup) {
+  if constexpr (P::kOnHost) {
     for (std::uint32_t left = set; left != 0; left &= left - 1)
       if (const int member = __builtin_ctz(left); !holds(member)) set ^= only(member);
     return set;
@@ -57,7 +57,7 @@ class TileWarp {
 
   /// Polls the network in the proxy's place, if this platform does. True if anything moved.
   TUTTI_DEVICE bool progress() const {
-    if constexpr (P::kOneGroup) return view_.inline_progress && view_.inline_progress->progress();
+    if constexpr (P::kOnHost) return view_.inline_progress && view_.inline_progress->progress();
     return false;
   }
 
@@ -88,7 +88,7 @@ class TileWarp {
   /// GPU waits over a microsecond for host memory, so it asks for all at once. The host waits at a tile's first pack.
   template <class Value, int Count, class Locate, class Tell>
   TUTTI_DEVICE auto take(std::uint32_t missing, std::uint32_t at, Locate source, Tell tell) {
-    if constexpr (P::kOneGroup) {
+    if constexpr (P::kOnHost) {
       if (missing != 0 && at == 0) await_tiles(missing, source, tell);
       return [=](int i) { return VectorCodec<P>::template decode<Value>(source(i).tile(), at); };
     } else {
@@ -127,7 +127,7 @@ class TileWriter {
   /// Puts `make(at)` for each pack.
   template <class Make>
   TUTTI_DEVICE void fill(Make make) {
-    if constexpr (P::kOneGroup && std::is_same_v<Make, Input<P, Value>>)
+    if constexpr (P::kOnHost && std::is_same_v<Make, Input<P, Value>>)
       if (make.left() >= int{kTileBytes} && !warp_.has_failed()) return VectorCodec<P>::write(targets_, make.data());
     for_each_pack<P, Value>([&](std::uint32_t at) { put(at, make(at)); });
   }
@@ -141,7 +141,7 @@ class TileWriter {
  private:
   const TileWarp<P>& warp_;
   Targets targets_;
-  std::conditional_t<P::kOneGroup, VectorCodec<P>, LaneCodec<P>> codec_;
+  std::conditional_t<P::kOnHost, VectorCodec<P>, LaneCodec<P>> codec_;
 };
 
 /// A header travels as the first 16 bytes of a tile.
@@ -155,7 +155,7 @@ TUTTI_DEVICE void put_header(TileWriter<P, HeaderPack<P>>&& writer, Header heade
     HeaderPack<P> pack;
     TUTTI_UNROLL
     for (Word& word : pack.part) word = Word{};
-    if constexpr (P::kOneGroup) {
+    if constexpr (P::kOnHost) {
       if (at == 0) pack.part[0] = Word{header.count, header.shape};
     } else {
       if (at == 0) pack = {{header.count, header.shape}};
