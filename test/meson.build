@@ -154,7 +154,8 @@ if native and with_command
     test('doctor', find_program('command/doctor'), args: [tutti_command, softnic_dir], depends: stand_in,
          suite: 'command', timeout: 120)
     stuck_nccl = shared_module('stuck-nccl', 'command/stuck_nccl.cpp', include_directories: private_includes)
-    foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
+    # Its ranks are processes over the stand-in, which TSan cannot judge.
+    foreach suite, device : get_option('b_sanitize') == 'thread' ? {} : {'host': 'host', 'gpu': gpu_platform}
       test('qualify', find_program('command/qualify'), args: [tutti_command, softnic_dir, drop_ins['nccl'], stuck_nccl],
            depends: stand_in, env: {'TUTTI_DEVICE': device}, suite: [suite, 'command'], timeout: 400, kwargs: turns[suite])
     endforeach

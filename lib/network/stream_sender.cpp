@@ -80,7 +80,7 @@ bool StreamSender::may_post() {
 }
 
 void StreamSender::post() {
-  Host::order_calls();
+  Host::order_calls<__ATOMIC_ACQUIRE>();
   const std::span data = ring_.bytes(posted_, ready_);
   const bool is_bulk = config_.scheduler && ring_.marks(posted_) & kBulk;
   for (const auto& [leg, relayed] : turns_[posted_ / run_tiles_ % kRoutes]) {

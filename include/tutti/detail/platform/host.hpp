@@ -107,9 +107,13 @@ struct Host {
   static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { add_release(at, value); }
   static TUTTI_DEVICE std::uint64_t take_over(const std::uint64_t* at) { return load_acquire(at); }
   /// Orders what the rank does before and after a call against the call's tiles, as the ends of a GPU's kernel do.
+  template <int Order = __ATOMIC_ACQ_REL>
   static TUTTI_DEVICE void order_calls() {
-#ifndef __SANITIZE_THREAD__  // which has no fences
-    __atomic_thread_fence(__ATOMIC_ACQ_REL);
+#ifdef __SANITIZE_THREAD__  // which has no fences
+    static int fence = 0;
+    __atomic_fetch_add(&fence, 0, Order);
+#else
+    __atomic_thread_fence(Order);
 #endif
   }
   // NOLINTEND(readability-non-const-parameter)
