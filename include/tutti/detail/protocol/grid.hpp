@@ -26,7 +26,9 @@ class Grid {
       const std::uint64_t entered = P::fetch_add(&state.entered, share_);
       const std::uint64_t kernel = entered / kShares;
       const std::uint64_t left = P::take_over(&state.left) / kShares;
-      const auto [has_failed, refusals] = load<2>(&state.has_failed).part;
+      const WordPair flags = load<2>(&state.has_failed);
+      const std::uint64_t has_failed = flags.part[0];
+      const std::uint64_t refusals = flags.part[1];
       auto origin = load<4>(&state.positions[0].calls);
       const auto odd = load<4>(&state.positions[1].calls);
       TUTTI_UNROLL
