@@ -104,7 +104,8 @@ TEST_CASE("the shim serves a server, and leaves a client its own communicator") 
 
   for (int client = 0; client < 3; ++client) CHECK(serve_well());
   CHECK(entries_of("/proc/self/fd") <= descriptors);
-  CHECK(entries_of("/proc/self/task") <= threads);
+  await("its threads, which stay listed for a moment, have ended",
+        [&] { return entries_of("/proc/self/task") <= threads; });
 }
 
 }  // namespace
