@@ -27,6 +27,12 @@ std::uint32_t tiles_for(int threads) { return threads / 32 - 1; }
 /// An accumulator's size over an element's.
 int widening(DType dtype) { return std::max(4 / static_cast<int>(size_of(dtype)), 1); }
 
+/// The bytes of the rows that a block norms at a time.
+std::uint32_t rows_in_step(std::uint64_t row_bytes) {
+  const auto row = std::max(static_cast<std::uint32_t>(row_bytes), 1U);
+  return std::max(kNormStepBytes / row, 1U) * row;
+}
+
 /// As many rows as fit `most_bytes`, unless that would leave a block idle.
 std::uint64_t whole_rows(std::uint64_t bytes, std::uint64_t row_bytes, std::uint64_t most_bytes, int blocks) {
   return std::max<std::uint64_t>(std::min<std::uint64_t>(most_bytes / row_bytes, ceil_div(bytes / row_bytes, blocks)),
@@ -116,7 +122,7 @@ Plan Planner::plan_epilogue(int threads, std::uint64_t bytes, std::uint64_t row_
   int blocks = std::min(2 * blocks_for(kernel, bytes), most_blocks_);
   // Each chunk is padded to a tile for every rank, so short ones waste the wires.
   if (kernel == Kernel::two_shot)
-    blocks = static_cast<int>(std::clamp<std::uint32_t>(ceil_div(bytes, kNormStepBytes), 1, blocks));
+    blocks = static_cast<int>(std::clamp<std::uint32_t>(ceil_div(bytes, rows_in_step(row_bytes)), 1, blocks));
   const std::uint64_t chunk_bytes = whole_rows(bytes, row_bytes, tiles_for(threads) * tile_bytes(kernel), blocks);
   return {kernel, pace(kernel, blocks, bytes, chunk_bytes)};
 }
@@ -125,15 +131,14 @@ Plan Planner::plan_epilogue(int threads, std::uint64_t bytes, std::uint64_t row_
 /// once. One block, as on the host, has nothing to gain from a wider kernel.
 Plan Planner::plan_norm(DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const {
   const auto [kernel, chunks] = plan_epilogue(kMostThreads, bytes, row_bytes);
-  const bool norms_once = chunks.steps == 1 && chunks.chunk_bytes <= std::max<std::uint64_t>(kNormStepBytes, row_bytes);
+  const bool norms_once = chunks.steps == 1 && chunks.chunk_bytes <= rows_in_step(row_bytes);
   if (most_blocks_ > 1 && !norms_once) return reduction(dtype, bytes);
   return {kernel == Kernel::two_shot ? Kernel::norm_two_shot : Kernel::norm_one_shot, chunks};
 }
 
 Chunking Planner::cut_rows(std::uint64_t bytes, std::uint64_t row_bytes) {
   constexpr std::uint32_t kWidestGrid = 1024;
-  const auto row = static_cast<std::uint32_t>(row_bytes);
-  const std::uint32_t chunk_bytes = std::max(kNormStepBytes / row, 1U) * row;
+  const std::uint32_t chunk_bytes = rows_in_step(row_bytes);
   const std::uint32_t chunks = ceil_div(bytes, chunk_bytes);
   const std::uint32_t blocks = std::min(chunks, kWidestGrid);
   return {.blocks = static_cast<int>(blocks),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
@@ -9,6 +10,9 @@
 #include "lib/network/scheduler.hpp"
 
 namespace tutti::detail {
+
+/// The most tiles that the proxy holds back until more come. A kernel must write that far ahead of its reading.
+constexpr std::uint32_t longest_run(std::uint32_t ring_tiles) { return std::max(ring_tiles / 64, 2 * kPieceTiles); }
 
 /// Posts a ring's tiles as they become whole: those that this rank's kernels write, or those that land here for others.
 ///

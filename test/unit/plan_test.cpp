@@ -4,6 +4,7 @@
 #include <random>
 
 #include "lib/base/names.hpp"
+#include "lib/network/stream_sender.hpp"
 #include "lib/topology/streams.hpp"
 #include "support/fixture.hpp"
 #include "tutti/detail/protocol/tile.hpp"
@@ -41,7 +42,7 @@ void check_pace(const Plan& plan, int size, std::uint32_t multicast_tiles, DType
     const bool scatters = spreads || kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall;
     REQUIRE((cut.lag + 2 * cut.period) * step_tiles < lead_of(scatters ? ring_tiles(size) : multicast_tiles));
     // Or a block would wait for a put that its peer has yet to fill.
-    REQUIRE((cut.lag == cut.steps || cut.lag * step_tiles >= 2 * kPieceTiles));
+    REQUIRE((cut.lag == cut.steps || cut.lag * step_tiles >= longest_run(multicast_tiles)));
   }
 }
 
@@ -114,6 +115,10 @@ TEST_CASE("a norm is fused while each block norms once") {
   CHECK(kernel(kMostBlocks, 8) == Kernel::norm_one_shot);
   CHECK(kernel(kMostBlocks, 9) == Kernel::one_shot);
   CHECK(kernel(1, 96) == Kernel::norm_one_shot);
+
+  const Planner of_four{{.size = 4}, {}, kUsual, kMostBlocks};
+  for (const std::uint64_t row : {10240, 12288, 14336})
+    CHECK(of_four.plan(Collective::allreduce_rmsnorm, DType::bf16, 4 * row, row).kernel == Kernel::norm_two_shot);
 }
 
 TEST_CASE("the settings override the costs") {
