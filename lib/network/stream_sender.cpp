@@ -8,8 +8,6 @@ namespace {
 
 /// A run is at most this fraction of its distance from either end of its call.
 constexpr std::uint64_t kRamp = 4;
-/// It is also at most this fraction of its ring, or two pieces.
-constexpr std::uint32_t kRunsInRing = 64;
 
 }  // namespace
 
@@ -45,9 +43,8 @@ void StreamSender::start_run() {
   // Long puts cost the NICs less, but short ones start the wires sooner and end on all of them together.
   if (!is_uniform_ || merges_) return;
   const std::uint64_t to_end = std::max(acquire(*config_.end), posted_) - posted_;
-  run_tiles_ = std::bit_floor(
-      static_cast<std::uint32_t>(std::clamp<std::uint64_t>(std::min(posted_ - flushed_, to_end) / kRamp, kPieceTiles,
-                                                           std::max(ring_.tiles() / kRunsInRing, 2 * kPieceTiles))));
+  run_tiles_ = std::bit_floor(static_cast<std::uint32_t>(std::clamp<std::uint64_t>(
+      std::min(posted_ - flushed_, to_end) / kRamp, kPieceTiles, longest_run(ring_.tiles()))));
 }
 
 /// Reading all that it sends would limit one core to about half of what a Spark's NICs take. But a proxy that falls
@@ -64,7 +61,7 @@ void StreamSender::scan() {
   }
 }
 
-/// Far from a call's end another fence will come, and may come before the wires run dry.
+/// Far from a call's end, a fence may come before the wires run dry. If none does, the scan goes on once they have.
 bool StreamSender::can_await_fence() const {
   const auto is_busy = [](const Leg& leg) { return leg.puts - leg.hop.flow->finished() >= 2; };
   return config_.fenced && run_tiles_ > kPieceTiles && seen_ + quarter_tiles() < acquire(*config_.end) &&
@@ -80,7 +77,7 @@ bool StreamSender::may_post() {
 }
 
 void StreamSender::post() {
-  Host::order_calls<__ATOMIC_ACQUIRE>();
+  Host::order_calls(__ATOMIC_ACQUIRE);
   const std::span data = ring_.bytes(posted_, ready_);
   const bool is_bulk = config_.scheduler && ring_.marks(posted_) & kBulk;
   for (const auto& [leg, relayed] : turns_[posted_ / run_tiles_ % kRoutes]) {

@@ -107,13 +107,12 @@ struct Host {
   static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { add_release(at, value); }
   static TUTTI_DEVICE std::uint64_t take_over(const std::uint64_t* at) { return load_acquire(at); }
   /// Orders what the rank does before and after a call against the call's tiles, as the ends of a GPU's kernel do.
-  template <int Order = __ATOMIC_ACQ_REL>
-  static TUTTI_DEVICE void order_calls() {
+  static TUTTI_DEVICE void order_calls(int order = __ATOMIC_ACQ_REL) {
 #ifdef __SANITIZE_THREAD__  // which has no fences
     static int fence = 0;
-    __atomic_fetch_add(&fence, 0, Order);
+    __atomic_fetch_add(&fence, 0, order);
 #else
-    __atomic_thread_fence(Order);
+    __atomic_thread_fence(order);
 #endif
   }
   // NOLINTEND(readability-non-const-parameter)
