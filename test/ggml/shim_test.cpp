@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <iterator>
 
-#include "support/catch.hpp"
+#include "support/fixture.hpp"
 #include "support/variables.hpp"
 #include "test/ggml/mock.hpp"
 #include "tools/harness/threads.hpp"
