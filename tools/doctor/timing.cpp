@@ -53,14 +53,14 @@ class Nccl {
     if (!library_) fail("{}. Name NCCL's library with --nccl", dlerror());
   }
 
-  template <class... Args>
-  void call(const char* name, Args... args) const {
-    if (const ncclResult_t code = find<ncclResult_t(Args...)>(name)(args...)) fail("{}: {}", name, text_of(code));
+  template <class Function>
+  void call(const char* name, auto... args) const {
+    if (const ncclResult_t code = find<Function>(name)(args...)) fail("{}: {}", name, text_of(code));
   }
 
   std::string version() const {
     int number = 0;
-    call("ncclGetVersion", &number);
+    call<decltype(ncclGetVersion)>("ncclGetVersion", &number);
     const bool is_ours = text_of(ncclInternalError).find("tutti") != std::string_view::npos;
     return fmt::format("{}.{}.{}{}", number / 10'000, number / 100 % 100, number % 100,
                        is_ours ? ", but this is tutti's drop-in" : "");
@@ -84,9 +84,10 @@ Times run_nccl(Nccl nccl, Device device, ncclUniqueId id, int rank, int size) {
   // Neither is destroyed: after a failure that could wait for ever.
   harness::MockEngine& engine = *harness::make_engine(device, 2).release();
   ncclComm_t comm = nullptr;
-  nccl.call("ncclCommInitRank", &comm, size, id, rank);
+  nccl.call<decltype(ncclCommInitRank)>("ncclCommInitRank", &comm, size, id, rank);
   return time_each(engine, [&](void* data, std::size_t count) {
-    nccl.call("ncclAllReduce", data, data, count, ncclBfloat16, ncclSum, comm, engine.stream().handle());
+    nccl.call<decltype(ncclAllReduce)>("ncclAllReduce", data, data, count, ncclBfloat16, ncclSum, comm,
+                                       static_cast<ncclStream_t>(engine.stream().handle()));
   });
 }
 
@@ -112,7 +113,7 @@ void time_nccl(detail::Bootstrap& bootstrap, Device device, const Plan& plan, Qu
     const char* const usual = device.platform == Device::Platform::hip ? "librccl.so.1" : "libnccl.so.2";
     report.nccl = nccl.emplace(plan.nccl.empty() ? usual : plan.nccl).version();
     ncclUniqueId made{};
-    if (bootstrap.rank() == 0) nccl->call("ncclGetUniqueId", &made);
+    if (bootstrap.rank() == 0) nccl->call<decltype(ncclGetUniqueId)>("ncclGetUniqueId", &made);
     return made;
   })[0];
 
