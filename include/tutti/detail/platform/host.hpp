@@ -21,6 +21,11 @@
 
 namespace tutti::detail {  // NOLINT(modernize-concat-nested-namespaces)
 
+#ifdef __SANITIZE_THREAD__
+/// TSan has no fences, so this stands for them, whatever the instruction set.
+inline int tsan_fence = 0;
+#endif
+
 // Each instruction set gets names of its own, so that code compiled for one never stands in for another's.
 #ifdef __AVX2__
 inline namespace avx2 {
@@ -108,9 +113,8 @@ struct Host {
   static TUTTI_DEVICE std::uint64_t take_over(const std::uint64_t* at) { return load_acquire(at); }
   /// Orders what the rank does before and after a call against the call's tiles, as the ends of a GPU's kernel do.
   static TUTTI_DEVICE void order_calls(int order = __ATOMIC_ACQ_REL) {
-#ifdef __SANITIZE_THREAD__  // which has no fences
-    static int fence = 0;
-    __atomic_fetch_add(&fence, 0, order);
+#ifdef __SANITIZE_THREAD__
+    __atomic_fetch_add(&tsan_fence, 0, order);
 #else
     __atomic_thread_fence(order);
 #endif
