@@ -137,7 +137,7 @@ class Grid {
 
   const GroupView& view_;
   int blocks_, share_;
-  P::template Shared<Start> start_;
+  P::template Shared<Start> start_{};
 };
 
 }  // namespace tutti::detail
