@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <iterator>
 #include <tuple>
 #include <utility>
@@ -66,15 +67,17 @@ void probe_in_turns(Nodes nodes, const Probe& probe, PortPairs pairs, ProbeResul
 /// costs as much, so it is only for ports that have found nobody on their subnet, and for ranks that nothing joins.
 void ask_again(Nodes nodes, const Probe& probe, ProbeResults& results) {
   constexpr int kMostTries = 4;
+  const auto shares_subnet = [&](const PortPair& pair) {
+    return looks_adjacent(nodes, pair) && !pair.low.gid_in(nodes).is_link_local();
+  };
   for (int round = 1; round < kMostTries; ++round) {
     PortPairs found = working(results);
     const Graph graph = graph_of(found);
-    std::erase_if(found, [&](const PortPair& pair) { return !looks_adjacent(nodes, pair); });
+    std::erase_if(found, std::not_fn(shares_subnet));
     PortPairs again;
     std::erase_if(results, [&](const ProbeResult& probed) {
       const PortPair& pair = probed.pair;
-      const bool is_lonely = looks_adjacent(nodes, pair) && !pair.low.gid_in(nodes).is_link_local() &&
-                             !is_used(pair.low, found) && !is_used(pair.high, found);
+      const bool is_lonely = shares_subnet(pair) && !is_used(pair.low, found) && !is_used(pair.high, found);
       if (!probed.unresolved || (!is_lonely && connected(nodes, graph, pair.low.rank, pair.high.rank))) return false;
       return again.push_back(pair), true;
     });

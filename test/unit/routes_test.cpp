@@ -189,6 +189,29 @@ TEST_CASE("ports that are slow to resolve are asked again, though another subnet
   CHECK(std::ranges::all_of(paths, [&](const PortPair& each) { return looks_adjacent(site.nodes, each); }));
 }
 
+TEST_CASE("ports that are slow to resolve are asked again, though a link-local address has answered them first") {
+  std::mt19937 random{test_seed()};
+  Site site{Layout::ring, 4, random, true};
+  for (Node& node : site.nodes) {
+    for (Port port : std::exchange(node.ports, {})) {
+      port.gids.push_back({.bytes = {0xfe, 0x80}, .prefix = 64});
+      node.ports.push_back(port);
+    }
+  }
+  int round = 0;
+  const auto probe = [&](const PortPairs& pairs) {
+    ProbeResults results;
+    for (const PortPair& each : pairs) {
+      const bool works = site.segment(each.low) == site.segment(each.high) && (each.low.gid == 1 || round > 1);
+      results.push_back({.pair = each, .fault = works ? "" : "no answer", .unresolved = !works});
+    }
+    return ++round, results;
+  };
+  const PortPairs paths = choose_direct(site.nodes, working(explore(site.nodes, probe)));
+  CHECK(paths.size() == 8);
+  CHECK(std::ranges::all_of(paths, [](const PortPair& each) { return each.low.gid == 0; }));
+}
+
 TEST_CASE("on any cabling the ends of each path meet, each pair has a shortest route, and loads are even") {
   std::mt19937 random{test_seed()};
   for (int probed = 0; probed < 120; ++probed) {
