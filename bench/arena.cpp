@@ -1,12 +1,11 @@
 #include "bench/arena.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <random>
 
 #include "bench/instruments.hpp"
 #include "lib/base/error.hpp"
 #include "tools/harness/threads.hpp"
+#include "tutti/detail/platform/pack.hpp"
 
 namespace tutti::bench {
 namespace {
@@ -14,64 +13,52 @@ namespace {
 /// Calls rotate over this many inputs, a stride apart, so that a stale tile cannot pass for a fresh one.
 constexpr std::size_t kInputs = 3;
 constexpr std::size_t kStride = 4096;
-/// In elements. No chunk or row is a multiple of this prime.
-constexpr std::size_t kPeriod = 100'003;
 constexpr std::size_t kReplays = 15;
 constexpr std::size_t kMostStamps = 2000;
 constexpr std::size_t kStampBytes = 16 << 10;
-
-std::size_t calls_a_run(const Job& job) {
-  if (job.bytes > (16 << 20)) return kInputs;
-  return job.bytes > (1 << 20) ? 12 : 99;
-}
 
 double percentile(std::vector<double> values, std::size_t percent) {
   std::ranges::sort(values);
   return values[values.size() * percent / 100];
 }
 
-/// Appends `count` elements of an endless repetition of `period`, from `first` on.
-void append_repeated(std::vector<bf16>& to, std::span<const bf16> period, std::size_t first, std::size_t count) {
-  for (first %= kPeriod; count != 0; first = 0) {
-    const std::span part = period.subspan(first, std::min(count, kPeriod - first));
-    to.insert(to.end(), part.begin(), part.end());
-    count -= part.size();
-  }
-}
-
 }  // namespace
 
-Arena::Arena(int ranks, std::span<const Job> jobs, Mode mode)
-    : mode_(mode), inputs_(static_cast<std::size_t>(ranks)), sums_(kPeriod, bf16{0}) {
-  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): every run gets the same inputs
-  const Job largest = std::ranges::max(jobs, {}, &Job::bytes);
+Arena::Arena(int ranks, std::span<const Job> jobs, Mode mode) : mode_(mode) {
+  const Job largest = std::ranges::max(jobs, {}, &Job::count);
+  const std::size_t bytes = detail::round_up(largest.bytes(ranks), kStride);  // which fits any collective of that size
+  in_count_ = bytes / sizeof(bf16) + kInputs * kStride;
   while (std::cmp_less(benches_.size(), ranks)) benches_.push_back(harness::make_engine(Device::cuda(0), 2));
   load_instruments();
   if (mode == Mode::beside) load_.emplace();
-  for (int rank = 0; rank < ranks; ++rank) {
-    for (bf16& sum : sums_) {
-      inputs_[rank].emplace_back(static_cast<float>(random() % 63) - 31);
-      sum = bf16{static_cast<float>(sum) + static_cast<float>(inputs_[rank].back())};
-    }
-    std::vector<bf16> all;
-    append_repeated(all, inputs_[rank], 0, largest.bytes / sizeof(bf16) + kInputs * kStride);
-    const std::span bytes = std::as_bytes(std::span{all});
-    stamps_.push_back(
-        benches_[rank]->allocate(kStampBytes + bytes.size() + kInputs * out_bytes(largest) + kStride).data());
-    in_.push_back(stamps_[rank] + kStampBytes), out_.push_back(in_[rank] + bytes.size());
-    benches_[rank]->copy(in_[rank], bytes);
+  for (const auto& bench : benches_) {
+    stamps_.push_back(bench->allocate(kStampBytes + in_count_ * sizeof(bf16) + kInputs * bytes + kStride).data());
+    in_.push_back(stamps_.back() + kStampBytes), out_.push_back(in_.back() + in_count_ * sizeof(bf16));
   }
+}
+
+void Arena::take(const Inputs& inputs) {
+  inputs_ = &inputs;
+  for (int rank = 0; rank < ranks(); ++rank) {
+    const std::vector values = inputs.of(rank, 0, in_count_);
+    benches_[rank]->copy(in_[rank], std::as_bytes(std::span{values}));
+  }
+}
+
+std::size_t Arena::calls_a_run(const Job& job) const {
+  if (job.bytes(ranks()) > (16 << 20)) return kInputs;
+  return job.bytes(ranks()) > (1 << 20) ? 12 : 99;
 }
 
 double Arena::replayed(Contender& contender, const Job& job) {
   const bool reshapes = job.rows > 1 && contender.needs_reshaping();
-  const Job own{job.bytes, reshapes ? 1 : job.rows, job.offset};
+  const Job own{job.collective, job.count, reshapes ? 1 : job.rows, job.offset};
   const double microseconds = time_in_mode(own, calls_of(contender, own));
-  check(own);
+  check(own, contender.may_round());
   if (!reshapes) return microseconds;
   const Step reshape = [&](int rank, std::size_t) {
-    launch_reshape(out_[rank], out_[rank] + out_bytes(job), benches_.size(), job.rows, job.bytes / job.rows,
-                   stream(rank));
+    launch_reshape(out_[rank], out_[rank] + job.out_bytes(ranks()), benches_.size(), job.rows,
+                   job.in_bytes(ranks()) / job.rows, stream(rank));
   };
   return microseconds + time(calls_a_run(job), true, reshape).stream;
 }
@@ -83,22 +70,22 @@ Arena::Details Arena::details(Contender& contender, const Job& job) {
   const std::size_t stamps = std::min(20 * calls_a_run(job), kMostStamps);
   const double stamping = percentile(stamped(stamps, [](int, std::size_t) {}), 50);
   const std::vector singles = stamped(stamps, call);
-  check(job);
+  check(job, contender.may_round());
   return {percentile(singles, 50) - stamping, percentile(singles, 99) - stamping, eager.stream, eager.host, empty.host};
 }
 
 /// It also spoils the outputs.
 Arena::Step Arena::calls_of(Contender& contender, const Job& job) {
   const std::size_t offset = job.offset * sizeof(bf16);
+  harness::throw_any(harness::run_threads(ranks(), [&](int rank, const harness::Meet&) {
+    contender.prepare(rank, job, in_[rank], out_[rank], stream(rank));
+  }));
   for (int rank = 0; rank < ranks(); ++rank) {
-    cudaMemsetAsync(out_[rank] + offset, 0xff, kInputs * out_bytes(job), stream(rank));
+    cudaMemsetAsync(out_[rank] + offset, 0xff, kInputs * job.out_bytes(ranks()), stream(rank));
     benches_[rank]->synchronize();
   }
   return [this, &contender, job, offset](int rank, std::size_t number) {
-    const std::byte* in = input(rank, number) + offset;
-    std::byte* out = output(job, rank, number) + offset;
-    job.rows == 0 ? contender.allreduce(rank, in, out, job.bytes, stream(rank))
-                  : contender.allgather(rank, in, out, job.rows, job.bytes / job.rows, stream(rank));
+    contender.call(rank, job, input(rank, number) + offset, output(job, rank, number) + offset, stream(rank));
   };
 }
 
@@ -107,7 +94,7 @@ std::byte* Arena::input(int rank, std::size_t number) const {
 }
 
 std::byte* Arena::output(const Job& job, int rank, std::size_t number) const {
-  return out_[rank] + number % kInputs * out_bytes(job);
+  return out_[rank] + number % kInputs * job.out_bytes(ranks());
 }
 
 /// What a call adds to the kernels that are in its stream anyway.
@@ -115,7 +102,7 @@ double Arena::time_in_mode(const Job& job, const Step& call) {
   const auto time_of = [&](const Step& step) { return time(calls_a_run(job), true, step).stream; };
   if (mode_ != Mode::between) return time_of(call);
   const Step dependent = [&](int rank, std::size_t number) {
-    launch_dependent(output(job, rank, number), input(rank, number + 1), job.bytes, stream(rank));
+    launch_dependent(output(job, rank, number), input(rank, number + 1), job.count * sizeof(bf16), stream(rank));
   };
   return time_of([&](int rank, std::size_t number) { call(rank, number), dependent(rank, number); }) -
          time_of(dependent);
@@ -172,21 +159,28 @@ std::vector<double> Arena::stamped(std::size_t steps, const Step& step) {
   return times;
 }
 
-void Arena::check(const Job& job) {
-  const std::size_t count = job.bytes / sizeof(bf16);
-  std::vector<bf16> expected;
-  for (std::size_t first = job.offset; first < kInputs * kStride; first += kStride) {
-    if (job.rows == 0) append_repeated(expected, sums_, first, count);
-    for (std::size_t row = 0; row < job.rows; ++row)
-      for (const auto& input : inputs_)
-        append_repeated(expected, input, first + row * (count / job.rows), count / job.rows);
-  }
-  std::vector<std::byte> results(expected.size() * sizeof(bf16));
+void Arena::check(const Job& job, bool may_round) {
+  std::vector<bf16> got(job.out_bytes(ranks()) / sizeof(bf16));
   for (int rank = 0; rank < ranks(); ++rank) {
-    benches_[rank]->copy(results.data(), {out_[rank] + job.offset * sizeof(bf16), results.size()});
-    if (std::memcmp(results.data(), expected.data(), results.size()) != 0)
-      detail::fail("rank {} has a wrong result at {} bytes", rank, job.bytes);
+    for (std::size_t number = 0; number < kInputs; ++number) {
+      const std::span bytes = std::as_writable_bytes(std::span{got});
+      benches_[rank]->copy(bytes.data(), {output(job, rank, number) + job.offset * sizeof(bf16), bytes.size()});
+      if (!is_right(job, rank, number * kStride + job.offset, got, may_round))
+        detail::fail("rank {} has a wrong result at {} bytes", rank, job.bytes(ranks()));
+    }
   }
+}
+
+bool Arena::is_right(const Job& job, int rank, std::size_t first, std::span<const bf16> got, bool may_round) const {
+  if (job.scatters()) first += rank * job.count;
+  if (has_op(job.collective)) return inputs_->is_sum(got, first, may_round);
+  if (!job.gathers())
+    return inputs_->is_copy(got, job.collective == Collective::send ? (rank + ranks() - 1) % ranks() : 0, first);
+  const std::size_t width = job.count / job.rows;
+  for (std::size_t row = 0; row < job.rows; ++row)
+    for (int sender = 0; sender < ranks(); ++sender, got = got.subspan(width))
+      if (!inputs_->is_copy(got.first(width), sender, first + row * width)) return false;
+  return true;
 }
 
 }  // namespace tutti::bench

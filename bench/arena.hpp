@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/contender.hpp"
+#include "bench/inputs.hpp"
 #include "bench/memory_load.hpp"
 #include "tools/harness/mock_engine.hpp"
 #include "tutti/dtype.hpp"
@@ -20,13 +21,7 @@ enum class Mode {
   beside,   // another stream's kernel keeps the memory busy
 };
 
-struct Job {
-  std::size_t bytes;   // of a rank's input
-  std::size_t rows;    // of an all-gather; 0 for an all-reduce
-  std::size_t offset;  // of the buffers from alignment, in elements
-};
-
-/// The ranks' streams and buffers. Inputs are small integers, whose sum is exact in any order, as NCCL's must be.
+/// The ranks' streams and buffers.
 /// Times are microseconds a call, of the slowest rank. Each measurement throws if a result is wrong.
 class Arena {
  public:
@@ -37,6 +32,9 @@ class Arena {
   };
 
   Arena(int ranks, std::span<const Job> jobs, Mode mode);
+
+  /// They must outlast their use.
+  void take(const Inputs& inputs);
 
   /// The median over graph replays.
   double replayed(Contender& contender, const Job& job);
@@ -53,18 +51,19 @@ class Arena {
   double time_in_mode(const Job& job, const Step& call);
   Times time(std::size_t steps, bool in_graph, const Step& step);
   std::vector<double> stamped(std::size_t steps, const Step& step);
-  void check(const Job& job);
+  void check(const Job& job, bool may_round);
+  bool is_right(const Job& job, int rank, std::size_t first, std::span<const bf16> got, bool may_round) const;
+  std::size_t calls_a_run(const Job& job) const;
 
   int ranks() const { return static_cast<int>(benches_.size()); }
-  std::size_t out_bytes(const Job& job) const { return job.bytes * (job.rows != 0 ? benches_.size() : 1); }
   std::byte* input(int rank, std::size_t number) const;
   std::byte* output(const Job& job, int rank, std::size_t number) const;
   cudaStream_t stream(int rank) const { return static_cast<cudaStream_t>(benches_[rank]->stream().handle()); }
 
   Mode mode_;
   std::optional<MemoryLoad> load_;
-  std::vector<std::vector<bf16>> inputs_;  // one period of each rank's
-  std::vector<bf16> sums_;
+  const Inputs* inputs_ = nullptr;
+  std::size_t in_count_;
   std::vector<std::unique_ptr<harness::MockEngine>> benches_;
   std::vector<std::byte*> stamps_, in_, out_;
 };

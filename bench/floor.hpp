@@ -11,7 +11,9 @@ struct Floor {
 
   /// One launch, one trip to the proxy and back, one write, and the fewest bytes that a rank must send.
   double of(const Job& job, int ranks) const {
-    const double sent = static_cast<double>(job.bytes) * (ranks - 1) * (job.rows == 0 ? 2.0 / ranks : 1);
+    auto sent = static_cast<double>(job.count * sizeof(bf16));
+    if (job.collective == Collective::allreduce) sent *= 2.0 * (ranks - 1) / ranks;
+    if (job.scatters() || job.gathers()) sent *= ranks - 1;
     return launch + round_trip + latency + sent / bytes_per_us;
   }
 

@@ -1,4 +1,5 @@
 executable('idle', 'idle.cpp', dependencies: harness_dep)
+executable('proxy', 'proxy.cpp', dependencies: harness_dep)
 executable('relay', 'relay.cpp', dependencies: harness_dep)
 shared_module('python-overhead', 'python_overhead.cpp', dependencies: tutti_dep)
 
@@ -16,7 +17,7 @@ endif
 
 if with_cuda and verbs_dep.found() and cli11_dep.found()
   side_by_side = executable('side-by-side',
-    'arena.cpp', 'floor.cpp', 'main.cpp', 'nccl.cpp', 'reference.cpp', 'tutti.cpp', 'wiring.cpp',
+    'arena.cpp', 'floor.cpp', 'inputs.cpp', 'main.cpp', 'nccl.cpp', 'reference.cpp', 'tutti.cpp', 'wiring.cpp',
     compile_cuda.process('instruments.cu', 'reference_kernel.cu'),
     dependencies: [softnic_dep, cli11_dep, harness_dep],
     link_args: '-Wl,--export-dynamic-symbol=realpath',

@@ -108,13 +108,31 @@ class Nccl final : public Contender {
         ranks, [&](int rank, const harness::Meet&) { comms_[rank] = copies_[rank].join(ranks, id, rank); }));
   }
 
-  void allreduce(int rank, const std::byte* in, std::byte* out, std::size_t bytes, cudaStream_t stream) override {
-    copies_[rank].call("ncclAllReduce", in, out, bytes / 2, kBfloat16, kSum, comms_[rank], stream);
+  void prepare(int rank, const Job& job, const std::byte* in, std::byte* out, cudaStream_t stream) override {
+    if (job.collective == Collective::send || job.collective == Collective::alltoall) call(rank, job, in, out, stream);
   }
 
-  void allgather(int rank, const std::byte* in, std::byte* out, std::size_t rows, std::size_t row_bytes,
-                 cudaStream_t stream) override {
-    copies_[rank].call("ncclAllGather", in, out, rows * row_bytes / 2, kBfloat16, comms_[rank], stream);
+  void call(int rank, const Job& job, const std::byte* in, std::byte* out, cudaStream_t stream) override {
+    const Copy& nccl = copies_[rank];
+    const int size = static_cast<int>(comms_.size());
+    void* const comm = comms_[rank];
+    switch (job.collective) {
+      case Collective::allreduce:
+        return nccl.call("ncclAllReduce", in, out, job.count, kBfloat16, kSum, comm, stream);
+      case Collective::reduce_scatter:
+        return nccl.call("ncclReduceScatter", in, out, job.count, kBfloat16, kSum, comm, stream);
+      case Collective::allgather:
+        return nccl.call("ncclAllGather", in, out, job.count, kBfloat16, comm, stream);
+      case Collective::alltoall:
+        return nccl.call("ncclAlltoAll", in, out, job.count, kBfloat16, comm, stream);
+      case Collective::broadcast:
+        return nccl.call("ncclBroadcast", in, out, job.count, kBfloat16, 0, comm, stream);
+      default:
+        nccl.call("ncclGroupStart");
+        nccl.call("ncclSend", in, job.count, kBfloat16, (rank + 1) % size, comm, stream);
+        nccl.call("ncclRecv", out, job.count, kBfloat16, (rank + size - 1) % size, comm, stream);
+        nccl.call("ncclGroupEnd");
+    }
   }
   bool needs_reshaping() const override { return true; }
 

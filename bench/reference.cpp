@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "bench/contender.hpp"
 #include "bench/wiring.hpp"
 #include "lib/runtime/gpu/handles.hpp"
 
@@ -41,9 +42,9 @@ class Reference final : public Contender {
       proxies_.emplace_back([this, rank](const std::stop_token& stop) { run_proxy(rank, stop); });
   }
 
-  void allreduce(int rank, const std::byte* in, std::byte* out, std::size_t bytes, cudaStream_t stream) override {
+  void call(int rank, const Job& job, const std::byte* in, std::byte* out, cudaStream_t stream) override {
     View view{&region(rank), static_cast<Counters*>(counters_[rank].get()), rank};
-    int packs = static_cast<int>(bytes / sizeof(uint4));
+    int packs = static_cast<int>(job.count * sizeof(bf16) / sizeof(uint4));
     void* arguments[] = {&view, static_cast<void*>(&in), static_cast<void*>(&out), &packs};
     gpu::check(cudaLaunchKernel(kernel(), static_cast<unsigned>(blocks_), kThreads, arguments, 0, stream), "launch");
   }

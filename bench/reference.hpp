@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "bench/contender.hpp"
+#include "bench/limits.hpp"
 
 namespace tutti::bench::reference {
 

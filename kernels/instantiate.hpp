@@ -31,24 +31,25 @@ struct Body {
   using Arguments = CallOf<kKernel>;
   using T = TypeOf<kDType>;
   using Operator = std::conditional_t<kKernelTable.instances[Index].any_op, AnyOp<T>, Sum<T>>;
-  static constexpr int kWidth = P::kPackBytes / sizeof(T);
+  static constexpr Format kFormat = kKernelTable.instances[Index].format;
+  static constexpr int kWidth = pack_bytes<P>(kFormat) / sizeof(T);
   static_assert(dtype_of<T> == kDType && sizeof(Arguments) <= sizeof(LargestCall));
 
   static TUTTI_DEVICE void run(const GroupView& view, const Arguments& call) {
     if constexpr (kKernel == Kernel::one_shot) {
-      allreduce_one_shot<P, T, kWidth, Operator>(view, call);
+      allreduce_one_shot<P, T, kWidth, Operator, kFormat>(view, call);
     } else if constexpr (kKernel == Kernel::two_shot) {
-      allreduce_two_shot<P, T, kWidth, Operator>(view, call);
+      allreduce_two_shot<P, T, kWidth, Operator, kFormat>(view, call);
     } else if constexpr (kKernel == Kernel::ring) {
       allreduce_ring<P, T, kWidth, Operator>(view, call);
     } else if constexpr (kKernel == Kernel::reduce_scatter) {
-      reduce_scatter<P, T, kWidth, Operator>(view, call);
+      reduce_scatter<P, T, kWidth, Operator, kFormat>(view, call);
     } else if constexpr (kKernel == Kernel::allgather) {
-      allgather<P, kWidth>(view, call);
+      allgather<P, kWidth, kFormat>(view, call);
     } else if constexpr (kKernel == Kernel::allgatherv) {
-      allgatherv<P, kWidth>(view, call);
+      allgatherv<P, kWidth, kFormat>(view, call);
     } else if constexpr (kKernel == Kernel::alltoall) {
-      alltoall<P, kWidth>(view, call);
+      alltoall<P, kWidth, kFormat>(view, call);
     } else if constexpr (kKernel == Kernel::count) {
       P::await_last_kernel();
       if (P::thread() == 0 && call.counter) P::fetch_add(call.counter, call.amount);

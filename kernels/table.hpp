@@ -43,42 +43,61 @@ struct Instance {
   Kernel kernel;
   DType dtype;
   bool any_op;  // or it only sums
+  Format format;
 
   friend bool operator==(const Instance&, const Instance&) = default;
 };
 
+constexpr bool can_pack(Kernel kernel) { return kernel <= Kernel::alltoall && kernel != Kernel::ring; }
+
 /// The instance that serves a call, if its type has one.
-constexpr Instance instance_for(Kernel kernel, DType dtype, bool any_op) {
+constexpr Instance instance_for(Kernel kernel, DType dtype, bool any_op, Format format) {
   const bool typed = kernel < Kernel::allgather || (kernel > Kernel::scale && is_activation(dtype));
   const DType otherwise = kernel > Kernel::scale ? DType::f16 : DType::i8;
-  return {kernel, typed ? dtype : otherwise, kernel <= Kernel::two_shot ? any_op : kernel < Kernel::allgather};
+  // A bundle is long enough to hide the choice of an operator.
+  if (format != Format::plain) any_op = dtype != DType::u32;
+  return {kernel, typed ? dtype : otherwise, kernel <= Kernel::two_shot ? any_op : kernel < Kernel::allgather, format};
 }
 
-inline constexpr std::size_t kKernels = 6 * kDTypes + 7 + 4 * 3;
+/// A broadcast is a sum of u32, whatever it carries.
+constexpr bool has_instance(Kernel kernel, DType dtype, Format format) {
+  return format == Format::plain || (kernel <= Kernel::two_shot && dtype == DType::u32) ||
+         (can_pack(kernel) && format == packed_format(dtype));
+}
+
+inline constexpr std::array kFormats{Format::plain, Format::bf16, Format::f32};
+constexpr std::size_t index_of(Format format) { return data_tiles(format) / 4; }
+
+inline constexpr std::size_t kKernels = 6 * kDTypes + 7 + 4 * 3 + 2 * 8;
 
 /// Every instance, and the index of the one for each kind of call.
 inline constexpr auto kKernelTable = [] {
   struct {
     std::array<Instance, kKernels> instances;
-    std::uint8_t indices[kKindsOfKernel][kDTypes][2];
+    std::uint8_t indices[kFormats.size()][kKindsOfKernel][kDTypes][2];
   } all{};
-  for (std::size_t kind = 0, count = 0; kind < kKindsOfKernel; ++kind) {
-    for (std::size_t type = 0; type < kDTypes; ++type) {
-      for (const bool any_op : {false, true}) {
-        const Instance wanted = instance_for(static_cast<Kernel>(kind), static_cast<DType>(type), any_op);
-        std::size_t index = 0;
-        while (index != count && all.instances[index] != wanted) ++index;
-        if (index == count) all.instances[count++] = wanted;
-        all.indices[kind][type][any_op] = static_cast<std::uint8_t>(index);
+  std::size_t count = 0;
+  for (const Format format : kFormats) {
+    for (std::size_t kind = 0; kind < kKindsOfKernel; ++kind) {
+      for (std::size_t type = 0, first = count; type < kDTypes; ++type) {
+        if (!has_instance(static_cast<Kernel>(kind), static_cast<DType>(type), format)) continue;
+        for (const bool any_op : {false, true}) {
+          const Instance wanted = instance_for(static_cast<Kernel>(kind), static_cast<DType>(type), any_op, format);
+          std::size_t index = first;
+          while (index != count && all.instances[index] != wanted) ++index;
+          if (index == count) all.instances[count++] = wanted;
+          all.indices[index_of(format)][kind][type][any_op] = static_cast<std::uint8_t>(index);
+        }
       }
     }
   }
   return all;
 }();
-static_assert(kKernelTable.instances.back().kernel == Kernel::argmax);
+static_assert(kKernelTable.instances.back().format == kFormats.back());
 
-constexpr std::size_t table_index(Kernel kernel, DType dtype = {}, Op op = Op::sum) {
-  return kKernelTable.indices[static_cast<std::size_t>(kernel)][static_cast<std::size_t>(dtype)][op != Op::sum];
+constexpr std::size_t table_index(Kernel kernel, DType dtype = {}, Op op = Op::sum, Format format = Format::plain) {
+  return kKernelTable
+      .indices[index_of(format)][static_cast<std::size_t>(kernel)][static_cast<std::size_t>(dtype)][op != Op::sum];
 }
 constexpr Kernel kernel_at(std::size_t index) { return kKernelTable.instances[index].kernel; }
 
@@ -89,7 +108,9 @@ constexpr bool is_fused_norm(Kernel kernel) {
 /// The sizes that a GPU's block may have.
 constexpr int fewest_threads(Kernel kernel) { return kernel >= Kernel::transfer ? kFixedThreads : 0; }
 constexpr int most_threads(std::size_t index) {
-  const auto [kernel, dtype, any_op] = kKernelTable.instances[index];
+  const auto [kernel, dtype, any_op, format] = kKernelTable.instances[index];
+  // A thread holds its 32 values of a bundle several times over.
+  if (format != Format::plain) return 256;
   // `kMostThreads` leave each thread 96 registers: too few to take a pack apart into bytes, or to hold the ring's
   // planes.
   const bool is_light =

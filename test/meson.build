@@ -29,6 +29,7 @@ unit_test = executable('unit-test',
   'unit/failover_test.cpp',
   'unit/log_test.cpp',
   'unit/options_test.cpp',
+  'unit/packing_test.cpp',
   'unit/path_test.cpp',
   'unit/plan_test.cpp',
   'unit/routes_test.cpp',
@@ -92,6 +93,7 @@ collective_test = executable('collective-test',
   'collective/c_interface_test.cpp',
   'collective/closing_test.cpp',
   'collective/fused_test.cpp',
+  'collective/packing_test.cpp',
   'collective/process_test.cpp',
   'collective/refusal_test.cpp',
   'collective/split_test.cpp',
@@ -111,6 +113,7 @@ foreach suite, device : {'host': 'host', 'gpu': gpu_platform}
     common = {'suite': suite, 'depends': stand_in, 'timeout': 150} + turns[suite]
     test(transport + ' results', collective_test, args: suite == 'gpu' ? '[results]~[host]' : '[results]', env: env,
          kwargs: common + {'suite': transport in ['tcp', 'relays'] and suite == 'host' ? 'slow' : suite, 'timeout': 300})
+    test(transport + ' packing', collective_test, args: suite == 'gpu' ? '[packing]~[host]' : '[packing]', env: env, kwargs: common)
     test(transport + ' failures', collective_test, args: suite == 'gpu' ? '[failure]~[host],[gpu],[replay]' : '[failure]', env: env, kwargs: common)
     # A command or a window is free again once the peer has answered. TSan cannot follow that order through another
     # process's writes, so it judges the stand-in only with ranks as threads.

@@ -32,6 +32,7 @@ enum class Transport : std::uint8_t { automatic, shm, verbs, tcp };
 enum class Memory : std::uint8_t { host, device };
 enum class Algorithm : std::uint8_t { automatic, one_shot, two_shot, ring };
 enum class Order : std::uint8_t { fixed, any };
+enum class Packing : std::uint8_t { automatic, on, off };
 enum class WaveMode : std::uint8_t { two, opposite_first, mixed2, strict3, balanced32 };
 enum class OnFailure : std::uint8_t { report, exit, exit_in_call };
 enum class LogLevel : std::uint8_t { off, error, warn, info };
@@ -133,6 +134,10 @@ struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): programs 
 
   /// How long the paths to a peer that is out of reach are tried again before it counts as lost. Zero means for ever.
   std::chrono::duration<double> reconnect_timeout{30};
+
+  /// Sends bf16 and f32 in fewer bytes, and changes no bit. `automatic` does so at the sizes where set-up finds it
+  /// faster.
+  Packing packing = Packing::automatic;
 
   detail::Environment environment{};
 };

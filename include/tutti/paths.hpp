@@ -42,6 +42,8 @@ struct PathStats {
   /// How often the path has died, and whether it works now. While it does not, others carry and count its share.
   std::uint64_t errors = 0;
   bool up = true;
+  /// What `bytes` would be without packing.
+  std::uint64_t bytes_given = 0;
 };
 
 }  // namespace tutti

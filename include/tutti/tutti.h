@@ -98,6 +98,7 @@ typedef struct tutti_path { /* NOLINT(readability-identifier-naming) */
 
 typedef struct tutti_path_stats { /* NOLINT(readability-identifier-naming) */
   uint64_t bytes;
+  uint64_t bytes_given;
   uint64_t writes;
   uint64_t errors;
   int up;

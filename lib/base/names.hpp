@@ -31,6 +31,7 @@ constexpr auto names(Transport) { return words("auto", "shm", "verbs", "tcp"); }
 constexpr auto names(Memory) { return words("host", "device"); }
 constexpr auto names(Algorithm) { return words("auto", "one-shot", "two-shot", "ring"); }
 constexpr auto names(Order) { return words("fixed", "any"); }
+constexpr auto names(Packing) { return words("auto", "on", "off"); }
 constexpr auto names(WaveMode) { return words("two", "opposite_first", "mixed2", "strict3", "balanced32"); }
 constexpr auto names(PathKind) { return words("shm", "direct", "forwarded", "relayed", "tcp"); }
 constexpr auto names(OnFailure) { return words("report", "exit", "exit-in-call"); }

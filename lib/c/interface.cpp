@@ -185,7 +185,7 @@ tutti_status tutti_stats(const tutti_comm* comm, const tutti_path_stats** stats,
     thread_local std::vector<tutti_path_stats> all;
     all.clear();
     for (const tutti::PathStats& path : comm->get()->stats())
-      all.push_back({path.bytes, path.writes, path.errors, path.up});
+      all.push_back({path.bytes, path.bytes_given, path.writes, path.errors, path.up});
     hand_out(all, stats, count);
   });
 }

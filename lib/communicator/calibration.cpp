@@ -69,20 +69,45 @@ struct Fastest {
   std::uint64_t blocks;
 };
 
-/// Collective. A wider grid takes more of the GPU from the engine, so it must be clearly faster.
+/// Collective. A wider grid takes more of the GPU from the engine, so it must be clearly faster. But a packed call
+/// may be far longer than its trial, and gain more from a wide grid than that shows, so there it must not be slower.
 Fastest fastest_grid(Bootstrap& bootstrap, const RunCalls& run, Trial trial, int most_blocks) {
   std::vector<Trial> trials{{trial.kernel, 1, sizeof(float)}, trial};
   while (trial.blocks < most_blocks) trial.blocks = std::min(2 * trial.blocks, most_blocks), trials.push_back(trial);
   const Times times = best_times(bootstrap, run, trials);
   std::size_t best = 1;
+  const Picoseconds least = std::ranges::min(std::span{times}.subspan(1, trials.size() - 1));
+  const auto is_better = [&](Picoseconds time) {
+    return trial.format == Format::plain ? time + time / 32 < times[best] : time <= least + least / 16;
+  };
   for (std::size_t index = best; index < trials.size(); ++index)
-    if (times[index] + times[index] / 32 < times[best]) best = index;
+    if (is_better(times[index])) best = index;
   return {times[0], times[best], static_cast<std::uint64_t>(trials[best].blocks)};
+}
+
+/// Collective. It tries `noise.bytes`, and quarters of that for as long as packing pays.
+std::uint64_t size_worth_packing(Bootstrap& bootstrap, const RunCalls& run, const Cost& cost, Trial noise) {
+  std::uint64_t size = PackedSizes::kNever;
+  for (; noise.bytes >= 2 * data_bytes(noise.format); noise.bytes /= 4) {
+    noise.bytes -= noise.bytes % sizeof(float);
+    const Trial plain{noise.kernel, cost.blocks_for(noise.bytes), noise.bytes};
+    const Trial packed{noise.kernel, noise.blocks, noise.bytes, noise.format};
+    const Times times =
+        best_times(bootstrap, run, std::array{Trial{plain.kernel, 1, sizeof(float)}, plain, packed, noise});
+    // It must gain a quarter of what it could.
+    if (times[2] >= times[1] - times[1] / data_tiles(noise.format) / 4) break;
+    if (times[3] >= times[1] + times[1] / 12) {
+      // Noise in bf16 loses only latency, which a longer call hides. In f32 it takes a put for each annex.
+      return size == PackedSizes::kNever && noise.format == Format::bf16 ? 4 * noise.bytes : size;
+    }
+    size = noise.bytes;
+  }
+  return size;
 }
 
 }  // namespace
 
-Costs measure_costs(Bootstrap& bootstrap, int fewest_blocks, int most_blocks, const RunCalls& run) {
+Costs measure_costs(Bootstrap& bootstrap, int fewest_blocks, int most_blocks, Packing packing, const RunCalls& run) {
   const auto cost_of = [&](Kernel kernel, std::uint64_t long_bytes) {
     const std::uint64_t bytes = long_bytes / kLongOverUsual / sizeof(float) * sizeof(float);
     const auto [latency, time, blocks] = fastest_grid(bootstrap, run, {kernel, fewest_blocks, bytes}, most_blocks);
@@ -92,6 +117,17 @@ Costs measure_costs(Bootstrap& bootstrap, int fewest_blocks, int most_blocks, co
     if (std::cmp_less(blocks, most_blocks) && time < kSlowCall)
       cost.long_blocks =
           fastest_grid(bootstrap, run, {kernel, static_cast<int>(blocks), bytes * kLongOverUsual}, most_blocks).blocks;
+    if (packing == Packing::off) return cost;
+    // Noise needs the most warps.
+    Trial noise{kernel, fewest_blocks, time < kSlowCall ? std::min(bytes * kLongOverUsual, kSampleBytes) : bytes,
+                Format::bf16, true};
+    if (fewest_blocks < most_blocks)
+      noise.blocks = static_cast<int>(fastest_grid(bootstrap, run, noise, most_blocks).blocks);
+    cost.packed_blocks = noise.blocks;
+    if (packing == Packing::on) return cost;
+    cost.packed.bf16 = size_worth_packing(bootstrap, run, cost, noise);
+    noise.format = Format::f32;
+    if (cost.packed.bf16 <= noise.bytes) cost.packed.f32 = size_worth_packing(bootstrap, run, cost, noise);
     return cost;
   };
   // A rank sends about the same in both, however many peers share it.

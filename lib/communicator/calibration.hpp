@@ -13,12 +13,16 @@ namespace tutti::detail {
 /// and the hops to the farthest peer are all in it. Integers, so that unlike processors plan alike.
 struct Cost {
   std::uint64_t of(std::uint64_t bytes) const { return latency + bytes * byte; }
+  int blocks_for(std::uint64_t bytes) const { return static_cast<int>(bytes < long_from ? blocks : long_blocks); }
 
   std::uint64_t latency = 0, byte = 0;
   /// The fastest grids. More blocks keep more loads in flight, but their polling takes the bus from the data, which
   /// matters less in a long call.
   std::uint64_t blocks = 1, long_blocks = 1;
   std::uint64_t long_from = 0;  // in bytes
+  /// Where packing is faster, and on which grid.
+  PackedSizes packed{};
+  std::uint64_t packed_blocks = 1;
 };
 
 struct Costs {
@@ -27,17 +31,21 @@ struct Costs {
 
 /// The most bytes that `measure_costs` has a call take.
 inline constexpr std::size_t kCalibrationBytes = 2 << 20;
+/// And a packed one.
+inline constexpr std::size_t kSampleBytes = 1 << 20;
 
 struct Trial {
   Kernel kernel;
   int blocks;
   std::uint64_t bytes;
+  Format format = Format::plain;
+  bool is_noise = false;  // or its data packs
 };
 
 /// Makes an all-reduce `times` times in a row, and returns how long that took.
 using RunCalls = std::function<std::chrono::nanoseconds(const Trial& trial, int times)>;
 
 /// Collective. It tries grids from `fewest_blocks` to `most_blocks`, by doubling. All ranks get the same costs.
-Costs measure_costs(Bootstrap& bootstrap, int fewest_blocks, int most_blocks, const RunCalls& run);
+Costs measure_costs(Bootstrap& bootstrap, int fewest_blocks, int most_blocks, Packing packing, const RunCalls& run);
 
 }  // namespace tutti::detail

@@ -27,7 +27,7 @@ class DeviceApi;
 inline constexpr const char* kInherited = "this communicator belongs to the process that this one was forked from";
 
 /// What a Communicator owns: its ranks' place on a network, its region, and the runtime that launches its kernels.
-/// group.cpp has its calls, set_up.cpp its beginning and close.cpp its end.
+/// group.cpp has its calls, set_up.cpp and trials.cpp its beginning, and close.cpp its end.
 class Group : public std::enable_shared_from_this<Group> {
  public:
   using Shared = std::shared_ptr<Group>;
@@ -126,8 +126,9 @@ class Group : public std::enable_shared_from_this<Group> {
   void set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Options options, std::uint64_t first_position);
   InboundParts fill_view(const Topology& topology, const RouteSummary& summary);
   void start_protocols(const RegisteredMemory& memory, const TileProtocol::Plan& plan);
-  void make_planner(Bootstrap& bootstrap, const RouteSummary& summary, int resident_blocks, const Log& log);
-  Costs calibrate(Bootstrap& bootstrap, int most_blocks, const Log& log);
+  void make_planner(Bootstrap& bootstrap, const RouteSummary& summary, Packing packing, int resident_blocks,
+                    const Log& log);
+  Costs calibrate(Bootstrap& bootstrap, int most_blocks, Packing packing, const Log& log);
   void forget_calibration();
   void count_refusals(std::uint64_t* counter, std::size_t times) noexcept;
 

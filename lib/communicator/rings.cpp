@@ -8,7 +8,7 @@ MessagePeers locate_rings(GroupView& view, const StreamLayout& layout, const Inb
                           const InboundParts& buffers) {
   MessagePeers peers{};
   for (int rank = 0; rank < view.size; ++rank) peers[rank].head = reinterpret_cast<InboundHead*>(parts[rank]);
-  view.scatter.tiles = ring_tiles(view.size), view.neighbours.tiles = kNeighbourTiles;
+  view.neighbours.tiles = kNeighbourTiles;
 
   for (const StreamRings& stream : layout.streams()) {
     const auto ring_for = [&](int reader) {
@@ -20,6 +20,7 @@ MessagePeers locate_rings(GroupView& view, const StreamLayout& layout, const Inb
       if (contains(stream.readers, view.rank)) from = ring_for(view.rank);
     };
     if (stream.kind == kScatter) {
+      view.scatter.tiles = stream.tiles;
       note_ends(view.scatter.to[*Ranks{stream.readers}], view.scatter.from[stream.source]);
     } else if (stream.kind == kNeighbour) {
       note_ends(view.neighbours.to[stream.index], view.neighbours.from[stream.index]);

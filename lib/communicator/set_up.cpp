@@ -41,11 +41,14 @@ struct Routing {
   Routing(const Network& network, const Attachment& attachment, const Options& options, bool has_gpus)
       : topology(topology_of(network, attachment)),
         routes(topology.nodes, topology.cabling.paths),
+        packing(packing_for(options, std::ranges::any_of(topology.nodes, &Node::remote))),
         layout(topology.nodes, routes,
-               {multicast_tiles(options, has_gpus), may_use_ring(options), !has_gpus && may_use_stages(options)}) {}
+               {multicast_tiles(options, has_gpus, routes.summary().most_relayed), may_use_ring(options),
+                !has_gpus && may_use_stages(options), packing != Packing::off}) {}
 
   Topology topology;
   Routes routes;
+  Packing packing;
   StreamLayout layout;
 };
 
@@ -155,7 +158,7 @@ void Group::set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Opt
 
   InboundParts parts{};
   bootstrap.run_on_all([&] {
-    const auto& [topology, routes, layout] = *routing;
+    const auto& [topology, routes, packing, layout] = *routing;
     parts = fill_view(topology, routes.summary());
     start_protocols(memory, {topology, routes, layout, options_, first_position});
     for (const PathInfo& path : paths_.describe()) log.info("rank {}: {}", path.peer, path.text);
@@ -169,7 +172,7 @@ void Group::set_up(Bootstrap& bootstrap, std::vector<Network::Use> networks, Opt
   if (const std::uint32_t stage = routing->layout.stage())
     for (int each = 0; each < size(); ++each) stages_[each] = reinterpret_cast<Stage*>(parts[each] + stage);
 
-  make_planner(bootstrap, routing->routes.summary(), resident_blocks, log);
+  make_planner(bootstrap, routing->routes.summary(), routing->packing, resident_blocks, log);
   bootstrap.run_on_all([&] {
     forget_calibration();
     health_->timeout = options_.timeout;
@@ -220,51 +223,6 @@ void Group::start_protocols(const RegisteredMemory& memory, const TileProtocol::
   });
   if (calls_block_ && view_.proxied)
     view_.inline_progress = &host_progress_.emplace(*network_, attachment_, plan.routes.summary().relayed_streams != 0);
-}
-
-void Group::make_planner(Bootstrap& bootstrap, const RouteSummary& summary, int resident_blocks, const Log& log) {
-  // A kernel's blocks wait for each other, so they must all fit, even if all ranks share one GPU.
-  const bool has_gpus = resident_blocks != 0;
-  int most_blocks = has_gpus ? std::clamp(resident_blocks / size(), 1, kMostBlocks) : kMostBlocks;
-  if (!has_gpus && options_.blocks == 0) most_blocks = 1;
-
-  const Members without_gpus = stages_[0] ? Members::with_stages : Members::on_hosts;
-  const Members members = has_gpus ? Members::with_gpus : without_gpus;
-  planner_ = Planner{options_, summary, {}, most_blocks, members};
-  const bool has_grids = most_blocks > 1 && options_.blocks == 0;
-  const bool has_algorithms = size() > 2 && options_.algorithm == Algorithm::automatic;
-  if (size() > 1 && (has_grids || has_algorithms))
-    planner_ = Planner{options_, summary, calibrate(bootstrap, most_blocks, log), most_blocks, members};
-}
-
-Costs Group::calibrate(Bootstrap& bootstrap, int most_blocks, const Log& log) {
-  std::byte* scratch = nullptr;
-  bootstrap.run_on_all([&] { scratch = runtime_->allocate(kCalibrationBytes); });
-  const auto run = [&](const Trial& trial, int times) {
-    const std::uint64_t bytes = trial.bytes;
-    const Header header = Signature{.dtype = DType::f32, .width = bytes / sizeof(float)}.encode();
-    const Chunking chunking = planner_.cut(trial.kernel, DType::f32, trial.blocks, bytes);
-    const Time start = Clock::now();
-    try {
-      runtime_->run(table_index(trial.kernel, DType::f32, Op::sum), view_,
-                    {scratch, scratch, bytes, bytes, header, chunking, Op::sum}, times);
-      if (host_progress_) host_progress_->finish_call();
-    } catch (const std::exception& error) {
-      health_->abort(fmt::format("rank {} failed: {}", rank(), error.what()));  // the others' kernels are waiting
-    }
-    check();
-    return Clock::now() - start;
-  };
-  const int forced = std::min(options_.blocks, most_blocks);
-  const Costs costs = measure_costs(bootstrap, std::max(forced, 1), forced != 0 ? forced : most_blocks, run);
-  const auto show = [&](std::string_view name, const Cost& cost) {
-    log.info("{} takes {:.1f} us and then {:.3g} GB/s, on {} blocks, or {} if it is long", name,
-             static_cast<double>(cost.latency) / 1e6, 1e3 / static_cast<double>(cost.byte), cost.blocks,
-             cost.long_blocks);
-  };
-  show("one-shot", costs.one_shot);
-  if (size() > 2) show("two-shot", costs.two_shot);
-  return costs;
 }
 
 /// Users count calls and traffic from their own first call.

@@ -16,7 +16,7 @@ inline constexpr const char* kStatusFileName = "tutti-status";
 
 /// Only the proxy writes it, with no lock: a reader may see two moments at once, and must trust no index.
 struct StatusPage {
-  static constexpr std::uint32_t kLayout = 2;
+  static constexpr std::uint32_t kLayout = 3;
 
   struct Path {
     int peer;

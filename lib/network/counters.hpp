@@ -29,10 +29,12 @@ class Counter {
 
 struct Traffic {
   /// A signal alone is not counted.
-  void count(std::size_t data_bytes) { bytes.add(data_bytes), writes.add(data_bytes != 0); }
-  void restart() { bytes.restart(), writes.restart(); }
+  void count(std::size_t data_bytes, std::int32_t saved = 0) {
+    bytes.add(data_bytes), bytes_given.add(data_bytes + saved), writes.add(data_bytes != 0);
+  }
+  void restart() { bytes.restart(), bytes_given.restart(), writes.restart(); }
 
-  Counter bytes, writes;
+  Counter bytes, bytes_given, writes;
 };
 
 /// What one communicator has sent one peer.

@@ -19,7 +19,7 @@ void Path::submit(const Entry& entry) {
 void Path::post(Entry& entry) {
   active_->post(entry.put);
   entry.posted = active_->posted(), ++in_flight_;
-  entry.flow->traffic_.by_path[link_].count(entry.put.data.size());
+  entry.flow->traffic_.by_path[link_].count(entry.put.data.size(), entry.put.saved);
 }
 
 void Path::retire() {

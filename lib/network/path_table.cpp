@@ -82,7 +82,10 @@ std::vector<PathStats> PathTable::stats() const {
   for (const auto& [sent, first_hop, earlier_errors] : counters_) {
     PathStats& stats = all.emplace_back(
         PathStats{.errors = first_hop ? first_hop->errors - earlier_errors : 0, .up = !first_hop || !first_hop->down});
-    for (const Traffic* each : sent) stats.bytes += each->bytes.read(), stats.writes += each->writes.read();
+    for (const Traffic* each : sent) {
+      stats.bytes += each->bytes.read(), stats.writes += each->writes.read();
+      stats.bytes_given += each->bytes_given.read();
+    }
   }
   return all;
 }

@@ -41,7 +41,7 @@ void StreamSender::start_run() {
   seen_ = ready_ = posted_;  // the run may end before what has been seen
   run_tiles_ = merges_ ? std::min(quarter_tiles(), Flow::kLongestWrite / kTileBytes) : kPieceTiles;
   // Long puts cost the NICs less, but short ones start the wires sooner and end on all of them together.
-  if (!is_uniform_ || merges_) return;
+  if (!is_uniform_ || merges_ || posted_ - flushed_ < 2 * kRamp * kPieceTiles) return;
   const std::uint64_t to_end = std::max(acquire(*config_.end), posted_) - posted_;
   run_tiles_ = std::bit_floor(static_cast<std::uint32_t>(std::clamp<std::uint64_t>(
       std::min(posted_ - flushed_, to_end) / kRamp, kPieceTiles, longest_run(ring_.tiles()))));
@@ -78,19 +78,27 @@ bool StreamSender::may_post() {
 
 void StreamSender::post() {
   Host::order_calls(__ATOMIC_ACQUIRE);
-  const std::span data = ring_.bytes(posted_, ready_);
+  // Annexes go first, so that no reader polls for one. Each bundle stands for one tile more than it has in the ring.
+  const std::uint32_t bundles = ring_.for_each_spill(posted_, ready_, [&](std::span<const std::byte> annexes) {
+    send(annexes, -static_cast<std::int32_t>(annexes.size()));
+  });
+  send(ring_.bytes(posted_, ready_), static_cast<std::int32_t>(bundles * kTileBytes));
+  posted_ = ready_;
+  start_run();
+}
+
+void StreamSender::send(std::span<const std::byte> data, std::int32_t saved) {
   const bool is_bulk = config_.scheduler && ring_.marks(posted_) & kBulk;
   for (const auto& [leg, relayed] : turns_[posted_ / run_tiles_ % kRoutes]) {
     const Put put{.memory = &memory_,
                   .data = data,
-                  .target = leg->target + ring_.place(posted_).offset,
-                  .has_own_tiles = config_.upstream == 0};
+                  .target = leg->target + static_cast<std::uint32_t>(data.data() - config_.ring.data()),
+                  .has_own_tiles = config_.upstream == 0,
+                  .saved = saved};
     config_.scheduler ? config_.scheduler->submit(leg->hop, put, is_bulk) : void(leg->hop.flow->push(put));
     ++leg->puts;
-    for (Traffic* const traffic : relayed) traffic->count(data.size());
+    for (Traffic* const traffic : relayed) traffic->count(data.size(), saved);
   }
-  posted_ = ready_;
-  start_run();
 }
 
 RankSet StreamSender::undelivered() const {

@@ -12,7 +12,9 @@
 namespace tutti::detail {
 
 /// The most tiles that the proxy holds back until more come. A kernel must write that far ahead of its reading.
-constexpr std::uint32_t longest_run(std::uint32_t ring_tiles) { return std::max(ring_tiles / 64, 2 * kPieceTiles); }
+constexpr std::uint32_t longest_run(std::uint32_t ring_tiles) {
+  return std::max(ring_tiles / 64, std::min(ring_tiles / 16, 2 * kPieceTiles));
+}
 
 /// Posts a ring's tiles as they become whole: those that this rank's kernels write, or those that land here for others.
 ///
@@ -60,6 +62,7 @@ class StreamSender {
   bool can_await_fence() const;
   bool may_post();
   void post();
+  void send(std::span<const std::byte> data, std::int32_t saved);
   void start_run();
   std::uint32_t quarter_tiles() const { return ring_.tiles() / 4; }
 

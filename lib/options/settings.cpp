@@ -19,6 +19,13 @@ Enum parse_word(std::string_view text) {
   return *value;
 }
 
+/// People also write it as a switch.
+Packing parse_packing(std::string_view text) try {
+  return parse_switch(text) ? Packing::on : Packing::off;
+} catch (const Error&) {
+  return parse_word<Packing>(text);
+}
+
 std::chrono::duration<double> parse_seconds(std::string_view text) {
   const double value = parse_number<double>(trimmed(text.substr(0, text.size() - text.ends_with('s')))).value_or(-1);
   if (value >= 0) return std::chrono::duration<double>{value};
@@ -71,6 +78,7 @@ constexpr Setting kSettings[] = {
     {"TUTTI_ALGORITHM", "algorithm", set_parsed<&Options::algorithm, parse_word<Algorithm>>},
     {"TUTTI_BLOCKS", "blocks", set_parsed<&Options::blocks, parse_integer<0, kMostBlocks>>},
     {"TUTTI_ORDER", "order", set_parsed<&Options::order, parse_word<Order>>},
+    {"TUTTI_PACKING", "packing", set_parsed<&Options::packing, parse_packing>},
     {"TUTTI_WINDOW_BYTES", "window_bytes", set_parsed<&Options::window_bytes, parse_size<>>},
     {"TUTTI_MEMORY", "memory", set_parsed<&Options::memory, parse_word<Memory>>},
     {"TUTTI_COPY_THRESHOLD", "copy_threshold", set_parsed<&Options::copy_threshold, parse_size<>>},

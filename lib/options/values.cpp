@@ -178,6 +178,7 @@ void require_valid(const Options& options) {
   require_named("on_failure", options.on_failure);
   require_named("log", options.log);
   require_named("order", options.order);
+  require_named("packing", options.packing);
   require_named("memory", options.memory);
   require_valid_fabric(options);
   if (options.algorithm == Algorithm::ring && options.order == Order::fixed)

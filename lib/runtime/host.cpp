@@ -68,6 +68,7 @@ class HostRuntime final : public Runtime {
   std::byte* allocate(std::size_t bytes) override { return memory_.emplace_back(bytes).data(); }
   std::size_t gpu_bytes() const override { return 0; }
   void clear(std::span<std::byte> memory) override { std::ranges::fill(memory, std::byte{}); }
+  void fill(std::byte* to, std::span<const std::byte> from) override { std::ranges::copy(from, to); }
   std::unique_ptr<IpcBuffer> make_ipc_buffer(std::size_t) override { return nullptr; }
   std::unique_ptr<CopyEngine> make_copy_engine() override { return std::make_unique<HostCopyEngine>(); }
   void post(std::size_t kernel, const GroupView& view, const Call& call) override {

@@ -79,6 +79,8 @@ class Runtime {
   virtual std::size_t gpu_bytes() const = 0;
   /// Zeroes some of it again, and waits for that alone.
   virtual void clear(std::span<std::byte> memory) = 0;
+  /// Copies into it likewise.
+  virtual void fill(std::byte* to, std::span<const std::byte> from) = 0;
 
   /// Zeroed. None on the host, whose memory is shared already.
   virtual std::unique_ptr<IpcBuffer> make_ipc_buffer(std::size_t bytes) = 0;

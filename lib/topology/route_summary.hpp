@@ -12,6 +12,8 @@ struct RouteSummary {
   bool is_ring = false;
   /// How many times, on average, a rank's separate streams to all peers are put again by relays.
   double relayed_streams = 0;
+  /// The most of those streams that pass through one rank.
+  int most_relayed = 0;
 };
 
 }  // namespace tutti::detail

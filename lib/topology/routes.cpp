@@ -142,9 +142,16 @@ void Routes::summarize(std::span<const PortPair> paths) {
   }
 
   std::size_t relayed = 0;
-  for (int source = 0; source < size_; ++source)
-    for (int route = 0; route < kRoutes; ++route)
-      for (const int rank : Ranks{reached(source)}) relayed += relays(source, route, rank).size();
+  std::array<int, kMaxRanks> passing{};
+  for (int source = 0; source < size_; ++source) {
+    for (const int rank : Ranks{reached(source)}) {
+      RankSet on_some_route = 0;
+      for (int route = 0; route < kRoutes; ++route)
+        for (const int relay : relays(source, route, rank)) ++relayed, on_some_route |= only(relay);
+      for (const int relay : Ranks{on_some_route}) ++passing[relay];
+    }
+  }
+  summary_.most_relayed = std::ranges::max(passing);
   summary_.relayed_streams = static_cast<double>(relayed) / (size_ * kRoutes);
 }
 

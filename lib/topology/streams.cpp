@@ -10,13 +10,14 @@ namespace tutti::detail {
 
 StreamLayout::StreamLayout(Nodes nodes, const Routes& routes, Needs needs) {
   const int size = static_cast<int>(nodes.size());
+  const std::uint32_t scatter_tiles = ring_tiles(size, routes.summary().most_relayed);
   outbound_bytes_.fill(kHeadBytes), inbound_bytes_.fill(kHeadBytes);
   if (needs.stages && std::ranges::none_of(nodes, &Node::remote))
     stage_ = kHeadBytes, inbound_bytes_.fill(stage_ + round_up<std::uint32_t>(sizeof(Stage), kTileBytes));
   for (int source = 0; source < size; ++source) {
-    add({kMulticast, source, peers_of(source, size), 0, needs.multicast_tiles}, nodes, routes);
+    add({kMulticast, source, peers_of(source, size), 0, needs.multicast_tiles, needs.packs}, nodes, routes);
     for (int step = 1; step < size; ++step)
-      add({kScatter, source, only((source + step) % size), 0, ring_tiles(size)}, nodes, routes);
+      add({kScatter, source, only((source + step) % size), 0, scatter_tiles, needs.packs}, nodes, routes);
   }
   const std::vector<int>& order = routes.summary().order;
   for (int place = 0; place < size && size > 1 && needs.neighbours; ++place) {
@@ -25,7 +26,7 @@ StreamLayout::StreamLayout(Nodes nodes, const Routes& routes, Needs needs) {
   }
   for (int pair = 0; pair < size * size; ++pair)
     for (int channel = 0; channel < kChannels; ++channel)
-      add({kMessage, pair / size, only(pair % size), channel, kChannelTiles}, nodes, routes);
+      add({kMessage, pair / size, only(pair % size), channel, kChannelTiles, true}, nodes, routes);
 }
 
 void StreamLayout::add(StreamRings stream, Nodes nodes, const Routes& routes) {

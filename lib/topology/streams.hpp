@@ -8,24 +8,29 @@
 
 #include "lib/topology/routes.hpp"
 #include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/tile.hpp"
 
 namespace tutti::detail {
 
-/// Of a scatter, and of most multicasts. More peers share a rank's wires, so each needs fewer tiles in flight.
-constexpr std::uint32_t ring_tiles(int size) {
-  if (size <= 2) return 4096;
-  return size <= 4 ? 2048 : 1024;
+/// Of a scatter, and of most multicasts. More peers share a rank's wires, so each needs fewer tiles in flight. So do
+/// the streams that it relays, and it pins a ring for each: 12 on a ring of eight, but 24 in the middle of a chain.
+constexpr std::uint32_t ring_tiles(int size, int most_relayed = 0) {
+  if (size <= 2) return kMostScatterTiles;
+  if (size <= 4) return 2048;
+  // With fewer ranks the longest row would no longer fit a step.
+  return size > 6 && most_relayed > 12 ? 512 : 1024;
 }
 inline constexpr std::uint32_t kNeighbourTiles = 2048;
 
 struct StreamRings {
-  std::uint32_t bytes() const { return tiles * kTileBytes; }
+  std::uint32_t bytes() const { return has_annexes ? bytes_with_annexes(tiles) : tiles * kTileBytes; }
 
   StreamKind kind;
   int source;
   RankSet readers;
   int index;  // the channel of a message, or the direction of a neighbour
   std::uint32_t tiles;
+  bool has_annexes = false;
   /// In the source's outbound part, unless it maps all readers; and in the inbound parts of readers and relays. 0 is
   /// none.
   std::uint32_t outbound = 0;
@@ -38,6 +43,7 @@ class StreamLayout {
     std::uint32_t multicast_tiles;
     bool neighbours = false;  // the streams of the ring algorithm
     bool stages = false;      // which ranks get only if they all share memory
+    bool packs = false;
   };
 
   StreamLayout(Nodes nodes, const Routes& routes, Needs needs);

@@ -26,6 +26,8 @@ struct Put {
   std::uint64_t signal = 0;
   /// They may land ahead of earlier puts, and stay unchanged until the put has finished.
   bool has_own_tiles = false;
+  /// How many more bytes it would have without packing.
+  std::int32_t saved = 0;
 };
 
 /// One reliable, ordered way to one peer. No member blocks or throws for the peer's sake: a connection that breaks

@@ -53,6 +53,7 @@ class PathStats:
     writes: int
     errors: int  # how often the path has died
     up: bool
+    bytes_given: int  # what `bytes` would be without packing
 
 
 def _collective(
@@ -350,7 +351,7 @@ class Communicator:
     def stats(self) -> list[PathStats]:
         """What each of those paths has carried, in the same order."""
         paths = self._list(self._library.tutti_stats, _library.Traffic)
-        return [PathStats(path.bytes, path.writes, path.errors, bool(path.up)) for path in paths]
+        return [PathStats(path.bytes, path.writes, path.errors, bool(path.up), path.bytes_given) for path in paths]
 
     def refuse_collective(self) -> None:
         """For a layer above that refuses a collective before it gets here. It must count that, once."""

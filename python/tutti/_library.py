@@ -69,7 +69,7 @@ class Path(Structure):
 
 
 class Traffic(Structure):
-    _fields_ = (("bytes", c_uint64), ("writes", c_uint64), ("errors", c_uint64), ("up", c_int))
+    _fields_ = (*((name, c_uint64) for name in ("bytes", "bytes_given", "writes", "errors")), ("up", c_int))
 
 
 _COMM = _STREAM = c_void_p

@@ -13,7 +13,7 @@ TEST_CASE("the device ABI's number rises when what kernels share with the librar
                                         sizeof(DeviceComm),
                                         sizeof(DeviceState),
                                         sizeof(GroupView),
-                                        sizeof(GroupState),
+                                        offsetof(GroupState, annex_laps),  // which their kernels never use
                                         sizeof(Call),
                                         sizeof(Command),
                                         offsetof(Command, signal),

@@ -120,6 +120,7 @@ TEST_CASE("ranks whose settings do not go together all say so") {
   CHECK_THAT(error_with({{"TUTTI_PEER_HCA_MAP", "0=1/2/3/0,1=1/3,3=0/2"}}, usual),
              says("has \"2=0/3\" on rank 0 but \"0=1/2/3/0\" on rank 2; expected the same number of paths"));
   CHECK_THAT(error_with({{"TUTTI_WAVE_MODE", "mixed2"}}), says("rank 2 has wave_mode mixed2 and rank 0 has two"));
+  CHECK_THAT(error_with({{"TUTTI_PACKING", "off"}}), says("rank 2 has packing off and rank 0 has auto"));
   CHECK_THAT(error_with({{"TUTTI_ORDER", "any"}}), says("rank 2 has order any and rank 0 has fixed"));
   CHECK_THAT(error_with({{"TUTTI_ALGORITHM", "ring"}}),
              says("does not combine in rank order; expected order to be any"));

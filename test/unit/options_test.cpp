@@ -51,6 +51,7 @@ TEST_CASE("values as people type them read as clean ones") {
                       {"TUTTI_LOG", "INFO"},
                       {"TUTTI_ALGORITHM", "two_shot"},
                       {"TUTTI_BLOCKS", "4"},
+                      {"TUTTI_PACKING", "Off"},
                       {"TUTTI_WINDOW_BYTES", "2 GiB"},
                       {"TUTTI_MEMORY", "Host"},
                       {"TUTTI_COPY_THRESHOLD", "512k"},
@@ -68,10 +69,18 @@ TEST_CASE("values as people type them read as clean ones") {
   CHECK(options.log == LogLevel::info);
   CHECK(options.algorithm == Algorithm::two_shot);
   CHECK(options.blocks == 4);
+  CHECK(options.packing == Packing::off);
   CHECK(options.window_bytes == 2ULL << 30);
   CHECK(options.memory == Memory::host);
   CHECK(options.copy_threshold == 512 << 10);
   CHECK(options.on_failure == OnFailure::exit);
+}
+
+TEST_CASE("packing is a word or a switch") {
+  CHECK(options_from({}).packing == Packing::automatic);
+  for (const auto& [text, packing] :
+       {std::pair{"AUTO", Packing::automatic}, {"on", Packing::on}, {"1", Packing::on}, {"false", Packing::off}})
+    CHECK(options_from({{"TUTTI_PACKING", text}}).packing == packing);
 }
 
 TEST_CASE("a malformed value is named, with what was expected") {
@@ -87,6 +96,7 @@ TEST_CASE("a malformed value is named, with what was expected") {
       {"MASTER_ADDR", "spark:29500", "a host alone"},
       {"TUTTI_ADDRESS", "spark", "host:port"},
       {"TUTTI_ORDER", "ring", "one of fixed, any"},
+      {"TUTTI_PACKING", "bf16", "one of auto, on, off"},
       {"TUTTI_BLOCKS", "17", "a whole number from 0 to 16"},
       {"TUTTI_WINDOW_BYTES", "17179869184G", "bytes"},
       {"TUTTI_MEMORY", "gpu", "one of host, device"},

@@ -25,24 +25,27 @@ RouteSummary ring_of(int size) {
   return {{}, true, hops - size + 1.0};
 }
 
-void check_pace(const Plan& plan, int size, std::uint32_t multicast_tiles, DType dtype, std::uint64_t bytes) {
-  const auto& [kernel, cut] = plan;
+void check_pace(const Plan& plan, int size, std::uint32_t multicast_tiles, std::uint32_t scatter_tiles, DType dtype,
+                std::uint64_t bytes) {
+  const Kernel kernel = plan.kernel;
+  const Chunking& cut = plan.chunking;
   const bool spreads = kernel == Kernel::two_shot || kernel == Kernel::norm_two_shot || kernel == Kernel::ring;
-  const std::uint64_t tile_bytes = std::uint64_t{kTileDataBytes} * (spreads ? size : 1);
+  const std::uint64_t tile_bytes = std::uint64_t{data_bytes(plan.format)} * (spreads ? size : 1);
   const std::uint64_t step_tiles = std::uint64_t{cut.chunk_tiles} * cut.blocks;
+  const std::uint64_t step_places = step_tiles * tiles_sent(plan.format);
   CAPTURE(size, bytes, cut.blocks, cut.chunk_bytes, cut.chunk_tiles, cut.lag, cut.period);
   REQUIRE((cut.chunk_tiles * tile_bytes >= cut.chunk_bytes &&
            std::uint64_t{cut.steps} * cut.blocks * cut.chunk_bytes >= bytes));
   REQUIRE((cut.tiles * tile_bytes >= bytes && cut.tiles <= cut.steps * step_tiles));
   REQUIRE((cut.lag > 0 && cut.period > 0));
   if (kernel == Kernel::ring) {
-    REQUIRE(cut.lag * step_tiles < lead_of(ring_tiles(size)));
+    REQUIRE(cut.lag * step_tiles < lead_of(scatter_tiles));
     REQUIRE(2 * cut.lag * step_tiles * std::max<std::size_t>(4 / size_of(dtype), 1) <= lead_of(kNeighbourTiles));
   } else {
     const bool scatters = spreads || kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall;
-    REQUIRE((cut.lag + 2 * cut.period) * step_tiles < lead_of(scatters ? ring_tiles(size) : multicast_tiles));
+    REQUIRE((cut.lag + 2 * cut.period) * step_places < lead_of(scatters ? scatter_tiles : multicast_tiles));
     // Or a block would wait for a put that its peer has yet to fill.
-    REQUIRE((cut.lag == cut.steps || cut.lag * step_tiles >= longest_run(multicast_tiles)));
+    REQUIRE((cut.lag == cut.steps || cut.lag * step_places >= longest_run(multicast_tiles)));
   }
 }
 
@@ -52,13 +55,16 @@ TEST_CASE("every plan covers its call in whole rows, stays within the lead, and 
     const Options options{.size = static_cast<int>(1 + random() % kMaxRanks),
                           .algorithm = static_cast<Algorithm>(random() % 4),
                           .blocks = static_cast<int>(random() % (kMostBlocks + 1)),
-                          .order = Order::any};
+                          .order = Order::any,
+                          .packing = static_cast<Packing>(random() % 3)};
     const int most_blocks = static_cast<int>(1 + random() % kMostBlocks);
     const auto time = [&] { return 1 + (random() % 100'000'000 >> random() % 27); };
     const auto cost = [&] {
-      return Cost{time(), time(), 1 + random() % most_blocks, 1 + random() % most_blocks, time()};
+      return Cost{time(), time(),           1 + random() % most_blocks, 1 + random() % most_blocks,
+                  time(), {time(), time()}, 1 + random() % most_blocks};
     };
-    const RouteSummary shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : RouteSummary{};
+    RouteSummary shape = options.size >= 4 && random() % 2 ? ring_of(options.size) : RouteSummary{};
+    shape.most_relayed = static_cast<int>(random() % 25);
     const bool has_gpus = random() % 2 == 0;
     const Planner planner{
         options, shape, {cost(), cost()}, most_blocks, has_gpus ? Members::with_gpus : Members::on_hosts};
@@ -72,7 +78,8 @@ TEST_CASE("every plan covers its call in whole rows, stays within the lead, and 
       REQUIRE((plan.chunking.blocks >= 1 && plan.chunking.blocks <= most_blocks));
       const bool norms_later = collective == Collective::allreduce_rmsnorm && !is_fused_norm(plan.kernel);
       REQUIRE((norms_later ? Planner::cut_rows(bytes, row) : plan.chunking).chunk_bytes % row == 0);
-      check_pace(plan, options.size, multicast_tiles(options, has_gpus), dtype, bytes);
+      check_pace(plan, options.size, multicast_tiles(options, has_gpus, shape.most_relayed),
+                 ring_tiles(options.size, shape.most_relayed), dtype, bytes);
     }
   }
 }
@@ -135,7 +142,7 @@ TEST_CASE("ranks agree on the costs, which neither one slow rank nor a hiccup ch
     const Log log{rank.index(), LogLevel::off, {}};
     Bootstrap bootstrap{rank.options, log};
     int empty_runs = 0;
-    all[rank.index()] = measure_costs(bootstrap, 1, kMostBlocks, [&](const Trial& trial, int times) {
+    all[rank.index()] = measure_costs(bootstrap, 1, kMostBlocks, Packing::off, [&](const Trial& trial, int times) {
       const Cost& cost = trial.kernel == Kernel::one_shot ? kUsual.one_shot : kUsual.two_shot;
       const bool is_empty = trial.bytes < kTileDataBytes;
       std::uint64_t time = is_empty ? cost.latency : cost.of(trial.bytes);
@@ -148,6 +155,47 @@ TEST_CASE("ranks agree on the costs, which neither one slow rank nor a hiccup ch
     });
   });
   for (const Costs& costs : all) CHECK(std::memcmp(&costs, &kUsual, sizeof costs) == 0);
+}
+
+TEST_CASE("each type is packed from the size at which that is clearly faster, and noise not much slower") {
+  using Sizes = std::pair<std::uint64_t, std::uint64_t>;
+  // Packed calls have so much more latency, and take so much longer for each byte that they send.
+  const auto sizes_with = [](std::uint64_t more_latency, double slowdown, double slowdown_of_noise = 1) {
+    PackedSizes sizes;
+    test::run_ranks(2, [&](test::Rank& rank) {
+      const Log log{rank.index(), LogLevel::off, {}};
+      Bootstrap bootstrap{rank.options, log};
+      const Costs costs = measure_costs(bootstrap, 1, 1, Packing::automatic, [&](const Trial& trial, int times) {
+        const Cost& cost = kUsual.one_shot;
+        const double share =
+            trial.is_noise ? slowdown_of_noise : slowdown * tiles_sent(trial.format) / data_tiles(trial.format);
+        const auto packed =
+            cost.of(static_cast<std::uint64_t>(share * static_cast<double>(trial.bytes))) + more_latency;
+        return std::chrono::nanoseconds{(trial.format == Format::plain ? cost.of(trial.bytes) : packed) * times / 1000};
+      });
+      if (rank.index() == 0) sizes = costs.one_shot.packed;
+    });
+    return Sizes{sizes.bf16, sizes.f32};
+  };
+  constexpr std::uint64_t kNever = PackedSizes::kNever;
+  CHECK(sizes_with(0, 1) == Sizes{16 << 10, 16 << 10});
+  CHECK(sizes_with(3'000'000, 1) == Sizes{64 << 10, 256 << 10});
+  CHECK(sizes_with(0, 1.15) == Sizes{64 << 10, kNever});
+  CHECK(sizes_with(0, 1, 1.2) == Sizes{4 << 20, kNever});
+  CHECK(sizes_with(0, 1.3) == Sizes{kNever, kNever});
+}
+
+TEST_CASE("only bf16 and f32 are packed, from their sizes on") {
+  Costs costs = kUsual;
+  costs.one_shot.packed = {1000, 2000};
+  const auto format = [&](Packing packing, DType dtype, std::uint64_t bytes) {
+    return Planner{{.size = 2, .packing = packing}, {}, costs, 8}.plan(Collective::broadcast, dtype, bytes).format;
+  };
+  CHECK(format(Packing::automatic, DType::bf16, 998) == Format::plain);
+  CHECK(format(Packing::automatic, DType::bf16, 1000) == Format::bf16);
+  CHECK(format(Packing::automatic, DType::f32, 1000) == Format::plain);
+  CHECK(format(Packing::on, DType::f32, 4) == Format::f32);
+  CHECK(format(Packing::on, DType::f16, 1 << 20) == Format::plain);
 }
 
 TEST_CASE("the ring is for large messages on a ring, where it saves bytes and the user allows it") {

@@ -251,7 +251,9 @@ TEST_CASE("on any cabling the ends of each path meet, each pair has a shortest r
 TEST_CASE("eight ranks pin at most 64 MiB each, on any cabling") {
   std::mt19937 random{test_seed()};
   const Site site{GENERATE(Layout::switched, Layout::ring, Layout::chain), 8, random};
-  const StreamLayout layout{site.nodes, {site.nodes, site.paths()}, {ring_tiles(8), GENERATE(false, true)}};
+  const Routes routes{site.nodes, site.paths()};
+  const StreamLayout layout{
+      site.nodes, routes, {ring_tiles(8, routes.summary().most_relayed), GENERATE(false, true), false, true}};
   const std::size_t others = ControlRegion{8}.bytes() + RmaRegion{8, Options{}.window_bytes}.bytes();
   for (int rank = 0; rank < 8; ++rank) CHECK(layout.outbound_bytes(rank) + layout.inbound_bytes() + others <= 64 << 20);
 }

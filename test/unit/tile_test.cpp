@@ -5,6 +5,8 @@
 
 #include "lib/network/stream_sender.hpp"
 #include "support/fixture.hpp"
+#include "tutti/detail/protocol/bundle_codec.hpp"
+#include "tutti/detail/protocol/group_view.hpp"
 #include "unit/recorder.hpp"
 
 namespace tutti::detail {
@@ -92,7 +94,7 @@ struct Sending {
     path.retire();
   }
 
-  std::shared_ptr<Region> region = std::make_shared<Region>(kTiles * kTileBytes, 8);
+  std::shared_ptr<Region> region = std::make_shared<Region>(bytes_with_annexes(kTiles), 8);
   RegisteredMemory memory{1, region};
   Recorder connection;
   Path path{connection, 0, true};
@@ -144,6 +146,23 @@ TEST_CASE("runs cover a stream exactly and never wrap, wherever fences and ends 
     }
     REQUIRE(written - posted < (written == stream.asked ? 1 : lead_of(Sending::kTiles) / 4));
   }
+}
+
+TEST_CASE("the annexes of a piece go ahead of it in one put, fenced or not") {
+  Sending stream;
+  std::mt19937_64 random{test_seed()};
+  std::array<std::uint64_t, 256> data{};
+  AnnexLaps::Bits<Sending::kTiles> laps{};
+  for (std::uint32_t position = 0; position < 66; position += 3) {
+    std::ranges::generate(data, [&] { return position == 6 || position == 12 || position == 63 ? random() : 0; });
+    auto* const ring = stream.region->outbound().data();
+    VectorPacker<Host, Format::bf16>::write({&ring, 1, {position, Sending::kTiles}, 0, laps},
+                                            std::as_bytes(std::span{data}).data());
+  }
+  stream.fenced = GENERATE(0, 64);
+  CHECK(stream.posted() == Puts{{Sending::kTiles + 2, 3}, {0, 32}, {Sending::kTiles + 21, 1}, {32, 32}});
+  CHECK(stream.traffic.by_path[0].bytes.read() == (64 + 4) * kTileBytes);
+  CHECK(stream.traffic.by_path[0].bytes_given.read() == (64 + 22) * kTileBytes);
 }
 
 TEST_CASE("a relay waits only for the pieces that pass through it") {

@@ -69,7 +69,7 @@ TEMPLATE_LIST_TEST_CASE("neither the vector width nor the loads in flight change
       const Kernel reduction = signature.width % 2 == 0 ? Kernel::one_shot : Kernel::two_shot;
       const Kernel kernel = signature.collective == Collective::allgather ? Kernel::allgather : reduction;
       detail::Call call = checked_call(signature, in, out, view.rank, kRanks);
-      call.chunking = planner.cut(kernel, signature.dtype, 2, call.bytes);
+      call.chunking = planner.cut({kernel}, signature.dtype, 2, call.bytes);
       TestType::run(view, call, kernel);
     };
     play(rank, script, caller, [] {});

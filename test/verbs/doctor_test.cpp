@@ -149,7 +149,7 @@ TEST_CASE("alone, the doctor checks devices and limits", "[doctor]") {
     setrlimit(RLIMIT_MEMLOCK, &low);
     const Findings findings = examine(hardware, 1, [](Options&) { softnic::fail_call("ibv_reg_mr", 1, ENOMEM); });
     setrlimit(RLIMIT_MEMLOCK, &usual);
-    CHECK_THAT(listed(findings, false), says("the memlock limit is 64 KiB, and 1 ranks need 15200 KiB"));
+    CHECK_THAT(listed(findings, false), says("the memlock limit is 64 KiB, and 1 ranks need 15968 KiB"));
     CHECK_THAT(listed(findings, true), says("cannot register memory"));
   }
 }

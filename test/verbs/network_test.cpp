@@ -104,7 +104,7 @@ TEST_CASE("the device API's memory is taken at its first use", "[ring][host]") {
   run_on(softnic::roce_rails(2, 1), 2, [](Rank& rank) {
     rank.options.window_bytes = 64 << 20;
     Communicator comm{rank.options};
-    expect(registered_bytes() < 32 << 20, "no window is pinned yet");
+    expect(registered_bytes() < 64 << 20, "no window is pinned yet");
     rank.meet();
     const Window window = comm.make_window(8);
     expect(registered_bytes() > 128 << 20, "now both ranks' are");

@@ -39,6 +39,7 @@ TEST_CASE("a relay passes a broadcast on once, and both ways and both PCIe links
     CAPTURE(size, detail::describe(call), detail::name_of(algorithm));
     const auto adjust = [=](Options& options) {
       options.algorithm = algorithm, options.order = algorithm == Algorithm::ring ? Order::any : Order::fixed;
+      options.packing = Packing::off;
     };
     for (const double sent : sent_for(size, call, adjust)) CHECK((sent >= expected && sent < 1.02 * expected));
   };

@@ -90,6 +90,7 @@ class Simulation {
     // Only where all must survive, since each split names a loss in its own way.
     if (const auto some = static_cast<detail::RankSet>(below(1U << size_)); below(2) == 0 && !may_split())
       first_split_ = some;
+    options_.packing = below(2) == 0 ? Packing::on : Packing::off;
   }
 
   /// Whether every result was exact. If not, the fabric has split, and the ranks of each side give one error.
@@ -181,7 +182,7 @@ class Simulation {
   void configure(Options& options) const {
     options.algorithm = options_.algorithm, options.order = options_.order, options.blocks = options_.blocks;
     options.wave_mode = options_.wave_mode, options.wave_threshold = 4096,
-    options.peer_hca_maps = options_.peer_hca_maps;
+    options.peer_hca_maps = options_.peer_hca_maps, options.packing = options_.packing;
     if (!std::getenv("TUTTI_LOG")) options.log = LogLevel::off;
   }
 

@@ -115,7 +115,8 @@ void check_rdma(const Options& options, int ranks, Machine& machine, Problems& p
   // As much as a first communicator takes, with the device API.
   std::vector<Node> nodes(static_cast<std::size_t>(ranks));
   for (int rank = 0; rank < ranks; ++rank) nodes[rank].remote = peers_of(rank, ranks);
-  const StreamLayout layout{nodes, Routes{nodes, {}}, {multicast_tiles({.size = ranks}, true)}};
+  const StreamLayout layout{
+      nodes, Routes{nodes, {}}, {.multicast_tiles = multicast_tiles({.size = ranks}, true), .packs = true}};
   const std::size_t others = control_share_offset(ranks) + windows_offset(ranks);
   const Region region{layout.outbound_bytes(0) + others, layout.inbound_bytes() + others + options.window_bytes};
   const NicList selected = select_nics(options, Log{options.rank, LogLevel::off});

@@ -92,6 +92,9 @@ std::uint64_t element(const Payload& payload, std::size_t index, int rank) {
     const std::uint64_t one_or_one_and_a_half = own & (format.sign() | std::uint64_t{1} << (format.mantissa - 1));
     return with_exponent(rank < 15 ? one_or_one_and_a_half : 0, static_cast<int>(mix(own, 0) % 11) - 5);
   }
+  if (constexpr std::array kOddOneIn{1, 40, 70, 500};
+      payload.packs && mix(own, 1) % kOddOneIn[mix(payload.seed, ~rank) % 4] != 0)
+    return with_exponent(own, -static_cast<int>(mix(own, 0) % 6));
   const int spread = std::min(format.bias() - 1, payload.spread);
   const int theme = static_cast<int>(common >> 61);
   if (payload.specials && theme == 0) return own & (2 * format.sign() - 1);

@@ -32,6 +32,8 @@ struct Payload {
   bool any_order = false;
   /// The largest exponent of an ordinary value, if the type has it.
   int spread = 20;
+  /// Whether most exponents are alike. By its seed a rank's bundles then spill never, about every other time or always.
+  bool packs = false;
 };
 
 /// How many elements of `element_bytes` differ.

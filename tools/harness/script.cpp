@@ -86,7 +86,8 @@ class Stage {
             .seed = round_ << 32 | static_cast<std::uint64_t>(&step - placed_.data()),
             .specials = !by_rows || step.call.width < 8 || step.call.width == kWidthWithSpecials,
             .any_order = rank_.options.order == Order::any && order_shows && !by_rows,
-            .spread = by_rows ? 5 : 20};
+            .spread = by_rows ? 5 : 20,
+            .packs = rank_.options.packing == Packing::on};
   }
 
   Rank& rank_;
@@ -102,7 +103,8 @@ Script random_script(std::uint64_t seed, const Rank& rank, std::size_t calls, st
   std::mt19937_64 own{seed * 31 + static_cast<std::uint64_t>(rank.index()) + 1};
   Script script;
   while (script.size() < calls) {
-    const auto dtype = static_cast<DType>(shared() % detail::names(DType{}).size());
+    auto dtype = static_cast<DType>(shared() % detail::names(DType{}).size());
+    if (rank.options.packing == Packing::on && shared() % 4 != 0) dtype = shared() % 3 != 0 ? DType::bf16 : DType::f32;
     const auto op = static_cast<Op>(shared() % detail::names(Op{}).size());
     const double bytes = std::pow(static_cast<double>(most_bytes), static_cast<double>(shared() % 1001) / 1000);
     const std::size_t count = static_cast<std::size_t>(bytes) / detail::size_of(dtype);

@@ -88,6 +88,7 @@ Json to_json(int pid, const StatusPage& page) {
                               {"kind", name_of(kind)},
                               {"up", stats.up},
                               {"bytes", stats.bytes},
+                              {"bytes_given", stats.bytes_given},
                               {"writes", stats.writes},
                               {"errors", stats.errors},
                               {"text", text.view()}});

@@ -33,8 +33,7 @@ class GpuRuntime final : public Runtime {
     const GroupState first = state_at(first_position);
     state_ = reinterpret_cast<GroupState*>(allocate(sizeof first));
     warm_up(stream_.get());
-    check(TUTTI_GPU(MemcpyAsync)(state_, &first, sizeof first, TUTTI_GPU(MemcpyHostToDevice), stream_.get()), "copy");
-    check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "copy");
+    fill(reinterpret_cast<std::byte*>(state_), std::as_bytes(std::span{&first, 1}));
   }
 
   ~GpuRuntime() override {
@@ -80,6 +79,13 @@ class GpuRuntime final : public Runtime {
     const gpu::OutsideCaptures outside;
     check(TUTTI_GPU(MemsetAsync)(memory.data(), 0, memory.size(), stream_.get()), "clear memory");
     check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "clear memory");
+  }
+
+  void fill(std::byte* to, std::span<const std::byte> from) override {
+    const gpu::OnDevice current{index_};
+    const gpu::OutsideCaptures outside;
+    check(TUTTI_GPU(MemcpyAsync)(to, from.data(), from.size(), TUTTI_GPU(MemcpyHostToDevice), stream_.get()), "copy");
+    check(TUTTI_GPU(StreamSynchronize)(stream_.get()), "copy");
   }
 
   std::unique_ptr<IpcBuffer> make_ipc_buffer(std::size_t bytes) override {

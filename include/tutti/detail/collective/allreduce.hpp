@@ -12,86 +12,88 @@
 namespace tutti::detail {
 
 /// Writes the reduction of a tile from every rank.
-template <class P, class T, class Value, class Arrived, class Operator>
-TUTTI_DEVICE void reduce_tile(const Arrived arrivals, const Input<P, Value> in, const Output<P> out, Operator op) {
+template <class P, class T, class Value, Format F, class Arrived, class Operator>
+TUTTI_DEVICE void reduce_tile(const Arrived arrivals, const Input<P, Value> in, const Output<P, F> out, Operator op) {
   for_each_pack<P, Value>(
       out.left(), [=](std::uint32_t at) { out.store(at, reduce_in_rank_order<P, T>(arrivals, at, in(at), op)); });
 }
 
 /// An all-reduce's last stage is `finish(streams, range, write)`, where `write()` fills that range of the output.
 struct JustWrite {
-  template <class P, class Write>
-  TUTTI_DEVICE void operator()(Streams<P>&, Range, Write write) const {
+  template <class P, Format F, class Write>
+  TUTTI_DEVICE void operator()(Streams<P, F>&, Range, Write write) const {
     write();
   }
 };
 
-template <class P, class Finish, class Stage>
+template <class P, Format F, class Finish, class Stage>
 TUTTI_DEVICE auto finished_by(Finish finish, Stage stage) {
-  return [=](Streams<P>& streams, const Chunk& chunk) { finish(streams, chunk.range, [&] { stage(streams, chunk); }); };
+  return
+      [=](Streams<P, F>& streams, const Chunk& chunk) { finish(streams, chunk.range, [&] { stage(streams, chunk); }); };
 }
 
 /// Every rank sends all its input to every peer and reduces locally: one hop, (n - 1) × the bytes.
-template <class P, class T, int Width, class Operator, class Finish = JustWrite>
+template <class P, class T, int Width, class Operator, Format F = Format::plain, class Finish = JustWrite>
 TUTTI_DEVICE void allreduce_one_shot(const GroupView& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
-  const auto reduce = each_tile<P>(1, [&](Streams<P>& streams, const Tile& tile) {
-    reduce_tile<P, T, Value>(streams.multicast(tile), {call.in, tile.begin, tile.left},
-                             {call.out, tile.begin, tile.left}, Operator{call.op});
+  const auto reduce = each_tile<P, F>(1, [&](Streams<P, F>& streams, const Tile& tile) {
+    reduce_tile<P, T, Value, F>(streams.multicast(tile), {call.in, tile.begin, tile.left},
+                                {call.out, tile.begin, tile.left}, Operator{call.op});
   });
-  const auto in_runs = with_runs<P>(call, 1, reduce, [&](const auto& run) {
+  const auto in_runs = with_runs<P, F>(call, 1, reduce, [&](const auto& run) {
     run.template reduce<T, Value>(run.streams.multicast(run.first), call.in, call.out, Operator{call.op});
   });
-  pipeline<P, Pattern::multicast>(view, call, MulticastInput<P, Value>{call}, finished_by<P>(finish, in_runs));
+  pipeline<P, Pattern::multicast, F>(view, call, MulticastInput<P, Value, F>{call}, finished_by<P, F>(finish, in_runs));
 }
 
 /// Where a tile stands for one of each rank's: the input and the output of the one that `owner` reduces.
-template <class P, class Value>
+template <class P, class Value, Format F = Format::plain>
 TUTTI_DEVICE Input<P, Value> input_of(const Call& call, const Tile& tile, int owner) {
-  return {call.in, tile.begin + owner * kTileDataBytes, tile.left - owner * int{kTileDataBytes}};
+  return {call.in, tile.begin + owner * data_bytes(F), tile.left - owner * int{data_bytes(F)}};
 }
-template <class P>
-TUTTI_DEVICE Output<P> output_of(const Call& call, const Tile& tile, int owner) {
-  return {call.out, tile.begin + owner * kTileDataBytes, tile.left - owner * int{kTileDataBytes}};
+template <class P, Format F = Format::plain>
+TUTTI_DEVICE Output<P, F> output_of(const Call& call, const Tile& tile, int owner) {
+  return {call.out, tile.begin + owner * data_bytes(F), tile.left - owner * int{data_bytes(F)}};
 }
 
 /// Writes the result that each peer has sent to its place in the output.
-template <class Value, class P>
-TUTTI_DEVICE void gather_results(Streams<P>& streams, const Call& call, const Tile& tile) {
+template <class Value, class P, Format F>
+TUTTI_DEVICE void gather_results(Streams<P, F>& streams, const Call& call, const Tile& tile) {
   const auto results = streams.multicast(tile);
-  for_each_pack<P, Value>(output_of<P>(call, tile, 0).left(), [&](std::uint32_t at) {
+  for_each_pack<P, Value>(output_of<P, F>(call, tile, 0).left(), [&](std::uint32_t at) {
     results.for_each_rank(at, Value{}, [&](int owner, const Value& result) {
-      if (owner != results.rank) output_of<P>(call, tile, owner).store(at, result);
+      if (owner != results.rank) output_of<P, F>(call, tile, owner).store(at, result);
     });
   });
 }
 
 /// Rank r reduces every nth tile, and sends each sum on as soon as it has it: two hops, 2 (n - 1) / n × the bytes.
-template <class P, class T, int Width, class Operator, class Finish = JustWrite>
+template <class P, class T, int Width, class Operator, Format F = Format::plain, class Finish = JustWrite>
 TUTTI_DEVICE void allreduce_two_shot(const GroupView& view, const Call& call, Finish finish = {}) {
   using Value = Words<P, T, Width>;
-  const auto send = each_tile<P>(view.size, [&](Streams<P>& streams, const Tile& tile) {
-    scatter<Value>(streams, view, tile, [&](int owner) { return input_of<P, Value>(call, tile, owner); });
+  const auto send = each_tile<P, F>(view.size, [&](Streams<P, F>& streams, const Tile& tile) {
+    scatter<Value>(streams, view, tile, [&](int owner) { return input_of<P, Value, F>(call, tile, owner); });
   });
-  const auto reduce = each_tile<P>(view.size, [&](Streams<P>& streams, const Tile& tile) {
+  const auto reduce = each_tile<P, F>(view.size, [&](Streams<P, F>& streams, const Tile& tile) {
     streams.template to_all<Value>(tile).fill(
-        [terms = streams.scattered(tile), in = input_of<P, Value>(call, tile, view.rank),
-         out = output_of<P>(call, tile, view.rank), op = Operator{call.op}](std::uint32_t at) {
+        [terms = streams.scattered(tile), in = input_of<P, Value, F>(call, tile, view.rank),
+         out = output_of<P, F>(call, tile, view.rank), op = Operator{call.op}](std::uint32_t at) {
           const Value result = reduce_in_rank_order<P, T>(terms, at, in(at), op);
           return out.store(at, result), result;
         });
   });
-  const auto gather = each_tile<P>(
-      view.size, [&](Streams<P>& streams, const Tile& tile) { gather_results<Value>(streams, call, tile); });
+  const auto gather = each_tile<P, F>(
+      view.size, [&](Streams<P, F>& streams, const Tile& tile) { gather_results<Value>(streams, call, tile); });
   const auto reduce_run = [&](const auto& run) {
     const std::uint32_t own = view.rank * kTileDataBytes;
     run.template reduce<T, Value>(run.streams.scattered(run.first), call.in + own, call.out + own, Operator{call.op});
     run.multicast(call.out + own);
   };
-  pipeline<P, Pattern::both>(
-      view, call, with_runs<P>(call, view.size, send, [&](const auto& run) { run.scatter(view, call.in); }),
-      with_runs<P>(call, view.size, reduce, reduce_run),
-      finished_by<P>(finish, with_runs<P>(call, view.size, gather, [&](const auto& run) { run.gather(call.out); })));
+  pipeline<P, Pattern::both, F>(
+      view, call, with_runs<P, F>(call, view.size, send, [&](const auto& run) { run.scatter(view, call.in); }),
+      with_runs<P, F>(call, view.size, reduce, reduce_run),
+      finished_by<P, F>(finish,
+                        with_runs<P, F>(call, view.size, gather, [&](const auto& run) { run.gather(call.out); })));
 }
 
 /// A sum with a last step of the caller's.

@@ -14,11 +14,11 @@ enum class Pattern { multicast, scatter, both };
 /// What a block works on in one step.
 struct Chunk {
   /// Shares out its tiles among the block's warps, as `work(tile)`. Each stands for `spread` tiles' worth of the call.
-  template <class P, class Work>
-  TUTTI_DEVICE void for_each_tile(const Streams<P>& streams, int spread, Work work) const {
+  template <class P, Format F, class Work>
+  TUTTI_DEVICE void for_each_tile(const Streams<P, F>& streams, int spread, Work work) const {
     TUTTI_ROLLED
     for (std::uint32_t i = streams.warp().index(); i < tiles; i += streams.warp().count()) {
-      const std::uint32_t skipped = i * spread * kTileDataBytes;
+      const std::uint32_t skipped = i * spread * data_bytes(F);
       work(Tile{first_tile + i, marks | (is_last && i + 1 == tiles ? kFlush : 0), range.begin + skipped,
                 static_cast<int>(range.bytes - skipped), first_tile + tiles});
     }
@@ -63,7 +63,7 @@ inline constexpr std::uint32_t kTilesBetweenProgress = 256;
 
 /// Runs an algorithm's stages on each chunk of a call, as `stage(streams, chunk)`. Every stage but the last writes
 /// tiles, and the next reads the peers' a lag later, so the wire is busy meanwhile.
-template <class P, Pattern Writes, class First, class... Rest>
+template <class P, Pattern Writes, Format F = Format::plain, class First, class... Rest>
 TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first, Rest... rest) {
   const Chunking& cut = call.chunking;
   const std::uint32_t step_tiles = cut.chunk_tiles * cut.blocks;
@@ -71,7 +71,7 @@ TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first,
   const Positions advance{0,
                           {Writes != Pattern::scatter ? cut.tiles : 0, Writes != Pattern::multicast ? cut.tiles : 0}};
 
-  Streams<P> streams{view, call};
+  Streams<P, F> streams{view, call};
   P::await_last_kernel();
   if constexpr (requires { first.prepare(streams); }) first.prepare(streams);
   const bool is_open = streams.open(advance, Writes == Pattern::multicast);
@@ -94,7 +94,7 @@ TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first,
     if (step == cut.lag) streams.check_headers();
     (run(rest), ...);
     if (!P::kOnHost || step >= last_writes) continue;
-    unposted += step_tiles;
+    unposted += step_tiles * tiles_sent(F);
     if (unposted >= kTilesBetweenProgress || step + 1 == cut.steps || step + 1 == last_writes)
       streams.progress(), unposted = 0;
   }
@@ -102,17 +102,17 @@ TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first,
 }
 
 /// A stage that calls `work(streams, tile)` on each tile.
-template <class P, class Work>
+template <class P, Format F = Format::plain, class Work>
 TUTTI_DEVICE auto each_tile(int spread, Work work) {
-  return [=](Streams<P>& streams, const Chunk& chunk) {
+  return [=](Streams<P, F>& streams, const Chunk& chunk) {
     chunk.for_each_tile(streams, spread, [&](const Tile& tile) { work(streams, tile); });
   };
 }
 
-/// The same stage, but for the host's runs, which go to `work(run)`.
-template <class P, class Stage, class Work>
+/// The same stage, but for the host's runs of plain tiles, which go to `work(run)`.
+template <class P, Format F, class Stage, class Work>
 TUTTI_DEVICE auto with_runs(const Call& call, int spread, Stage stage, Work work) {
-  if constexpr (P::kOnHost) {
+  if constexpr (P::kOnHost && F == Format::plain) {
     return [=, &call](Streams<P>& streams, const Chunk& chunk) {
       stage(streams, chunk.after_run(streams, call, spread, work));
     };
@@ -123,14 +123,14 @@ TUTTI_DEVICE auto with_runs(const Call& call, int spread, Stage stage, Work work
 
 /// The stage that sends the call's input to every peer. A GPU's warp asks for its next tile's input a step ahead, and
 /// for its first while the block takes the streams over.
-template <class P, class Value>
+template <class P, class Value, Format F>
 class MulticastInput {
  public:
   TUTTI_DEVICE explicit MulticastInput(const Call& call) : call_(call) {}
 
-  TUTTI_DEVICE void prepare(const Streams<P>& streams) {
+  TUTTI_DEVICE void prepare(const Streams<P, F>& streams) {
     if constexpr (!P::kOnHost) {
-      const std::uint32_t skipped = streams.warp().index() * kTileDataBytes;
+      const std::uint32_t skipped = streams.warp().index() * data_bytes(F);
       for_each_chunk<P>(call_.chunking, step_++, [&](const Chunk& chunk) {
         const Input<P, Value> in{call_.in, chunk.range.begin + skipped, static_cast<int>(chunk.range.bytes - skipped)};
         for_each_pack<P, Value>([&](std::uint32_t at) { next_ = in(at); });
@@ -138,12 +138,12 @@ class MulticastInput {
     }
   }
 
-  TUTTI_DEVICE void operator()(Streams<P>& streams, const Chunk& chunk) {
+  TUTTI_DEVICE void operator()(Streams<P, F>& streams, const Chunk& chunk) {
     if constexpr (P::kOnHost) {
-      const Chunk rest = chunk.after_run(streams, call_, 1, [&](const TileRun<P>& run) { run.multicast(call_.in); });
-      rest.for_each_tile(streams, 1, [&](const Tile& tile) {
+      const auto send = each_tile<P, F>(1, [&](Streams<P, F>&, const Tile& tile) {
         streams.template to_all<Value>(tile).fill(Input<P, Value>{call_.in, tile.begin, tile.left});
       });
+      with_runs<P, F>(call_, 1, send, [&](const auto& run) { run.multicast(call_.in); })(streams, chunk);
     } else {
       chunk.for_each_tile(streams, 1, [&](const Tile& tile) {
         const Input<P, Value> in{call_.in, tile.begin, tile.left};
@@ -161,9 +161,9 @@ class MulticastInput {
 };
 
 /// Sends each peer `input_for(peer)`. A GPU's thread asks for several peers' packs at once.
-template <class Value, class P, class InputFor>
-TUTTI_DEVICE void scatter(Streams<P>& streams, const GroupView& view, const Tile& tile, InputFor input_for) {
-  constexpr int kBatch = P::kLoadsInFlight;
+template <class Value, class P, Format F, class InputFor>
+TUTTI_DEVICE void scatter(Streams<P, F>& streams, const GroupView& view, const Tile& tile, InputFor input_for) {
+  constexpr int kBatch = F == Format::plain ? P::kLoadsInFlight : 1;
   for (int first = 1; first < view.size; first += kBatch) {
     // From the next rank up, as the proxy posts them.
     const auto peer = [&](int i) {

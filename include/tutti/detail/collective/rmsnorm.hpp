@@ -28,24 +28,21 @@ class ChunkNorm {
         bytes_(chunk.bytes),
         row_bytes_(static_cast<std::uint32_t>(call.row_bytes)) {}
 
-  /// `arrive()` waits for the sums unless the output `HasSums`, and is false if they are no result. What is there is
-  /// asked for before it: afterwards, each load adds to the call's time.
-  template <bool HasSums, class Arrive>
+  /// `arrive()` waits for the sums, and is false if they are no result. All else is asked for before it: afterwards,
+  /// each load adds to the call's time.
+  template <class Arrive>
   TUTTI_DEVICE void run(Arrive arrive) {
     Step residuals = load_step(residual_, {});
     const Step weights = last_weights();
-    Step sums = HasSums ? load_step(out_, {}) : Step{};
     if (!arrive()) return;
 
     Squares squares{};
     for (Place place{};;) {
-      if constexpr (!HasSums) sums = load_step(out_, place);
-      add_sums(place, sums, residuals, squares);
+      add_sums(place, load_step(out_, place), residuals, squares);
       if (after(place).column == 0) finish_row(place, residuals, weights, squares), squares = {};
       place = after(place);
       if (place.row >= bytes_) return;
       residuals = load_step(residual_, place);
-      if constexpr (HasSums) sums = load_step(out_, place);
     }
   }
 
@@ -165,7 +162,7 @@ class ChunkNorm {
 template <class P, class T, bool TwoShot>
 TUTTI_DEVICE void allreduce_rmsnorm(const GroupView& view, const NormCall& call) {
   allreduce_sum<P, T, TwoShot>(view, call, [&](Streams<P>& streams, Range chunk, auto write) {
-    ChunkNorm<P, T>{call, chunk}.template run<false>([&] { return write(), streams.sync_block(); });
+    ChunkNorm<P, T>{call, chunk}.run([&] { return write(), streams.sync_block(); });
   });
 }
 
@@ -176,7 +173,7 @@ TUTTI_DEVICE void rmsnorm(const GroupView& view, const LocalNormCall& call) {
   const bool has_failed = P::load_relaxed(&view.state->has_failed) != 0;
   for (std::uint32_t step = 0; step < call.chunking.steps; ++step) {
     for_each_chunk<P>(call.chunking, step, [&](const Chunk& chunk) {
-      ChunkNorm<P, T>{call, chunk.range}.template run<true>([&] { return P::all(!has_failed); });
+      ChunkNorm<P, T>{call, chunk.range}.run([&] { return P::all(!has_failed); });
     });
   }
 }

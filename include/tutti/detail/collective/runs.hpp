@@ -15,15 +15,14 @@ namespace tutti::detail {
 template <class P>
 struct TileRun {
   TUTTI_DEVICE void multicast(const std::byte* buffer) const {
-    streams.template to_all<Bytes>(first).fill_run(streams.multicast_tiles(), count, buffer + first.begin, stride);
+    streams.template to_all<Bytes>(first).fill_run(count, buffer + first.begin, stride);
   }
 
   /// As two-shot deals its input out.
   TUTTI_DEVICE void scatter(const GroupView& view, const std::byte* in) const {
     for (int step = 1; step < view.size; ++step) {
       const int owner = (view.rank + step) % view.size;
-      streams.template to_peer<Bytes>(owner, first)
-          .fill_run(view.scatter.tiles, count, in + first.begin + owner * kTileDataBytes, stride);
+      streams.template to_peer<Bytes>(owner, first).fill_run(count, in + first.begin + owner * kTileDataBytes, stride);
     }
   }
 

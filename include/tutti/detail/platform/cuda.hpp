@@ -52,7 +52,11 @@ struct Cuda {
   /// The shuffle shows the compiler that a warp's lanes agree on it, which spares every vote a test for divergence.
   static TUTTI_DEVICE std::uint32_t warp() { return __shfl_sync(~0U, threadIdx.x / kLanes, 0); }
   static TUTTI_DEVICE std::uint32_t vote(bool value) { return __ballot_sync(~0U, value); }
-  static TUTTI_DEVICE std::uint32_t of_last_lane(std::uint32_t value) { return __shfl_sync(~0U, value, kLanes - 1); }
+  static TUTTI_DEVICE std::uint32_t of_lane(std::uint32_t value, std::uint32_t lane) {
+    return __shfl_sync(~0U, value, static_cast<int>(lane));
+  }
+  static TUTTI_DEVICE std::uint32_t lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
+  static TUTTI_DEVICE int count_bits(std::uint32_t bits) { return __popc(bits); }
 
   template <class T>
   struct Shared {
@@ -113,6 +117,9 @@ struct Cuda {
   }
   static TUTTI_DEVICE std::uint64_t fetch_add(std::uint64_t* at, std::uint64_t value) {
     return atomicAdd(reinterpret_cast<unsigned long long*>(at), value);
+  }
+  static TUTTI_DEVICE std::uint64_t fetch_xor(std::uint64_t* at, std::uint64_t value) {
+    return atomicXor(reinterpret_cast<unsigned long long*>(at), value);
   }
   static TUTTI_DEVICE void raise_to(std::uint64_t* at, std::uint64_t value) {
     asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");

@@ -60,7 +60,11 @@ struct Hip {
   static TUTTI_DEVICE std::uint32_t vote(bool value) {
     return static_cast<std::uint32_t>(__ballot(value) >> (thread() % warpSize / kLanes * kLanes));
   }
-  static TUTTI_DEVICE std::uint32_t of_last_lane(std::uint32_t value) { return __shfl(value, kLanes - 1, kLanes); }
+  static TUTTI_DEVICE std::uint32_t of_lane(std::uint32_t value, std::uint32_t lane) {
+    return __shfl(value, static_cast<int>(lane), kLanes);
+  }
+  static TUTTI_DEVICE std::uint32_t lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
+  static TUTTI_DEVICE int count_bits(std::uint32_t bits) { return static_cast<int>(__popc(bits)); }
   // NOLINTEND(readability-static-accessed-through-instance)
 
   template <class T>
@@ -108,6 +112,9 @@ struct Hip {
   }
   static TUTTI_DEVICE std::uint64_t fetch_add(std::uint64_t* at, std::uint64_t value) {
     return __hip_atomic_fetch_add(global(at), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+  static TUTTI_DEVICE std::uint64_t fetch_xor(std::uint64_t* at, std::uint64_t value) {
+    return __hip_atomic_fetch_xor(global(at), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
   }
   static TUTTI_DEVICE void raise_to(std::uint64_t* at, std::uint64_t value) {
     __hip_atomic_fetch_max(global(at), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);

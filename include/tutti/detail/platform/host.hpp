@@ -38,6 +38,8 @@ inline constexpr int kRegisterBytes = 16;
 struct Host {
   template <class Scalar>
   using Lanes = Vector<Scalar, kRegisterBytes>::Type;
+  /// What one lane of a GPU has of a tile.
+  using Quad = Vector<std::uint32_t, 16>::Type;
 
   static constexpr int kPackBytes = 4 * kRegisterBytes;
   static constexpr int kLoadsInFlight = 1;
@@ -62,6 +64,8 @@ struct Host {
   static TUTTI_DEVICE std::uint32_t warp() { return 0; }
   /// A bit for each of the lanes that pass `true`.
   static TUTTI_DEVICE std::uint32_t vote(bool value) { return value; }
+  /// The place of the lowest that is set.
+  static TUTTI_DEVICE std::uint32_t lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
 
   /// A T of which the group has one. On a GPU all of a kernel's are the same one.
   template <class T>
@@ -107,6 +111,9 @@ struct Host {
   }
   static TUTTI_DEVICE std::uint64_t fetch_add(std::uint64_t* at, std::uint64_t value) {
     return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
+  }
+  static TUTTI_DEVICE std::uint64_t fetch_xor(std::uint64_t* at, std::uint64_t value) {
+    return __atomic_fetch_xor(at, value, __ATOMIC_RELAXED);
   }
   /// An add that ends a kernel, and a load that starts the next.
   static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { add_release(at, value); }

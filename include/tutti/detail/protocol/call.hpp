@@ -5,6 +5,7 @@
 
 #include "tutti/detail/platform/pack.hpp"
 #include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/tile.hpp"
 #include "tutti/dtype.hpp"
 
 namespace tutti::detail {
@@ -49,6 +50,17 @@ struct Message {
   Header header;
 };
 
+/// From how many bytes on each type is packed.
+struct PackedSizes {
+  static constexpr std::uint64_t kNever = std::uint64_t{1} << 56;
+
+  TUTTI_HOST_DEVICE Format format_for(DType dtype, std::uint64_t bytes) const {
+    return bytes >= (dtype == DType::bf16 ? bf16 : f32) ? packed_format(dtype) : Format::plain;
+  }
+
+  std::uint64_t bf16 = kNever, f32 = kNever;
+};
+
 /// Messages that move together, on `chunking.blocks` of the channels.
 struct TransferCall : Call {
   static constexpr int kMostMessages = 2 * kQueues;
@@ -66,6 +78,7 @@ struct TransferCall : Call {
   std::uint8_t firsts[kQueues + 1];  // of each queue's messages
   Message messages[kMostMessages];
   std::uint32_t refused_before[kQueues]{};
+  PackedSizes packed{};
 };
 
 /// With its header, a slice fills up to four pieces. Two fit the half of a ring that a sender may be ahead by.

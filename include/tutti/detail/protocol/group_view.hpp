@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "tutti/detail/protocol/layout.hpp"
+#include "tutti/detail/protocol/tile.hpp"
 
 namespace tutti::detail {
 
@@ -15,14 +16,26 @@ struct Positions {
   std::uint64_t tiles[kCollectiveStreams];
 };
 
+/// The lap of each annex that this rank writes, a bit each. To read it off the annex would cost a trip over the bus.
+struct AnnexLaps {
+  /// For a ring of so many tiles.
+  template <std::uint32_t Tiles>
+  using Bits = std::uint64_t[Tiles / kTilesPerAnnex / 64 + 1];
+
+  Bits<kMostMulticastTiles> multicast;
+  Bits<kMostScatterTiles> scatter[kMaxRanks];
+  Bits<kChannelTiles> messages[kChannels][kMaxRanks];
+};
+
 /// What kernels hand on to each other, kept on the device so that graph replay needs nothing special.
-struct alignas(kLineBytes) GroupState {
+struct alignas(kLineBytes) GroupState {  // NOLINT(clang-analyzer-optin.performance.Padding): lines of their own
   std::uint64_t entered, left, arrived, verdict;  // see `Grid`
   alignas(16) std::uint64_t has_failed;
   std::uint64_t refusals;              // of collectives
   alignas(16) Positions positions[2];  // a kernel reads one, and writes the other for the next
   /// The furthest position that some warp has read.
   alignas(kLineBytes) std::uint64_t fronts[kCollectiveStreams];
+  alignas(kLineBytes) AnnexLaps annex_laps;
 };
 
 /// Lets a kernel on the host do the proxy's work itself, which spares two hand-overs between threads, and a core.

@@ -26,6 +26,8 @@ inline constexpr std::uint32_t kLongestRowBytes = 128 << 10;
 /// Send and recv spread a message over these, in slices. Each has a ring to each peer, and one from each.
 inline constexpr int kChannels = 4;
 inline constexpr std::uint32_t kChannelTiles = 512;
+/// A pair has the longest rings.
+inline constexpr std::uint32_t kMostScatterTiles = 4096, kMostMulticastTiles = 4 * kMostScatterTiles;
 /// For users' kernels: the commands that a path's queue holds, and the lines of all contexts' stripes.
 inline constexpr std::uint32_t kQueueCommands = 256;
 inline constexpr std::uint32_t kStripeLines = 4096;

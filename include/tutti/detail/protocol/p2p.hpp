@@ -52,7 +52,7 @@ class Channel {
     if (P::all(stalled)) return Poll::waiting;
 
     for (int queue = 0; queue < 2 * view_->size; ++queue)
-      if (cursor(queue).is_ready) is_incoming(queue) ? read_slice(queue) : write_slice(queue);
+      if (cursor(queue).is_ready) move_slice(queue);
     if (!P::all(!warp_->has_failed())) return warp_->fail(), Poll::failed;
     for_each_queue([&](int queue, const Cursor& cursor) {
       if (cursor.is_ready) finish_slice(queue);
@@ -61,7 +61,8 @@ class Channel {
   }
 
  private:
-  using Value = Words<P, std::byte, P::kPackBytes>;
+  template <Format F>
+  using Value = Words<P, std::byte, pack_bytes<P>(F)>;
   /// The other half of the ring is for what the proxy may have to replay.
   static constexpr std::uint32_t kLead = kChannelTiles / 2;
 
@@ -85,7 +86,7 @@ class Channel {
   TUTTI_DEVICE std::uint64_t* saved_position(int queue) const { return call_->positions + index_ * kQueues + queue; }
   TUTTI_DEVICE QueueReport& report(int queue) const { return view_->head().queue_reports[index_][queue]; }
   TUTTI_DEVICE const TransferCall::Peer& peer(int queue) const { return call_->peers[peer_of(queue)]; }
-  TUTTI_DEVICE std::uint32_t ring_offset() const { return index_ * kChannelTiles * kTileBytes; }
+  TUTTI_DEVICE std::uint32_t ring_offset() const { return index_ * bytes_with_annexes(kChannelTiles); }
 
   /// To the next message that has a slice for this channel. An empty one has one for the first.
   TUTTI_DEVICE void seek(int queue) {
@@ -98,13 +99,20 @@ class Channel {
 
   // Of the next slice.
 
-  /// Its bytes from a data tile on.
-  TUTTI_DEVICE int left(int queue, std::uint32_t tile) {
-    const std::uint64_t bytes = message(queue).header.count;
-    return static_cast<int>(least<std::uint64_t>(slice_bytes_of(bytes), bytes - cursor(queue).offset) -
-                            tile * kTileDataBytes);
+  TUTTI_DEVICE Format format(int queue) {
+    const Header& header = message(queue).header;
+    return call_->packed.format_for(static_cast<DType>(header.shape), header.count);
   }
-  TUTTI_DEVICE std::uint32_t data_tiles(int queue) { return (left(queue, 0) + kTileDataBytes - 1) / kTileDataBytes; }
+  TUTTI_DEVICE int slice_bytes(int queue) {
+    const std::uint64_t bytes = message(queue).header.count;
+    return static_cast<int>(least<std::uint64_t>(slice_bytes_of(bytes), bytes - cursor(queue).offset));
+  }
+  /// Its tiles of data, or its bundles.
+  TUTTI_DEVICE std::uint32_t count(int queue, Format format) {
+    return (slice_bytes(queue) + data_bytes(format) - 1) / data_bytes(format);
+  }
+  /// Its places in the ring, with its header's.
+  TUTTI_DEVICE std::uint32_t places(int queue) { return 1 + count(queue, format(queue)) * tiles_sent(format(queue)); }
   TUTTI_DEVICE RingPlace place(int queue, std::uint32_t tile) {
     return {static_cast<std::uint32_t>(cursor(queue).position) + tile, kChannelTiles};
   }
@@ -114,7 +122,7 @@ class Channel {
 
   /// How far the peer must have sent, or read.
   TUTTI_DEVICE std::uint64_t awaited(int queue) {
-    const std::uint64_t last = cursor(queue).position + 1 + (is_incoming(queue) ? 0 : data_tiles(queue));
+    const std::uint64_t last = cursor(queue).position + (is_incoming(queue) ? 1 : places(queue));
     return is_incoming(queue) ? last : last - least<std::uint64_t>(last, kLead);
   }
   /// A sender that has begun a slice has the credit for all of it, so the rest is sure to follow.
@@ -123,28 +131,47 @@ class Channel {
     return P::load_acquire(&call_->peers[view_->rank].head->credits[index_].from[peer_of(queue)]) >= awaited(queue);
   }
 
-  TUTTI_DEVICE void write_slice(int queue) {
-    std::byte* const ring = peer(queue).to + ring_offset();
-    const std::uint32_t tiles = data_tiles(queue);
-    P::order_calls();
-    if (warp_->minds_headers())
-      put_header<P>({*warp_, {&ring, 1, place(queue, 0), tiles == 0 ? kFlush : 0}}, header(queue));
-    for (std::uint32_t tile = warp_->index(); tile < tiles; tile += warp_->count()) {
-      TileWriter<P, Value>{*warp_, {&ring, 1, place(queue, tile + 1), tile + 1 == tiles ? kFlush : 0}}.fill(
-          Input<P, Value>{message(queue).data, cursor(queue).offset + tile * kTileDataBytes, left(queue, tile)});
-    }
-  }
-
-  TUTTI_DEVICE void read_slice(int queue) {
-    constexpr int kBatch = P::kLoadsInFlight;
+  TUTTI_DEVICE void move_slice(int queue) {
     const auto tell_long_wait = [&](std::uint32_t missing) {
       if (missing != 0 && warp_->lane() == 0) tell(queue, true);
     };
-    if (warp_->minds_headers()) check_header(queue, tell_long_wait);
-    const std::uint32_t tiles = data_tiles(queue);
+    const Format packed = format(queue);
+    if (is_incoming(queue)) {
+      if (warp_->minds_headers()) check_header(queue, tell_long_wait);
+      if (packed == Format::plain) read_tiles(queue, tell_long_wait);
+      if (packed == Format::bf16) read_bundles<Format::bf16>(queue, tell_long_wait);
+      if (packed == Format::f32) read_bundles<Format::f32>(queue, tell_long_wait);
+      P::order_calls();
+    } else {
+      std::byte* const ring = peer(queue).to + ring_offset();
+      P::order_calls();
+      if (warp_->minds_headers())
+        put_header<P>({*warp_, {&ring, 1, place(queue, 0), slice_bytes(queue) == 0 ? kFlush : 0}}, header(queue));
+      if (packed == Format::plain) write<Format::plain>(queue, &ring);
+      if (packed == Format::bf16) write<Format::bf16>(queue, &ring);
+      if (packed == Format::f32) write<Format::f32>(queue, &ring);
+    }
+  }
+
+  template <Format F>
+  TUTTI_DEVICE void write(int queue, std::byte* const* ring) {
+    const std::uint32_t tiles = count(queue, F);
+    std::uint64_t* const laps = view_->state->annex_laps.messages[index_][peer_of(queue)];
+    for (std::uint32_t tile = warp_->index(); tile < tiles; tile += warp_->count()) {
+      const int skipped = static_cast<int>(tile * data_bytes(F));
+      TileWriter<P, Value<F>, F>{
+          *warp_, {ring, 1, place(queue, 1 + tile * tiles_sent(F)), tile + 1 == tiles ? kFlush : 0, laps}}
+          .fill(Input<P, Value<F>>{message(queue).data, cursor(queue).offset + skipped, slice_bytes(queue) - skipped});
+    }
+  }
+
+  template <class Tell>
+  TUTTI_DEVICE void read_tiles(int queue, Tell tell_long_wait) {
+    constexpr int kBatch = P::kLoadsInFlight;
+    const std::uint32_t tiles = count(queue, Format::plain);
     for (std::uint32_t first = warp_->index() * kBatch; first < tiles; first += warp_->count() * kBatch) {
       const auto output = [data = message(queue).data, begin = cursor(queue).offset + first * kTileDataBytes,
-                           bytes = left(queue, first)](int i) {
+                           bytes = slice_bytes(queue) - static_cast<int>(first * kTileDataBytes)](int i) {
         return Output<P>{data, begin + i * kTileDataBytes, bytes - i * int{kTileDataBytes}};
       };
       const auto sources = [ring = source(queue, 0).ring,
@@ -152,13 +179,25 @@ class Channel {
         return Source{ring, {position + i, kChannelTiles}};
       };
       const std::uint32_t wanted = (1U << least<std::uint32_t>(tiles - first, kBatch)) - 1;
-      for_each_pack<P, Value>(output(0).left(), [&](std::uint32_t at) {
-        const auto pack_of = warp_->template take<Value, kBatch>(wanted, at, sources, tell_long_wait);
+      for_each_pack<P, Value<Format::plain>>(output(0).left(), [&](std::uint32_t at) {
+        const auto pack_of = warp_->template take<Value<Format::plain>, kBatch>(wanted, at, sources, tell_long_wait);
         TUTTI_UNROLL
         for (int i = 0; i < kBatch; ++i) output(i).store(at, pack_of(i));
       });
     }
-    P::order_calls();
+  }
+
+  template <Format F, class Tell>
+  TUTTI_DEVICE void read_bundles(int queue, Tell tell_long_wait) {
+    for (std::uint32_t index = warp_->index(); index < count(queue, F); index += warp_->count()) {
+      const int skipped = static_cast<int>(index * data_bytes(F));
+      const Output<P, F> out{message(queue).data, cursor(queue).offset + skipped, slice_bytes(queue) - skipped};
+      Packer<P, F> bundle[1];  // NOLINT(cppcoreguidelines-pro-type-member-init): the host's is a buffer
+      warp_->template take_bundles<F>(
+          bundle, 1, [first = source(queue, 1 + index * tiles_sent(F))](int) { return first; }, tell_long_wait);
+      for_each_pack<P, Value<F>>(out.left(),
+                                 [&](std::uint32_t at) { out.store(at, bundle[0].template decode<Value<F>>(at)); });
+    }
   }
 
   template <class Tell>
@@ -177,7 +216,7 @@ class Channel {
   TUTTI_DEVICE void finish_slice(int queue) {
     Cursor& at = cursor(queue);
     if (at.has_told) tell(queue, false);
-    P::store_relaxed(saved_position(queue), at.position += 1 + data_tiles(queue));
+    P::store_relaxed(saved_position(queue), at.position += places(queue));
     OutboundHead& head = view_->head();
     P::store_release(&(is_incoming(queue) ? head.read : head.sent)[index_].from[peer_of(queue)], at.position);
     if (is_incoming(queue) && peer(queue).head)

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "tutti/detail/protocol/call.hpp"
 #include "tutti/detail/protocol/grid.hpp"
@@ -13,7 +14,7 @@
 
 namespace tutti::detail {
 
-/// The same tile of each stream that a call uses.
+/// The same tile of each stream that a call uses, or in a packed call the same bundle.
 struct Tile {
   std::uint32_t index;  // in the call
   std::uint32_t marks;
@@ -39,7 +40,19 @@ struct WholeTiles {
   int rank, size;
 };
 
-template <class P>
+/// The same for bundles, which it has unpacked.
+template <class P, Format F>
+struct WholeBundles {
+  template <class Value, class Visit>
+  TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
+    for (int each = 0; each < size; ++each) visit(each, each == rank ? own : from[each].template decode<Value>(at));
+  }
+
+  const VectorPacker<P, F>* from;
+  int rank, size;
+};
+
+template <class P, Format F = Format::plain>
 class Streams {
  public:
   /// The same for a GPU, which waits for them as it loads them.
@@ -56,7 +69,7 @@ class Streams {
 
     template <class Value, class Visit>
     TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
-      constexpr int kBatch = P::kLoadsInFlight;
+      constexpr int kBatch = F == Format::f32 ? 1 : P::kLoadsInFlight;
       await_turn();
       for (int first = 0; first < size; first += kBatch) {
         const auto tell = [&](RankSet missing) {
@@ -65,11 +78,23 @@ class Streams {
           streams_.tell(missing ? missing << first | those_of<P>(peers(), is_late) : 0, index_);
         };
         const RankSet missing = peers() >> first & (only(kBatch) - 1);
-        const auto pack_of = streams_.warp_.template take<Value, kBatch>(missing, at, source(first), tell);
-        TUTTI_UNROLL
-        for (int i = 0; i < kBatch; ++i) {
-          if (first + i >= size) break;
-          visit(first + i, first + i == rank ? own : pack_of(i));
+        if constexpr (F == Format::plain) {
+          const auto pack_of = streams_.warp_.template take<Value, kBatch>(missing, at, source(first), tell);
+          TUTTI_UNROLL
+          for (int i = 0; i < kBatch; ++i) {
+            if (first + i >= size) break;
+            visit(first + i, first + i == rank ? own : pack_of(i));
+          }
+        } else {
+          LanePacker<P, F> bundles[kBatch];
+          streams_.warp_.template take_bundles<F>(bundles, missing, source(first), tell);
+          // They move up through the registers, since the code for one is long.
+          TUTTI_ROLLED
+          for (int each = first; each < least(first + kBatch, size); ++each) {
+            visit(each, each == rank ? own : bundles[0].template decode<Value>(at));
+            TUTTI_UNROLL
+            for (int i = 1; i < kBatch; ++i) bundles[i - 1] = bundles[i];
+          }
         }
       }
       if (horizon() != 0 && at == 0) P::raise_to(front(), position());
@@ -103,6 +128,7 @@ class Streams {
     RingPlace place_;
   };
 
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the host's bundles are buffers
   TUTTI_DEVICE Streams(const GroupView& view, const Call& call)
       : view_(view), call_(call), warp_(view), grid_(view, call.chunking.blocks) {}
 
@@ -110,13 +136,16 @@ class Streams {
   /// multicast, or alone unless the call `starts_with_multicast`. False if the communicator has failed.
   TUTTI_DEVICE bool open(Positions advance, bool starts_with_multicast) {
     const bool is_alone = !starts_with_multicast || advance.tiles[kMulticast] == 0;
+    advance.tiles[kMulticast] *= kSent, advance.tiles[kScatter] *= kSent;
     advance.calls = 1, ++advance.tiles[kMulticast];
     if (!grid_.enter(warp_)) return false;
     if (P::block() != 0 || !warp_.minds_headers()) return true;
 
     P::order_calls();
     const Header own = header();
-    put_header(to_all<HeaderPack<P>>({kHeader, call_.chunking.marks | (is_alone ? kFlush : 0), 0, 0, 0}), own);
+    const RingPlace first{header_position(), view_.multicast.tiles};
+    put_header<P>({warp_, {view_.multicast.to, view_.copies, first, call_.chunking.marks | (is_alone ? kFlush : 0)}},
+                  own);
     if (view_.outbound) announce(own, advance);
     if (warp_.lane() == 0) grid_.claim(advance);
     return true;
@@ -137,15 +166,17 @@ class Streams {
   }
 
   template <class Value>
-  TUTTI_DEVICE TileWriter<P, Value> to_all(const Tile& tile) {
-    return writer<Value>(view_.multicast, 0, view_.copies, position(kMulticast, tile.index), tile.marks);
+  TUTTI_DEVICE TileWriter<P, Value, F> to_all(const Tile& tile) {
+    return writer<Value>(view_.multicast, 0, view_.copies, position(kMulticast, tile.index), tile.marks,
+                         view_.state->annex_laps.multicast);
   }
   template <class Value>
-  TUTTI_DEVICE TileWriter<P, Value> to_peer(int peer, const Tile& tile) {
-    return writer<Value>(view_.scatter, peer, 1, position(kScatter, tile.index), tile.marks);
+  TUTTI_DEVICE TileWriter<P, Value, F> to_peer(int peer, const Tile& tile) {
+    return writer<Value>(view_.scatter, peer, 1, position(kScatter, tile.index), tile.marks,
+                         view_.state->annex_laps.scatter[peer]);
   }
   template <class Value>
-  TUTTI_DEVICE TileWriter<P, Value> to_neighbour(int direction, std::uint32_t index, std::uint32_t marks) {
+  TUTTI_DEVICE TileWriter<P, Value, F> to_neighbour(int direction, std::uint32_t index, std::uint32_t marks) {
     return writer<Value>(view_.neighbours, direction, 1, position(kNeighbour, index), marks);
   }
 
@@ -176,43 +207,47 @@ class Streams {
     return grid_.meet(warp_, [&] {
       if (!view_.proxied) return;
       const Positions& origin = grid_.origin();
-      P::store_release(&view_.head().fenced[kMulticast], origin.tiles[kMulticast] + 1 + multicast_tiles);
-      if (scatter_tiles != 0) P::store_release(&view_.head().fenced[kScatter], origin.tiles[kScatter] + scatter_tiles);
+      P::store_release(&view_.head().fenced[kMulticast], origin.tiles[kMulticast] + 1 + multicast_tiles * kSent);
+      if (scatter_tiles != 0)
+        P::store_release(&view_.head().fenced[kScatter], origin.tiles[kScatter] + scatter_tiles * kSent);
     });
   }
   /// A barrier of this block. False if one of its warps has failed.
   TUTTI_DEVICE bool sync_block() const { return P::all(!warp_.has_failed()); }
   TUTTI_DEVICE const TileWarp<P>& warp() const { return warp_; }
-  TUTTI_DEVICE std::uint32_t multicast_tiles() const { return view_.multicast.tiles; }
   TUTTI_DEVICE void progress() const { warp_.progress(); }
 
  private:
   /// The header comes before multicast tile 0, so its index is -1.
   static constexpr std::uint32_t kHeader = ~0U;
+  static constexpr std::uint32_t kSent = tiles_sent(F);
 
   TUTTI_DEVICE Header header() { return with_refusals(call_.header, grid_.refusals()); }
   TUTTI_DEVICE std::uint32_t position(StreamKind kind, std::uint32_t index) {
-    return static_cast<std::uint32_t>(grid_.origin().tiles[kind]) + (kind == kMulticast) + index;
+    return static_cast<std::uint32_t>(grid_.origin().tiles[kind]) + (kind == kMulticast) + index * kSent;
   }
+  TUTTI_DEVICE std::uint32_t header_position() { return position(kMulticast, 0) - 1; }
 
   template <class Value, int Count>
-  TUTTI_DEVICE TileWriter<P, Value> writer(const Rings<Count>& rings, int first, int copies, std::uint32_t position,
-                                           std::uint32_t marks) const {
-    return {warp_, {&rings.to[first], copies, {position, rings.tiles}, marks}};
+  TUTTI_DEVICE TileWriter<P, Value, F> writer(const Rings<Count>& rings, int first, int copies, std::uint32_t position,
+                                              std::uint32_t marks, std::uint64_t* annex_laps = nullptr) {
+    return {warp_, {&rings.to[first], copies, {position, rings.tiles}, marks, annex_laps}};
   }
 
   /// The host waits here for all the rest of the chunk, which keeps calls out of its inner loops.
   TUTTI_DEVICE auto arrivals(StreamKind kind, const Rings<kMaxRanks>& rings, const Tile& tile) {
-    if constexpr (P::kOnHost) {
-      const std::uint32_t first = position(kind, tile.index);
+    [[maybe_unused]] const RingPlace first{position(kind, tile.index), rings.tiles};
+    if constexpr (P::kOnHost && F != Format::plain) {
+      await_peers(tile.index, [&](int peer) { return !bundles_[peer].load(rings.from[peer], first); });
+      return WholeBundles<P, F>{bundles_, view_.rank, view_.size};
+    } else if constexpr (P::kOnHost) {
       if (tile.index >= whole_[kind]) {
         await_peers(tile.index, [&](int peer) {
-          return !VectorCodec<P>::are_whole(rings.from[peer], rings.tiles, first, tile.end - tile.index);
+          return !VectorCodec<P>::are_whole(rings.from[peer], first, tile.end - tile.index);
         });
         whole_[kind] = tile.end;
       }
-      return WholeTiles<P>{rings.from, RingPlace{first, rings.tiles}.offset, rings.tiles * kTileBytes, view_.rank,
-                           view_.size};
+      return WholeTiles<P>{rings.from, first.offset, rings.tiles * kTileBytes, view_.rank, view_.size};
     } else {
       return Arrivals{*this, kind, rings, tile.index};
     }
@@ -240,7 +275,7 @@ class Streams {
     // The kernel may have been queued before a failure. This load's latency hides behind the headers'.
     const std::uint64_t abort = P::take_over(&view_.head().abort);
     const Header own = header();
-    const std::uint32_t first = position(kMulticast, kHeader);
+    const std::uint32_t first = header_position();
     RankSet missing = (only(view_.size) - 1) & ~only(view_.rank);
     bool differs = false;
     const auto has_arrived = [&](int peer) {
@@ -274,6 +309,7 @@ class Streams {
   Grid<P> grid_;
   RankSet told_ = 0;
   std::uint32_t whole_[kScatter + 1]{};  // up to which index the host has seen all peers' tiles
+  std::conditional_t<P::kOnHost && F != Format::plain, VectorPacker<P, F>[kMaxRanks], bool> bundles_;
 };
 
 }  // namespace tutti::detail

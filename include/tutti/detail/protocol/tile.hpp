@@ -6,9 +6,12 @@
 //
 //   bit        63     62 ... 32    30 ... 0
 //   word 62    lap    marks        the top bits of words 0, 2, ... 60
-//   word 63    lap                 the top bits of words 1, 3, ... 61
+//   word 63    lap    marks        the top bits of words 1, 3, ... 61
 //
 // Bit 31 means nothing. All that is assumed of hardware is that an aligned word lands whole.
+//
+// Every third tile of a ring has an annex, which lies behind the ring. It is one more tile, which travels only when its
+// owner says so. Its lap changes each time that it is used, and its owner shows that too.
 #pragma once
 
 #include <cstddef>
@@ -16,6 +19,7 @@
 
 #include "tutti/detail/platform/pack.hpp"
 #include "tutti/detail/protocol/limits.hpp"
+#include "tutti/dtype.hpp"
 
 namespace tutti::detail {
 
@@ -27,23 +31,61 @@ inline constexpr std::uint64_t kLapBit = std::uint64_t{1} << 63;
 inline constexpr std::uint32_t kFlush = 1;
 /// Its call is large enough to go out in waves.
 inline constexpr std::uint32_t kBulk = 2;
+/// On the one tile of a bundle whose annex is the bundle's: that it is that tile, that the annex is in use, and its
+/// lap.
+inline constexpr std::uint32_t kPacked = 4, kSpills = 8, kAnnexLap = 16;
+
+TUTTI_DEVICE std::uint64_t annex_lap(std::uint64_t marks) { return marks & kAnnexLap ? kLapBit : 0; }
+
+/// How data lies in tiles: as it is, or packed in bundles of so many (packing.hpp). An algorithm takes a bundle for one
+/// wide tile.
+enum class Format : std::uint8_t { plain = 1, bf16 = 4, f32 = 8 };
+
+TUTTI_HOST_DEVICE constexpr Format packed_format(DType dtype) {
+  if (dtype == DType::bf16) return Format::bf16;
+  return dtype == DType::f32 ? Format::f32 : Format::plain;
+}
+TUTTI_HOST_DEVICE constexpr int data_tiles(Format format) { return static_cast<int>(format); }
+TUTTI_HOST_DEVICE constexpr std::uint32_t data_bytes(Format format) { return data_tiles(format) * kTileDataBytes; }
+/// How many places of a ring it takes.
+TUTTI_HOST_DEVICE constexpr int tiles_sent(Format format) { return data_tiles(format) - (format != Format::plain); }
+
+inline constexpr std::uint32_t kTilesPerAnnex = 3;
+
+/// Of a ring with its annexes, in whole pieces.
+TUTTI_HOST_DEVICE constexpr std::uint32_t bytes_with_annexes(std::uint32_t tiles) {
+  return (tiles + (tiles / kTilesPerAnnex / kPieceTiles + 1) * kPieceTiles) * kTileBytes;
+}
 
 /// How far a collective may write beyond what it has read. Twice that keeps it off what a peer has yet to read, and
 /// twice again off what the proxy may have to replay.
 constexpr std::uint32_t lead_of(std::uint32_t ring_tiles) { return ring_tiles / 4; }
 
-/// Where a position of a stream lies in a ring of `tiles`, which is a power of two. Zeroed memory is the lap before the
+/// Where a position of a stream lies in a ring, whose length is a power of two. Zeroed memory is the lap before the
 /// first.
 struct RingPlace {
-  TUTTI_HOST_DEVICE RingPlace(std::uint32_t position, std::uint32_t tiles)
-      : offset((position & (tiles - 1)) * kTileBytes), lap(position & tiles ? 0 : kLapBit) {}
+  TUTTI_HOST_DEVICE RingPlace(std::uint32_t position, std::uint32_t ring_tiles)
+      : offset((position & (ring_tiles - 1)) * kTileBytes),
+        tiles(ring_tiles),
+        lap(position & ring_tiles ? 0 : kLapBit) {}
 
-  TUTTI_DEVICE void advance(std::uint32_t tiles) {
+  TUTTI_DEVICE void advance() {
     offset += kTileBytes;
     if (offset == tiles * kTileBytes) offset = 0, lap ^= kLapBit;
   }
 
-  std::uint32_t offset;
+  TUTTI_DEVICE RingPlace after(std::uint32_t count) const {
+    return {offset / kTileBytes + count + (lap ? 0 : tiles), tiles};
+  }
+
+  /// The offset of this tile's annex, if it has one.
+  TUTTI_DEVICE std::uint32_t annex() const { return tiles * kTileBytes + offset / kTilesPerAnnex; }
+  TUTTI_DEVICE RingPlace of_annex(std::uint32_t annex, std::uint64_t marks) const {
+    RingPlace place = *this;
+    return place.offset = annex, place.lap = annex_lap(marks), place;
+  }
+
+  std::uint32_t offset, tiles;
   std::uint64_t lap;
 };
 
@@ -59,14 +101,17 @@ TUTTI_DEVICE void for_each_pack(int bytes, Work work) {
   }
 }
 
-template <class P, class Value, class Work>
+template <class P, class Value, Format F = Format::plain, class Work>
 TUTTI_DEVICE void for_each_pack(Work work) {
-  for_each_pack<P, Value>(kTileBytes, work);
+  for_each_pack<P, Value>(data_tiles(F) * kTileBytes, work);
 }
 
 using WordPair = Pack<std::uint64_t, 2>;
 
-TUTTI_DEVICE std::uint32_t marks_in(WordPair last) { return (last.part[0] & ~kLapBit) >> 32; }
+/// Word 62's are the low half.
+TUTTI_DEVICE std::uint64_t marks_in(WordPair last) {
+  return (last.part[0] & ~kLapBit) >> 32 | (last.part[1] & ~kLapBit) >> 32 << 32;
+}
 
 /// By its last pack alone, which may land before the others.
 template <class P>

@@ -14,7 +14,8 @@ struct Targets {
   std::byte* const* rings;
   int copies;
   RingPlace place;
-  std::uint32_t marks;
+  std::uint64_t marks;
+  std::uint64_t* annex_laps = nullptr;  // of these rings
 };
 
 template <class P>
@@ -24,7 +25,7 @@ class LaneCodec {
   TUTTI_DEVICE void put(const Targets& to, std::uint32_t at, const Value& value) const {
     auto words = __builtin_bit_cast(WordPair, value);
     const WordPair last{
-        {P::vote(words.part[0] & kLapBit) | std::uint64_t{to.marks} << 32, P::vote(words.part[1] & kLapBit)}};
+        {P::vote(words.part[0] & kLapBit) | to.marks << 32, P::vote(words.part[1] & kLapBit) | to.marks >> 32 << 32}};
     if (at == kTileDataBytes) words = last;
     words = {{(words.part[0] & ~kLapBit) | to.place.lap, (words.part[1] & ~kLapBit) | to.place.lap}};
     if (to.copies == 0) return;
@@ -45,13 +46,22 @@ class LaneCodec {
     WordPair words;
     TUTTI_UNROLL
     for (int i = 0; i < WordPair::kCount; ++i) {
-      const std::uint32_t bit = P::of_last_lane(static_cast<std::uint32_t>(words_.part[i])) >> at / sizeof(WordPair);
+      const std::uint32_t bit = of_last_lane(words_.part[i]) >> at / sizeof(WordPair);
       words.part[i] = (words_.part[i] & ~kLapBit) | std::uint64_t{bit} << 63;
     }
     return __builtin_bit_cast(Value, words);
   }
+  TUTTI_DEVICE std::uint64_t marks() const {
+    const std::uint64_t own = marks_in(words_);
+    return of_last_lane(own) | std::uint64_t{of_last_lane(own >> 32)} << 32;
+  }
 
  private:
+  /// Its low half.
+  static TUTTI_DEVICE std::uint32_t of_last_lane(std::uint64_t word) {
+    return P::of_lane(static_cast<std::uint32_t>(word), P::kLanes - 1);
+  }
+
   WordPair words_{};
 };
 
@@ -85,18 +95,18 @@ class VectorCodec {
   static TUTTI_OUT_OF_LINE bool is_whole(const std::byte* tile, std::uint64_t lap) {
     return has_begun(tile, lap) && !P::has_top_bit(stale_words(tile, lap));
   }
-  static TUTTI_OUT_OF_LINE bool are_whole(const std::byte* ring, std::uint32_t ring_tiles, std::uint32_t position,
-                                          std::uint32_t count) {
-    if (const RingPlace last{position + count - 1, ring_tiles}; !has_begun(ring + last.offset, last.lap)) return false;
+  static TUTTI_OUT_OF_LINE bool are_whole(const std::byte* ring, RingPlace place, std::uint32_t count) {
+    if (const RingPlace last = place.after(count - 1); !has_begun(ring + last.offset, last.lap)) return false;
     Lanes stale{};
-    for (; count != 0; --count, ++position) {
-      const RingPlace place{position, ring_tiles};
-      stale |= stale_words(ring + place.offset, place.lap);
-    }
+    for (; count != 0; --count, place.advance()) stale |= stale_words(ring + place.offset, place.lap);
     return !P::has_top_bit(stale);
   }
 
-  /// Of a tile that is whole.
+  // Of a tile that is whole.
+
+  static TUTTI_DEVICE std::uint64_t marks(const std::byte* tile) {
+    return marks_in(P::template load_words<WordPair>(tile + kTileDataBytes));
+  }
   template <class Value>
   static TUTTI_DEVICE Value decode(const std::byte* tile, std::uint32_t at) {
     const Lanes bits = repeated(load(tile, kTileBytes - sizeof(Lanes))) >> at / sizeof(WordPair);
@@ -150,9 +160,10 @@ class VectorCodec {
   static TUTTI_DEVICE Lanes with_last_pack(Lanes words, Lanes bits, std::uint64_t marks) {
     bits &= (1U << 31) - 1;  // what follows the data stays here
     if constexpr (kPacks == 1) {
-      return bits | Lanes{marks << 32, 0};
+      return bits | Lanes{marks << 32, marks >> 32 << 32};
     } else {
-      const Lanes all = bits | __builtin_shufflevector(bits, bits, 2, 3, 0, 1) | Lanes{0, 0, marks << 32, 0};
+      const Lanes all =
+          bits | __builtin_shufflevector(bits, bits, 2, 3, 0, 1) | Lanes{0, 0, marks << 32, marks >> 32 << 32};
       return __builtin_shufflevector(words, all, 0, 1, 6, 7);
     }
   }

@@ -6,10 +6,20 @@
 #include <type_traits>
 
 #include "tutti/detail/protocol/buffers.hpp"
+#include "tutti/detail/protocol/bundle_codec.hpp"
 #include "tutti/detail/protocol/group_view.hpp"
 #include "tutti/detail/protocol/tile_codec.hpp"
 
 namespace tutti::detail {
+
+template <class P, Format F>
+using Packer = std::conditional_t<P::kOnHost, VectorPacker<P, F>, LanePacker<P, F>>;
+
+/// What a thread takes of a tile at a time.
+template <class P>
+TUTTI_HOST_DEVICE constexpr int pack_bytes(Format format) {
+  return P::kPackBytes * (P::kOnHost ? 1 : data_tiles(format));
+}
 
 /// A tile in an inbound ring.
 struct Source {
@@ -107,41 +117,83 @@ class TileWarp {
     }
   }
 
+  /// Waits likewise for the bundles that start at `source(i)`, and leaves them in `bundles`.
+  template <Format F, int Count, class Locate, class Tell>
+  TUTTI_DEVICE void take_bundles(Packer<P, F> (&bundles)[Count], std::uint32_t missing, Locate source, Tell tell) {
+    if constexpr (P::kOnHost) {
+      const auto is_late = [&](int i) { return !bundles[i].load(source(i).ring, source(i).place); };
+      await([&] { return missing = those_of<P>(missing, is_late); }, tell);
+    } else {
+      const auto is_late = [&](int i) {
+        return !has_begun_to_land<P>(source(i).ring, source(i).place.after(tiles_sent(F) - 1));
+      };
+      bool has_tried = false;
+      const auto poll = [&] {
+        // Polls of whole bundles would take the bus from the data.
+        if (const std::uint32_t late = has_tried ? those_of<P>(missing, is_late) : 0) return late;
+        has_tried = true;
+        const bool with_annexes = spills_;
+        TUTTI_UNROLL
+        for (int i = 0; i < Count; ++i)
+          if (missing >> i & 1) bundles[i].load(source(i).ring, source(i).place, lane(), with_annexes);
+        // One that is whole leaves `missing`, so the last word on spills is soon that of one which lacks its annex.
+        TUTTI_UNROLL
+        for (int i = 0; i < Count; ++i)
+          if (missing >> i & 1 && bundles[i].is_whole(source(i).place, with_annexes, spills_)) missing ^= 1U << i;
+        return missing;
+      };
+      await(poll, tell);
+    }
+  }
+
  private:
+  template <class, class, Format>
+  friend class TileWriter;
+
   const GroupView& view_;
   std::uint32_t index_ = P::warp();
   bool has_failed_ = false;
+  bool spills_ = false;  // its last bundle did, in or out, and so the next probably will
 };
 
 /// Writes one tile. It must get every pack of it, in order.
-template <class P, class Value>
+template <class P, class Value, Format F = Format::plain>
 class TileWriter {
  public:
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the host's codec is a buffer
-  TUTTI_DEVICE TileWriter(const TileWarp<P>& warp, const Targets& targets) : warp_(warp), targets_(targets) {}
+  TUTTI_DEVICE TileWriter(TileWarp<P>& warp, const Targets& targets) : warp_(warp), targets_(targets) {}
 
   TUTTI_DEVICE void put(std::uint32_t at, const Value& value) {
-    if (!warp_.has_failed()) codec_.put(targets_, at, value);
+    if (warp_.has_failed()) return;
+    if constexpr (F == Format::plain || P::kOnHost) {
+      codec_.put(targets_, at, value);
+    } else {
+      warp_.spills_ = codec_.put(targets_, at, value);
+    }
   }
 
   /// Puts `make(at)` for each pack.
   template <class Make>
   TUTTI_DEVICE void fill(Make make) {
     if constexpr (P::kOnHost && std::is_same_v<Make, Input<P, Value>>)
-      if (make.left() >= int{kTileBytes} && !warp_.has_failed()) return VectorCodec<P>::write(targets_, make.data());
-    for_each_pack<P, Value>([&](std::uint32_t at) { put(at, make(at)); });
+      if (make.left() >= data_tiles(F) * int{kTileBytes} && !warp_.has_failed())
+        return TileCodec::write(targets_, make.data());
+    for_each_pack<P, Value, F>([&](std::uint32_t at) { put(at, make(at)); });
   }
 
-  /// For the host: writes this tile and those after it in a ring of `ring_tiles`, from data `stride` bytes apart.
-  TUTTI_DEVICE void fill_run(std::uint32_t ring_tiles, std::uint32_t count, const std::byte* from, std::size_t stride) {
-    for (; count != 0 && !warp_.has_failed(); --count, from += stride, targets_.place.advance(ring_tiles))
-      VectorCodec<P>::write(targets_, from);
+  /// For the host: writes this tile and those after it, from data `stride` bytes apart.
+  TUTTI_DEVICE void fill_run(std::uint32_t count, const std::byte* from, std::size_t stride) {
+    for (; count != 0 && !warp_.has_failed(); --count, from += stride, targets_.place.advance())
+      TileCodec::write(targets_, from);
   }
 
  private:
-  const TileWarp<P>& warp_;
+  using TileCodec = std::conditional_t<F != Format::plain, Packer<P, F>,
+                                       std::conditional_t<P::kOnHost, VectorCodec<P>, LaneCodec<P>>>;
+
+  TileWarp<P>& warp_;
   Targets targets_;
-  std::conditional_t<P::kOnHost, VectorCodec<P>, LaneCodec<P>> codec_;
+  TileCodec codec_;
 };
 
 /// A header travels as the first 16 bytes of a tile.
