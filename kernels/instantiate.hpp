@@ -59,8 +59,10 @@ struct Body {
       if constexpr (P::kOnHost) StagedAllreduce<P>{view, call}.run();
     } else if constexpr (kKernel == Kernel::scale) {
       scale_any<P>(call, static_cast<const ElementTypes*>(nullptr));
+      P::flush_stores();
     } else if constexpr (kKernel == Kernel::norm) {
       rmsnorm<P, T>(view, call);
+      P::flush_stores();
     } else if constexpr (kKernel == Kernel::argmax) {
       argmax<P, T>(view, call);
     } else {

@@ -29,11 +29,18 @@ TEST_CASE("a kernel may trust that a collective two kernels back has ended", "[g
       }
     };
     const auto run = from_graph ? rank.engine.capture(rounds) : rounds;
-    rank.meet();
-    run();
+    const std::vector first = right;
     for (std::size_t round = 1; round <= kRounds; ++round)
       for (const std::size_t place : {round, kRounds + round}) std::fill_n(&right[place * count], count, 1 << round);
-    expect(buffer.read() == right, "each copy holds the sums");
+    // A store that is not flushed comes too late in only a few tries of a hundred.
+    int wrong_tries = 0;
+    for (int tries = 0; tries < 50; ++tries) {
+      rank.engine.copy(reinterpret_cast<std::byte*>(buffer.at()), std::as_bytes(std::span{first}));
+      rank.meet();
+      run();
+      wrong_tries += buffer.read() != right;
+    }
+    expect(wrong_tries == 0, "each copy holds the sums");
     comm.check();
   });
 }

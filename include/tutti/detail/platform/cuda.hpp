@@ -78,6 +78,8 @@ struct Cuda {
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
   }
+  /// The next kernels may start as soon as all blocks have exited, while their last stores are still on the way.
+  static TUTTI_DEVICE void flush_stores() { __threadfence(); }
 
   // NOLINTBEGIN(readability-non-const-parameter): the instructions write through these pointers
   // System scope: the other side is a CPU, a NIC or another GPU.
@@ -124,7 +126,10 @@ struct Cuda {
   static TUTTI_DEVICE void raise_to(std::uint64_t* at, std::uint64_t value) {
     asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
   }
-  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) { fetch_add(at, value); }
+  /// After a barrier, it does the work of `flush_stores` for the block.
+  static TUTTI_DEVICE void hand_over(std::uint64_t* at, std::uint64_t value) {
+    asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
+  }
   static TUTTI_DEVICE std::uint64_t take_over(const std::uint64_t* at) { return load_relaxed(at); }
   static TUTTI_DEVICE void order_calls() {}
   // NOLINTEND(readability-non-const-parameter)

@@ -80,6 +80,7 @@ struct Hip {
   }
 
   static TUTTI_DEVICE void await_last_kernel() {}
+  static TUTTI_DEVICE void flush_stores() {}
 
   // NOLINTBEGIN(readability-non-const-parameter): the builtins write through these pointers
   // System scope: the other side is a CPU, a NIC or another GPU.

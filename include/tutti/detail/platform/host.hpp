@@ -77,6 +77,7 @@ struct Host {
   /// A kernel may start while the one before it on its stream is ending, and touches no memory until this has returned.
   /// It never lets the next one start early: engines' kernels trust, as they may behind NCCL's, that it has ended.
   static TUTTI_DEVICE void await_last_kernel() {}
+  static TUTTI_DEVICE void flush_stores() {}
 
   // NOLINTBEGIN(readability-non-const-parameter): the builtins write through these pointers
   // Words shared with the proxy and with peers.

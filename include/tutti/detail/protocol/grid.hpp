@@ -96,8 +96,7 @@ class Grid {
     return true;
   }
 
-  /// If the block has failed, it calls `poison_outputs()` once all have stopped. Blocks that succeed neither wait nor
-  /// fence: the worst that could land late is a right result.
+  /// If the block has failed, it calls `poison_outputs()` once all have stopped. Blocks that succeed do not wait.
   template <class PoisonOutputs>
   TUTTI_DEVICE void leave(const TileWarp<P>& warp, PoisonOutputs poison_outputs) {
     std::uint64_t* const left = &view_.state->left;
@@ -113,6 +112,7 @@ class Grid {
     }
     P::all(true);
     poison_outputs();
+    P::flush_stores();
   }
 
  private:
