@@ -19,7 +19,10 @@ void DeviceApi::set_up(Bootstrap& bootstrap) {
   Network& network = *group_.network_;
   Attachment& attachment = *group_.attachment_;
   std::shared_ptr<RmaRegion>& region = group_.rma_region_;
-  bootstrap.run_on_all([&] { region = std::make_shared<RmaRegion>(group_.size(), group_.options().window_bytes); });
+  bootstrap.run_on_all([&] {
+    region = std::make_shared<RmaRegion>(group_.size(), group_.options().window_bytes);
+    group_.free_together();
+  });
   const RegisteredMemory& memory = share_region(bootstrap, network, attachment, attachment.identity().id + 1, region);
   bootstrap.run_on_all([&] { fill_comm(); });
   // Only if the group has one, so that what stood in its way is not reported again.

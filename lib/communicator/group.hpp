@@ -135,6 +135,8 @@ class Group : public std::enable_shared_from_this<Group> {
   void keep(std::unique_ptr<IpcBuffer> buffer);
 
   void enlist();
+  /// From now on the ranks that share this process free their memory together, once the last of them has closed.
+  void free_together();
   void await_kernels();
   void drain();
   void detach();
@@ -171,6 +173,7 @@ class Group : public std::enable_shared_from_this<Group> {
   std::unique_ptr<Runtime> runtime_;
   std::vector<std::unique_ptr<IpcBuffer>> device_buffers_;
   std::unique_ptr<DeviceApi> device_api_;
+  std::shared_ptr<std::vector<std::unique_ptr<Runtime>>> closed_runtimes_;  // of those ranks
 };
 
 /// The library's own way into a Communicator.

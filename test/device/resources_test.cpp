@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <atomic>
 #include <optional>
 
 #include "device/rig.hpp"
@@ -127,6 +128,23 @@ TEST_CASE("a rank that closes early still relays and answers gets", "[device]") 
       expect(rig.holds(100, 100, rig.size()), "the get was answered");
     });
   }
+}
+
+TEST_CASE("a rank closes while a second one's kernel waits for a third, which has yet to launch", "[threads]") {
+  std::atomic<bool> has_closed = false;
+  run_ranks(3, [&](Rank& rank) {
+    rank.options.timeout = 20s;
+    std::optional<Rig> rig{std::in_place, rank, Requirements{.signals = 1}};
+    if (rank.options.rank == 0) {
+      std::this_thread::sleep_for(300ms);
+      rig.reset(), has_closed = true;
+    } else if (rank.options.rank == 1) {
+      await("rank 0 has closed", [&] { return has_closed.load(); }, 10s);
+      rig->run({{.what = Do::signal, .peer = 2, .signal = 0}});
+    } else {
+      expect(rig->run({{.what = Do::wait, .signal = 0}}) == Results{1}, "the signal has come");
+    }
+  });
 }
 
 /// The error of all three ranks, when rank 1 runs `step` while the others wait for a signal.

@@ -28,11 +28,6 @@ Rig::Rig(Rank& rank, const Requirements& requirements, std::size_t window_bytes)
   rank.meet();
 }
 
-/// Freeing GPU memory blocks the runtime, through which another thread's rank may have yet to start a copy.
-Rig::~Rig() {
-  if (on_gpu() && rank_.options.copy_threshold != 0 && std::uncaught_exceptions() == 0) rank_.meet();
-}
-
 Results Rig::run_blocks(const std::vector<Program>& programs) {
   const std::size_t stride = std::ranges::max(programs, {}, &Program::size).size() + 1;
   expect(programs.size() * stride * sizeof(Instruction) <= code_.bytes().size(), "the programs fit");

@@ -18,7 +18,6 @@ class Rig {
   Rig(Rank& rank, const Requirements& requirements, std::size_t window_bytes = 1 << 20);
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
-  ~Rig();
 
   /// One kernel with a block for each program. Returns their results in a row, or throws if the communicator has
   /// failed.

@@ -37,6 +37,8 @@ std::vector<std::string> try_ranks(int size, const std::function<void(Rank&)>& b
   const bool launched = environment().size > 1;
   REQUIRE((!launched || size == environment().size));
   const harness::ReservedPort port;
+  // They outlive all ranks, since freeing their memory would hold up the others' launches.
+  std::vector<std::unique_ptr<harness::MockEngine>> engines(static_cast<std::size_t>(size));
   return harness::run_threads(launched ? 1 : size, [&](int thread, const harness::Meet& meet) {
     Options options = environment();
     if (!launched) options.rank = thread, options.size = size, options.address = port.address();
@@ -46,8 +48,8 @@ std::vector<std::string> try_ranks(int size, const std::function<void(Rank&)>& b
       options.address = fmt::format("{}:{}", first, port.port());
     }
     if (std::getenv("SOFTNIC_NODES")) options.hca = fmt::format("node{}_", options.rank);
-    const auto engine = harness::make_engine(options.device);
-    Rank rank{options, *engine, meet};
+    engines[thread] = harness::make_engine(options.device);
+    Rank rank{options, *engines[thread], meet};
     body(rank);
   });
 }
