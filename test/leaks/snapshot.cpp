@@ -28,8 +28,10 @@ long count_entries(const char* path, std::string_view part = "") {
 }  // namespace
 
 ResourceSnapshot ResourceSnapshot::take() {
+  // Threads come first: one that is ending frees the rest, and `changes` waits only while it sees one.
+  const long threads = count_entries("/proc/self/task");
   const long objects = std::ssize(softnic::live_objects());
-  return {.threads = count_entries("/proc/self/task"),
+  return {.threads = threads,
           .descriptors = count_entries("/proc/self/fd"),
           .shm_entries = count_entries("/dev/shm", "tutti"),  // other programs use that folder too
           .mapped_bytes = live_mapped_bytes(),
