@@ -128,7 +128,7 @@ class Streams {
     RingPlace place_;
   };
 
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the host's bundles are buffers
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init,*.UninitializedObject): the host's bundles are buffers
   TUTTI_DEVICE Streams(const GroupView& view, const Call& call)
       : view_(view), call_(call), warp_(view), grid_(view, call.chunking.blocks) {}
 
