@@ -85,22 +85,38 @@ Fastest fastest_grid(Bootstrap& bootstrap, const RunCalls& run, Trial trial, int
   return {times[0], times[best], static_cast<std::uint64_t>(trials[best].blocks)};
 }
 
+/// Packing must gain a quarter of what it could.
+bool gains(Format format, Picoseconds packed, Picoseconds plain) {
+  return packed < plain - plain / data_tiles(format) / 4;
+}
+
+/// Collective. A packed call takes longer to start and to end, which a long one hides. So this compares what further
+/// bytes cost.
+bool gains_when_long(Bootstrap& bootstrap, const RunCalls& run, const Trial& plain, const Trial& packed) {
+  const auto shortened = [](Trial trial) {
+    return trial.bytes = trial.bytes / 4 / sizeof(float) * sizeof(float), trial;
+  };
+  const Times times =
+      best_times(bootstrap, run,
+                 std::array{Trial{plain.kernel, 1, sizeof(float)}, plain, shortened(plain), packed, shortened(packed)});
+  return gains(packed.format, times[3] - times[4], times[1] - times[2]);
+}
+
 /// Collective. It tries `noise.bytes`, and quarters of that for as long as packing pays.
 std::uint64_t size_worth_packing(Bootstrap& bootstrap, const RunCalls& run, const Cost& cost, Trial noise) {
   std::uint64_t size = PackedSizes::kNever;
-  for (; noise.bytes >= 2 * data_bytes(noise.format); noise.bytes /= 4) {
+  for (; noise.bytes >= 2 * data_bytes(noise.format); size = noise.bytes, noise.bytes /= 4) {
     noise.bytes -= noise.bytes % sizeof(float);
     const Trial plain{noise.kernel, cost.blocks_for(noise.bytes), noise.bytes};
     const Trial packed{noise.kernel, noise.blocks, noise.bytes, noise.format};
     const Times times =
         best_times(bootstrap, run, std::array{Trial{plain.kernel, 1, sizeof(float)}, plain, packed, noise});
-    // It must gain a quarter of what it could.
-    if (times[2] >= times[1] - times[1] / data_tiles(noise.format) / 4) break;
-    if (times[3] >= times[1] + times[1] / 12) {
-      // Noise in bf16 loses only latency, which a longer call hides. In f32 it takes a put for each annex.
-      return size == PackedSizes::kNever && noise.format == Format::bf16 ? 4 * noise.bytes : size;
-    }
-    size = noise.bytes;
+    const bool has_gained = gains(noise.format, times[2], times[1]);
+    if (has_gained && times[3] < times[1] + times[1] / 12) continue;
+    // Noise in bf16 loses only latency too. In f32 it takes a put for each annex.
+    if (size != PackedSizes::kNever || noise.format != Format::bf16) break;
+    const bool is_close = times[2] < times[1] + times[1] / 4;
+    return has_gained || (is_close && gains_when_long(bootstrap, run, plain, packed)) ? 4 * noise.bytes : size;
   }
   return size;
 }

@@ -182,6 +182,8 @@ TEST_CASE("each type is packed from the size at which that is clearly faster, an
   CHECK(sizes_with(3'000'000, 1) == Sizes{64 << 10, 256 << 10});
   CHECK(sizes_with(0, 1.15) == Sizes{64 << 10, kNever});
   CHECK(sizes_with(0, 1, 1.2) == Sizes{4 << 20, kNever});
+  // The latency eats all that the longest trial gains.
+  CHECK(sizes_with(kUsual.one_shot.byte * kSampleBytes / 4, 1) == Sizes{4 << 20, kNever});
   CHECK(sizes_with(0, 1.3) == Sizes{kNever, kNever});
 }
 
