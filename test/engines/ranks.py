@@ -2,16 +2,21 @@
 
 import os
 
+import pytest
 import torch
 
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 EVERYONE = [list(range(SIZE))]
 SIZES = [2, 0, 5]  # an uneven split
+DEVICE = torch.device(os.environ.get("ENGINE_DEVICE", "cpu"))
+LOCAL_RANK = RANK if DEVICE.type == "cpu" else 0  # the ranks share one GPU
+
+needs_gpu = pytest.mark.skipif(DEVICE.type == "cpu", reason="it needs a GPU")
 
 
 def values(rank, *shape, dtype=torch.bfloat16):
     """Every rank can work out what every other holds."""
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(rank)).to(dtype)
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(rank)).to(DEVICE, dtype)
 
 
 def total(*shape, dtype=torch.bfloat16):
@@ -37,3 +42,16 @@ def calls_of(comm, name, monkeypatch):
 
 def same(got, expected):
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+def check_replays(group, step, expected, between=lambda: None):
+    """Captures `step(values(RANK, 6, 576))` as the engine would. Its outputs must double with its input."""
+    x, graph = values(RANK, 6, 576), torch.cuda.CUDAGraph()
+    with group.graph_capture() as context, torch.cuda.graph(graph, stream=context.stream):
+        outputs = step(x)
+    for scale in 2, 4, 8:
+        x *= 2
+        graph.replay()
+        same(step(x), [each * scale for each in expected])
+        same(outputs, [each * scale for each in expected])
+        between()

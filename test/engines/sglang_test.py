@@ -5,7 +5,22 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import EVERYONE, RANK, SIZE, SIZES, calls_of, joined, joined_unevenly, same, total, values
+from ranks import (
+    DEVICE,
+    EVERYONE,
+    LOCAL_RANK,
+    RANK,
+    SIZE,
+    SIZES,
+    calls_of,
+    check_replays,
+    joined,
+    joined_unevenly,
+    needs_gpu,
+    same,
+    total,
+    values,
+)
 from sglang.srt.plugins import load_plugins
 
 load_plugins()
@@ -20,9 +35,13 @@ from tutti.engines import _sglang  # noqa: E402
 
 @pytest.fixture(scope="module")
 def make_group():
-    backend = parallel_state.get_default_distributed_backend("cpu")
-    parallel_state.init_distributed_environment(SIZE, RANK, "env://", RANK, backend)
-    return lambda name, ranks=EVERYONE: parallel_state.init_model_parallel_group(ranks, RANK, backend, group_name=name)
+    backend = parallel_state.get_default_distributed_backend(DEVICE.type)
+    parallel_state.init_distributed_environment(SIZE, RANK, "env://", LOCAL_RANK, backend)
+
+    def make(name, ranks=EVERYONE):
+        return parallel_state.init_model_parallel_group(ranks, LOCAL_RANK, backend, group_name=name)
+
+    return make
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +108,21 @@ def test_a_pipeline_of_two_ranks_beside_one(make_group):
             each.work.wait()
     if RANK == 2:
         same(pp.recv_tensor_dict(), {"hidden": values(0, 6, 576), "step": 7})
-    assert RANK == 1 or dist.get_backend(pp.cpu_group) == "tutti"
+    assert RANK == 1 or DEVICE.type != "cpu" or dist.get_backend(pp.cpu_group) == "tutti"
+
+
+@needs_gpu
+def test_a_groups_first_calls_are_captured_and_replayed(make_group):
+    group = make_group("tp")
+
+    def step(x):
+        summed = group.all_reduce(x.clone())
+        group.reduce_scatter_tensor(part := x.new_empty(2, 576), x)
+        group.all_gather_into_tensor(rows := x.new_empty(6 * SIZE, 576), x)
+        return [summed, part, rows, group.all_gather(x), group.broadcast(x.clone(), 2)]
+
+    expected = [total(6, 576), total(6, 576).chunk(SIZE)[RANK], joined(6, 576, dim=0)]
+    check_replays(group, step, [*expected, joined(6, 576, dim=-1), values(2, 6, 576)])
 
 
 @pytest.fixture
@@ -112,10 +145,21 @@ def test_the_fused_norm_is_sglangs_own(fuse, kind, is_compiled):
     assert not fusions.flashinfer_preserves_residual(residual, None)
 
 
+@needs_gpu
+def test_the_fused_norm_is_captured_and_replayed(fuse, tp):
+    norm = layernorm.RMSNorm(576)
+    norm.weight.data = values(8, 576)
+
+    def step(x):
+        return [fuse(SimpleNamespace(norm=norm), x, x.clone())[1]]
+
+    check_replays(tp, step, [total(6, 576) + values(RANK, 6, 576)])
+
+
 @pytest.mark.parametrize(
     "variant",
     [{"var_hidden_size": 64}, {"cast_x_before_out_mul": True}, {"fp32_residual": True}, {"weight_dtype": torch.half}],
 )
 def test_another_kind_of_norm_is_left_to_sglang(fuse, variant):
     x = values(RANK, 6, 576, dtype=torch.float32)
-    assert fuse(SimpleNamespace(norm=layernorm.RMSNorm(576, **variant)), x, x.clone()) is None
+    assert fuse(SimpleNamespace(norm=layernorm.RMSNorm(576, **variant).to(DEVICE)), x, x.clone()) is None

@@ -6,7 +6,22 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import EVERYONE, RANK, SIZE, SIZES, calls_of, joined, joined_unevenly, same, total, values
+from ranks import (
+    DEVICE,
+    EVERYONE,
+    LOCAL_RANK,
+    RANK,
+    SIZE,
+    SIZES,
+    calls_of,
+    check_replays,
+    joined,
+    joined_unevenly,
+    needs_gpu,
+    same,
+    total,
+    values,
+)
 from vllm.plugins import load_general_plugins
 
 load_general_plugins()
@@ -26,20 +41,21 @@ from tutti.engines import _vllm  # noqa: E402
 PASS_KEY = "post_grad_custom_post_pass"
 
 
-def cpu_config():
-    """From 0.36 it asks for Triton's CPU back end, which only a model needs."""
+def default_config():
+    """From 0.36 the CPU's asks for Triton's CPU back end, which only a model needs."""
     with mock.patch("vllm.triton_utils.HAS_TRITON", True):
         return VllmConfig()
 
 
 @pytest.fixture(scope="module")
 def make_group():
-    with set_current_vllm_config(cpu_config()):
-        parallel_state.init_distributed_environment(SIZE, RANK, "env://", RANK, current_platform.dist_backend)
+    with set_current_vllm_config(default_config()):
+        parallel_state.init_distributed_environment(SIZE, RANK, "env://", LOCAL_RANK, current_platform.dist_backend)
         groups = []
 
         def make(name, ranks=EVERYONE):
-            groups.append(parallel_state.init_model_parallel_group(ranks, RANK, dist.get_backend(), group_name=name))
+            backend = dist.get_backend()
+            groups.append(parallel_state.init_model_parallel_group(ranks, LOCAL_RANK, backend, group_name=name))
             return groups[-1]
 
         yield make
@@ -117,7 +133,7 @@ def test_sleep_leaves_the_group_working(tp):
 def test_a_batch_of_messages_goes_round_a_ring(tp):
     """Each is too large to be sent before it is received."""
     ahead, behind, count = (RANK + 1) % SIZE, (RANK - 1) % SIZE, 8 << 20
-    out = torch.empty(count, dtype=torch.bfloat16)
+    out = torch.empty(count, dtype=torch.bfloat16, device=DEVICE)
     messages = (dist.isend, values(RANK, count), ahead), (dist.irecv, out, behind)
     tp.device_communicator.batch_isend_irecv([dist.P2POp(*each, tp.device_group) for each in messages])
     same(out, values(behind, count))
@@ -131,12 +147,45 @@ def test_a_pipeline_of_two_ranks_beside_one(make_group):
     if RANK == 2:
         same(pp.recv_tensor_dict(), {"hidden": values(0, 6, 576), "step": 7})
         same(pp.recv(torch.Size([9]), torch.bfloat16), values(5, 9))
-    assert RANK == 1 or dist.get_backend(pp.cpu_group) == "tutti"
+    assert RANK == 1 or DEVICE.type != "cpu" or dist.get_backend(pp.cpu_group) == "tutti"
+
+
+@needs_gpu
+def test_a_groups_first_calls_are_captured_and_replayed_across_a_sleep(make_group):
+    group = make_group("tp")
+    communicator, ahead, behind = group.device_communicator, (RANK + 1) % SIZE, (RANK - 1) % SIZE
+    group.broadcast(values(RANK, 9), 0)  # a process group connects at its first call, as in vLLM's warm-up
+
+    def step(x):
+        summed, passed_on = group.all_reduce(x), torch.empty_like(x)
+        messages = (dist.isend, x, ahead), (dist.irecv, passed_on, behind)
+        communicator.batch_isend_irecv([dist.P2POp(*each, group.device_group) for each in messages])
+        return [summed, passed_on, group.all_gather(x), group.reduce_scatter(x, 0), group.broadcast(x.clone(), 2)]
+
+    expected = [total(6, 576), values(behind, 6, 576), joined(6, 576, dim=-1)]
+    expected += [total(6, 576).chunk(SIZE)[RANK], values(2, 6, 576)]
+    check_replays(group, step, expected, lambda: (communicator.suspend(), communicator.resume()))
+
+
+@needs_gpu
+def test_the_calls_of_a_bound_stream_overlap_the_others(make_group):
+    group, side = make_group("tp"), torch.cuda.Stream()
+    group.device_communicator.pynccl_comm.bind_stream(side)
+
+    def step(x):
+        side.wait_stream(torch.cuda.current_stream())
+        first = group.all_reduce(x)
+        with torch.cuda.stream(side):
+            second = group.all_gather(x)
+        torch.cuda.current_stream().wait_stream(side)
+        return [first, second]
+
+    check_replays(group, step, [total(6, 576), joined(6, 576, dim=-1)])
 
 
 def gpu_config():
     """As a GPU's platform leaves it. The CPU's would take another compiler."""
-    config = cpu_config()
+    config = default_config()
     config.parallel_config.tensor_parallel_size = SIZE
     config.compilation_config.mode = CompilationMode.VLLM_COMPILE
     return config
@@ -185,3 +234,12 @@ def test_the_compiler_fuses_a_norm_whose_sum_has_no_other_use(tp, monkeypatch):
             got = compiled(*arguments)
         torch.testing.assert_close(got, layers(*inputs(rows)), rtol=1e-4, atol=1e-4)
     assert len(calls) == 4
+
+    if DEVICE.type != "cpu":
+        arguments, graph = inputs(6), torch.cuda.CUDAGraph()
+        with tp.graph_capture() as context, torch.cuda.graph(graph, stream=context.stream):
+            with pass_context(Range(1, 64)), ir.enable_torch_wrap(True), torch.no_grad():
+                got = compiled(*arguments)
+        graph.replay()
+        torch.testing.assert_close(got, layers(*inputs(6)), rtol=1e-4, atol=1e-4)
+        assert len(calls) == 6
