@@ -26,6 +26,6 @@ endif
 
 mpi_dep = dependency('ompi-c', required: false, include_type: 'system')
 if mpi_dep.found()
-  executable('against-mpi', 'mpi.cpp', cpp_args: '-DOMPI_SKIP_MPICXX', dependencies: [tutti_dep, fmt_dep, mpi_dep],
+  executable('against-mpi', 'inputs.cpp', 'mpi.cpp', cpp_args: '-DOMPI_SKIP_MPICXX', dependencies: [harness_dep, mpi_dep],
              override_options: 'optimization=3')
 endif
