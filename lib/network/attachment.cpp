@@ -20,7 +20,7 @@ Attachment::Attachment(Identity identity, std::shared_ptr<Health> health, Log lo
 
 RegisteredMemory& Attachment::add(std::unique_ptr<RegisteredMemory> memory) {
   RegisteredMemory& added = *memories_.emplace_back(std::move(memory));
-  services_.memories.add(added.id(), added.region().inbound());
+  services_.memories.add(added);
   return added;
 }
 

@@ -18,6 +18,7 @@ struct ControlMessage {
     // Of failover.
     query,
     answer,
+    keys,
     // Of a meeting.
     contribution,
     gave_up,

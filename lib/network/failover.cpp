@@ -7,8 +7,7 @@
 
 namespace tutti::detail {
 
-Failover::Failover(ControlChannel& control, LinkStateTable& states, const MemoryTable& memories, int node,
-                   const Log& log)
+Failover::Failover(ControlChannel& control, LinkStateTable& states, MemoryTable& memories, int node, const Log& log)
     : control_(control),
       states_(states),
       memories_(memories),
@@ -33,10 +32,11 @@ void Failover::poll_links(Time now, RankSet gone) {
       if (!link.is_up()) {
         link.reconnect(now);
         if (link.is_up()) log_.warn("a path to rank {} is up again ({})", node, link.connection()->name());
+        if (link.is_up() && link.owes_keys()) send_keys(node, index);
       } else if (const std::optional fault = link.fault()) {
         take_down(node, index, *fault, now);
       }
-      is_at_rest_ &= link.is_up();
+      is_at_rest_ &= link.has_keys();
     }
   }
 }
@@ -55,6 +55,19 @@ void Failover::take_down(int node, std::uint32_t index, const std::string& fault
   link.go_down(now);
 }
 
+void Failover::send_keys(int node, std::uint32_t index) {
+  const Link& link = control_.links(node)[index];
+  const std::vector keys = memories_.own_keys(link.config().port_index);
+  Bytes body = copy_of(bytes_of(link.epoch()));
+  std::ranges::copy(std::as_bytes(std::span{keys}), std::back_inserter(body));
+  control_.send(node, {ControlMessage::Kind::keys, index, body});
+}
+
+void Failover::take_keys(int node, Link& link, std::span<const std::byte> body) {
+  link.take_keys(take_value<std::uint32_t>(body));
+  while (!body.empty()) memories_.set_key_of(node, link.config().peer_port_index, take_value<MemoryKey>(body));
+}
+
 void Failover::recover(RankSet gone) {
   queries_.remove_if([&](const Query& query) { return contains(gone, query.node) || try_answer(query); });
   for (const int node : Ranks{neighbours_ & ~gone})
@@ -65,7 +78,7 @@ void Failover::steer(int node, int index) {
   auto& [path, failure, has_asked] = peers_[node].paths[index];
   const int links = count_paths(node);
   int link = index;
-  while (link < index + links && !control_.links(node)[link % links].is_up()) ++link;
+  while (link < index + links && !control_.links(node)[link % links].has_keys()) ++link;
   Connection& best = link < index + links ? *control_.links(node)[link % links].connection() : control_.tunnel(node);
   if (path.active() == &best && !path.is_paused()) return;
 
@@ -84,7 +97,7 @@ void Failover::steer(int node, int index) {
 }
 
 void Failover::report_route(int node) {
-  const auto up = std::ranges::count_if(control_.links(node), &Link::is_up);
+  const auto up = std::ranges::count_if(control_.links(node), &Link::has_keys);
   if (std::exchange(peers_[node].links_reported, up) == up) return;
   if (up == 0) return log_.warn("rank {} is now reached through other ranks' proxies", node);
   log_.warn("rank {} is now reached over {} of its {} paths", node, up, count_paths(node));
@@ -94,6 +107,7 @@ void Failover::take(int node, const ControlMessage& message) {
   std::span body = message.body;
   const std::size_t links = contains(neighbours_, node) ? control_.links(node).size() : 0;
   if (message.subject >= links) fail("rank {} named a path that does not exist", node);
+  if (message.kind == ControlMessage::Kind::keys) return take_keys(node, control_.links(node)[message.subject], body);
   if (message.kind == ControlMessage::Kind::query) {
     const auto failure = take_value<LinkFailure>(body);
     if (failure.link >= links) fail("rank {} named a link that does not exist", node);

@@ -16,9 +16,13 @@ namespace tutti::detail {
 /// another to the same peer, or the tunnel. A path leaves a live connection once its puts there have finished. If the
 /// connection has died, the path asks the peer how many have landed, and replays the rest. The peer answers only after
 /// it has shut its own end, when no more can land.
+///
+/// A NIC that has come back to the bus has new keys. Its node sends them all whenever one of its links comes up, and
+/// the peer's paths stay off that link until then. A key that a set-up left stale meanwhile breaks the link, and so is
+/// mended.
 class Failover {
  public:
-  Failover(ControlChannel& control, LinkStateTable& states, const MemoryTable& memories, int node, const Log& log);
+  Failover(ControlChannel& control, LinkStateTable& states, MemoryTable& memories, int node, const Log& log);
 
   /// There is one for each link, or for a node that has none, one through the tunnel.
   int count_paths(int node) const { return static_cast<int>(peers_[node].paths.size()); }
@@ -31,7 +35,7 @@ class Failover {
   void poll_links(Time now, RankSet gone);
   /// Moves paths to the best connections, and answers peers that do so.
   void recover(RankSet gone);
-  /// Takes a query or an answer.
+  /// Takes a query, an answer or keys.
   void take(int node, const ControlMessage& message);
   void abandon(int node);
 
@@ -59,13 +63,15 @@ class Failover {
   };
 
   void take_down(int node, std::uint32_t index, const std::string& fault, Time now);
+  void send_keys(int node, std::uint32_t index);
+  void take_keys(int node, Link& link, std::span<const std::byte> body);
   void steer(int node, int index);
   void report_route(int node);
   bool try_answer(const Query& query);
 
   ControlChannel& control_;
   LinkStateTable& states_;
-  const MemoryTable& memories_;
+  MemoryTable& memories_;
   const Log& log_;
   std::vector<Peer> peers_;
   std::vector<Path*> all_;

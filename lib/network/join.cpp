@@ -128,7 +128,9 @@ const RegisteredMemory& share_region(Bootstrap& bootstrap, Network& network, Att
     });
   });
   bootstrap.run_on_all([&] {
-    for (const int peer : Ranks{peers}) memory->set_keys_of(nodes[peer].index, keys[peer]);
+    network.locked([&](const Proxy&) {
+      for (const int peer : Ranks{peers}) memory->set_keys_of(nodes[peer].index, keys[peer]);
+    });
     for (const int peer : Ranks{near}) {
       const Fd file = network.locked([&](const Proxy&) { return shm_to(attachment, peer).take_file(id); });
       if (!file) fail("no descriptor arrived from rank {}; the limit on open files may be too low (`ulimit -n`)", peer);

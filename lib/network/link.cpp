@@ -28,8 +28,7 @@ bool is_done(const std::future<void>& task) { return task.wait_for(0s) == std::f
 
 }  // namespace
 
-Link::Link(VerifiedConnection first, const RegisteredMemory& control, LinkStateTable& states, int node, int peer,
-           int index)
+Link::Link(VerifiedConnection first, RegisteredMemory& control, LinkStateTable& states, int node, int peer, int index)
     : control_(control),
       states_(states),
       node_(node),
@@ -72,7 +71,12 @@ void Link::start_over(Time now) {
   has_probed_ = false;
   rest_until_ = now + kRest;
   const std::uint32_t next_epoch = std::max(epoch() + 1, theirs().phase.epoch);
-  change_own() = {{next_epoch, Step::closed}, {}};
+  change_own() = {{next_epoch, Step::closed}};
+}
+
+void Link::offer() {
+  change_own() = {
+      {epoch(), Step::offered}, next_->address(), nic_->has_reopened(), control_.keys().by_port[config_.port_index]};
 }
 
 void Link::reconnect(Time now) {
@@ -84,8 +88,7 @@ void Link::reconnect(Time now) {
     } catch (const Error&) {
       return start_over(now);  // the device may come back
     }
-    const Step next_step = phase.step == Step::closed ? Step::offered : Step::connected;
-    if (!next_->broken()) return void(change_own() = {{phase.epoch, next_step}, next_->address()});
+    if (!next_->broken()) return phase.step == Step::closed ? offer() : void(change_own().phase.step = Step::connected);
   }
   if (phase.step == Step::verified) next_->progress();  // a socket lands nothing by itself
   if ((next_ && next_->broken()) || peer_has_moved_on()) return start_over(now);
@@ -97,6 +100,8 @@ void Link::reconnect(Time now) {
   if (phase.step == Step::closed) {
     step_ = in_background([this] { next_ = nic_->open(); });
   } else if (phase.step == Step::offered) {
+    if (theirs().has_new_keys)
+      control_.set_key_of(peer_, config_.peer_port_index, theirs().control_key), keys_due_ = epoch();
     step_ = in_background([this, address = theirs().address] {
       next_->connect(config_, address);
       keep_mappings_from_children(kVerbsFolder);

@@ -20,8 +20,7 @@ namespace tutti::detail {
 /// connect, both probe, and the link is up when both link states say so. A failure on the way starts the next epoch.
 class Link {
  public:
-  Link(VerifiedConnection first, const RegisteredMemory& control, LinkStateTable& states, int node, int peer,
-       int index);
+  Link(VerifiedConnection first, RegisteredMemory& control, LinkStateTable& states, int node, int peer, int index);
 
   /// Shared memory, and the one socket between two ranks that have no choice of cables, are never made again.
   bool is_fixed() const { return nic_ == nullptr; }
@@ -33,6 +32,11 @@ class Link {
   const std::shared_ptr<LinkCounters>& counters() const { return counters_; }
 
   bool is_up() const { return connection_ != nullptr; }
+  /// Whether it can carry communicators' puts too, and not only packets.
+  bool has_keys() const { return is_up() && epoch_of_keys_ >= keys_due_; }
+  bool owes_keys() const { return own().has_new_keys != 0; }
+  /// The peer has sent its keys in that epoch.
+  void take_keys(std::uint32_t epoch) { epoch_of_keys_ = epoch; }
   /// None while it is down.
   Connection* connection() const { return connection_.get(); }
   std::uint32_t epoch() const { return own().phase.epoch; }
@@ -66,9 +70,10 @@ class Link {
   bool peer_has_moved_on() const { return theirs().phase.epoch > epoch(); }
   RankSet unsent_states() const;
   void start_over(Time now);
+  void offer();
   void discard(std::unique_ptr<Connection> connection);
 
-  const RegisteredMemory& control_;
+  RegisteredMemory& control_;
   LinkStateTable& states_;
   int node_, peer_, index_;
   Nic* nic_;
@@ -80,6 +85,7 @@ class Link {
   std::array<std::uint64_t, kMaxRanks> versions_sent_{};
   std::uint64_t last_read_by_peer_ = 0;
   int checks_unread_ = 0;
+  std::uint32_t epoch_of_keys_ = 0, keys_due_ = 0;
 
   // While it is down.
   std::unique_ptr<Connection> abandoned_;  // shut, and slow to destroy

@@ -24,7 +24,10 @@ struct LinkPhase {
 struct LinkState {
   struct End {
     LinkPhase phase;
-    QueuePairAddress address;
+    QueuePairAddress address{};
+    /// Whether its NIC has come back to the bus since set-up. Then this is the control region's key, and the others
+    /// follow.
+    std::uint32_t has_new_keys = 0, control_key = 0;
   };
 
   std::uint64_t version = 0;

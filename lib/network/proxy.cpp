@@ -188,6 +188,7 @@ void Proxy::take(int node, const ControlMessage& message) {
       return;
     case Kind::query:
     case Kind::answer:
+    case Kind::keys:
       return failover_.take(node, message);
     case Kind::contribution:
     case Kind::gave_up:

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "lib/options/peer_map.hpp"
 #include "lib/transport/nic.hpp"
@@ -37,10 +38,11 @@ class RegisteredMemory {
   std::uint32_t local_key(int port, const std::byte* source) const {
     const std::span inbound = region_->inbound();
     const auto offset = reinterpret_cast<std::uintptr_t>(source) - reinterpret_cast<std::uintptr_t>(inbound.data());
-    return (offset < inbound.size() ? inbound_ : outbound_)[port]->local_key;
+    return (offset < inbound.size() ? inbound_ : outbound_)[port]->local_key.load(std::memory_order_relaxed);
   }
 
   void set_keys_of(int node, const RemoteKeys& keys) { remote_[node] = keys; }
+  void set_key_of(int node, int port, std::uint32_t key) { remote_[node].by_port[port] = key; }
   const RemoteKeys& keys_of(int node) const { return remote_[node]; }
 
  private:
@@ -50,17 +52,30 @@ class RegisteredMemory {
   std::array<RemoteKeys, kMaxRanks> remote_{};
 };
 
-/// The inbound parts of a node, for transports on which the proxy lands peers' puts itself.
+struct MemoryKey {
+  MemoryId memory;
+  std::uint64_t remote_key;
+};
+
+/// A node's memory by name: for transports on which the proxy lands peers' puts itself, and for keys that change.
 class MemoryTable {
  public:
   void add(MemoryId id, std::span<std::byte> inbound) { parts_[id] = inbound; }
-  void remove(MemoryId id) { parts_.erase(id); }
+  void add(RegisteredMemory& memory) {
+    add(memory.id(), memory.region().inbound()), registered_[memory.id()] = &memory;
+  }
+  void remove(MemoryId id) { parts_.erase(id), registered_.erase(id); }
 
   /// The part that a peer's put names. Empty if there is none, or if the put does not stay within it.
   std::span<std::byte> part_for(MemoryId id, std::uint32_t target, std::uint64_t bytes, std::uint32_t cell) const;
 
+  std::vector<MemoryKey> own_keys(int port) const;
+  /// It ignores memory that this node has no counterpart of.
+  void set_key_of(int node, int port, MemoryKey key);
+
  private:
   std::map<MemoryId, std::span<std::byte>> parts_;
+  std::map<MemoryId, RegisteredMemory*> registered_;
 };
 
 /// Whether a put that a peer has described stays within a part.

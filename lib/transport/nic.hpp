@@ -1,6 +1,7 @@
 // RDMA devices, as the rest of the library sees them: with no verbs header. socket_nic.hpp has TCP in the same shape.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -53,7 +54,8 @@ class NicConnection : public Connection {
 struct Registration {
   virtual ~Registration() = default;
 
-  std::uint32_t local_key = 0, remote_key = 0;
+  /// They change when the NIC is opened again.
+  std::atomic<std::uint32_t> local_key = 0, remote_key = 0;
 };
 
 /// A port of this machine. It must outlive its connections and registrations.
@@ -65,8 +67,10 @@ class Nic {
 
   virtual const Port& port() const = 0;
   virtual std::unique_ptr<Registration> register_memory(std::span<std::byte> memory, Access access) = 0;
-  /// An unconnected queue pair.
+  /// An unconnected queue pair. If the device has left the bus and come back, this first opens it again.
   virtual std::unique_ptr<NicConnection> open() = 0;
+  /// Whether that has happened, so that the keys which peers got at set-up may be stale.
+  virtual bool has_reopened() const { return false; }
 };
 
 struct NicList {

@@ -35,7 +35,7 @@ class SignalRing {
   ibv_sge keep(std::uint64_t signal) {
     std::uint64_t& word = word_at(memory_.bytes(), next_++ % kMostPutsInFlight * sizeof signal);
     word = signal;
-    return {reinterpret_cast<std::uintptr_t>(&word), sizeof word, registration_->local_key};
+    return {reinterpret_cast<std::uintptr_t>(&word), sizeof word, registration_->local_key.load()};
   }
 
  private:
@@ -46,11 +46,12 @@ class SignalRing {
 
 class VerbsConnection final : public NicConnection {
  public:
-  explicit VerbsConnection(VerbsNic& nic) : NicConnection(std::string{nic.port().name.view()}), nic_(nic) {
+  VerbsConnection(VerbsNic& nic, std::shared_ptr<const OpenDevice> opened)
+      : NicConnection(opened->name), nic_(nic), opened_(std::move(opened)) {
     if (most_puts_ < 1)
       fail("the queues of {} hold {} requests; expected at least 2", device(), nic.limits().queue_depth);
-    completions_.reset(
-        made(verbs().create_cq(nic.domain()->context, 2 * most_puts_, nullptr, nullptr, 0), "ibv_create_cq", device()));
+    completions_.reset(made(verbs().create_cq(opened_->context.get(), 2 * most_puts_, nullptr, nullptr, 0),
+                            "ibv_create_cq", device()));
     ibv_qp_init_attr shape{};
     shape.send_cq = shape.recv_cq = completions_.get();
     shape.qp_type = IBV_QPT_RC;
@@ -59,9 +60,10 @@ class VerbsConnection final : public NicConnection {
                  .max_send_sge = 1,
                  .max_recv_sge = 1,
                  .max_inline_data = sizeof(Put::signal)};
-    ibv_qp* pair = verbs().create_qp(nic.domain(), &shape);
+    ibv_qp* pair = verbs().create_qp(opened_->domain.get(), &shape);
     // Of the drivers that have no inline data, some grant none and some refuse the request.
-    if (!pair && errno == EINVAL) shape.cap.max_inline_data = 0, pair = verbs().create_qp(nic.domain(), &shape);
+    if (!pair && errno == EINVAL)
+      shape.cap.max_inline_data = 0, pair = verbs().create_qp(opened_->domain.get(), &shape);
     pair_.reset(made(pair, "ibv_create_qp", device()));
     if (shape.cap.max_inline_data < sizeof(Put::signal)) signals_.emplace(nic);
 
@@ -161,7 +163,7 @@ class VerbsConnection final : public NicConnection {
     if (!port.ethernet && !port.needs_gid && !nic_.port().needs_gid) return route;
     route.is_global = 1;
     std::memcpy(&route.grh.dgid, config.peer_gid.bytes.data(), sizeof route.grh.dgid);
-    route.grh.sgid_index = static_cast<std::uint8_t>(nic_.index_now(config.gid));
+    route.grh.sgid_index = static_cast<std::uint8_t>(nic_.index_now(*opened_, config.gid));
     route.grh.hop_limit = 255;
     route.grh.traffic_class = static_cast<std::uint8_t>(config.traffic_class);
     // Given no label, the driver makes one from the queue pairs' numbers, and might hit the forwarded one.
@@ -207,6 +209,7 @@ class VerbsConnection final : public NicConnection {
   }
 
   const VerbsNic& nic_;
+  std::shared_ptr<const OpenDevice> opened_;
   int most_puts_ = std::min(kMostPutsInFlight, nic_.limits().queue_depth / 2);  // of two requests each
   int node_ = 0, port_ = 0, peer_port_ = 0;
   /// Random, so that a stray packet of an earlier job is not taken for ours.
@@ -222,6 +225,8 @@ class VerbsConnection final : public NicConnection {
 
 }  // namespace
 
-std::unique_ptr<NicConnection> make_verbs_connection(VerbsNic& nic) { return std::make_unique<VerbsConnection>(nic); }
+std::unique_ptr<NicConnection> make_verbs_connection(VerbsNic& nic, std::shared_ptr<const OpenDevice> device) {
+  return std::make_unique<VerbsConnection>(nic, std::move(device));
+}
 
 }  // namespace tutti::detail

@@ -1,6 +1,4 @@
-// Finding RDMA ports, choosing their GIDs and registering memory.
-
-#include <sys/resource.h>
+// Finding RDMA ports, opening them and choosing their GIDs.
 
 #include <algorithm>
 #include <bit>
@@ -12,10 +10,6 @@
 
 namespace tutti::detail {
 namespace {
-
-struct VerbsRegistration final : Registration {
-  VerbsOwner<ibv_mr, &Verbs::dereg_mr> region;
-};
 
 /// Intel's RoCE driver (irdma) takes a queue pair's count of retries, and not its timeout.
 constexpr std::uint32_t kIntel = 0x8086;
@@ -51,15 +45,11 @@ int gigabits(const ibv_port_attr& port) {
                           kLaneRates[std::countr_zero(port.active_speed)]);
 }
 
-VerbsNic::Context open_device(ibv_device* device) {
-  return VerbsNic::Context{made(verbs().open_device(device), "ibv_open_device", verbs().get_device_name(device))};
-}
-
 void discover_port(ibv_device* device, const ibv_device_attr& abilities, std::uint8_t number, GidChoice choice,
                    NicList& found) {
   const std::string name =
       number == 1 ? verbs().get_device_name(device) : fmt::format("{}:{}", verbs().get_device_name(device), number);
-  VerbsNic::Context context = open_device(device);
+  VerbsContext context = open_device(device);
   ibv_port_attr attributes{};
   require_done(verbs().query_port(context.get(), number, reinterpret_cast<_compat_ibv_port_attr*>(&attributes)),
                "ibv_query_port", name);
@@ -104,10 +94,7 @@ NicList discover_nics(const NameList& list, GidChoice choice) {
     return found;
   }
 
-  int count = 0;  // stays 0 if the kernel has no RDMA support
-  const VerbsOwner<ibv_device*, &Verbs::free_device_list> owned{verbs().get_device_list(&count)};
-  const std::span devices{owned.get(), owned ? static_cast<std::size_t>(count) : 0};
-  for (ibv_device* device : devices) {
+  for (const DeviceList present; ibv_device* device : present.devices()) {
     if (!list.may_select(found.names.emplace_back(verbs().get_device_name(device)))) continue;
     try {
       discover_device(device, list, choice, found);
@@ -124,16 +111,22 @@ NicList discover_nics(const NameList& list, GidChoice choice) {
   return found;
 }
 
-VerbsNic::VerbsNic(Context context, const Port& port, Limits limits)
-    : context_(std::move(context)),
-      port_(port),
-      limits_(limits),
-      domain_(made(verbs().alloc_pd(context_.get()), "ibv_alloc_pd", port_.name.view())) {}
+VerbsContext open_device(ibv_device* device) {
+  return VerbsContext{made(verbs().open_device(device), "ibv_open_device", verbs().get_device_name(device))};
+}
 
-int VerbsNic::index_now(const Gid& gid) const {
+OpenDevice::OpenDevice(VerbsContext opened, std::string_view port_name)
+    : name(port_name),
+      context(std::move(opened)),
+      domain(made(verbs().alloc_pd(context.get()), "ibv_alloc_pd", name)) {}
+
+VerbsNic::VerbsNic(VerbsContext context, const Port& port, Limits limits)
+    : port_(port), limits_(limits), device_(std::make_shared<const OpenDevice>(std::move(context), port.name.view())) {}
+
+int VerbsNic::index_now(const OpenDevice& device, const Gid& gid) const {
   const auto is_at = [&](int index) {
     ibv_gid_entry entry{};
-    return verbs().query_gid_ex(context_.get(), port_.number, static_cast<std::uint32_t>(index), &entry, 0,
+    return verbs().query_gid_ex(device.context.get(), port_.number, static_cast<std::uint32_t>(index), &entry, 0,
                                 sizeof entry) == 0 &&
            is_v1(entry) == gid.is_v1 && std::ranges::equal(entry.gid.raw, gid.bytes);
   };
@@ -143,23 +136,19 @@ int VerbsNic::index_now(const Gid& gid) const {
   return gid.index;
 }
 
-std::unique_ptr<NicConnection> VerbsNic::open() { return make_verbs_connection(*this); }
-
-std::unique_ptr<Registration> VerbsNic::register_memory(std::span<std::byte> memory, Access access) {
-  auto registration = std::make_unique<VerbsRegistration>();
-  // No relaxed ordering: a signal must not land before its data.
-  const unsigned flags = IBV_ACCESS_LOCAL_WRITE | (access == Access::remote ? IBV_ACCESS_REMOTE_WRITE : 0);
-  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-  ibv_mr* registered = verbs().reg_mr_iova2(domain_.get(), memory.data(), memory.size(), address, flags);
-  if (rlimit limit{}; !registered && errno == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0)
-    fail(
-        "{} cannot register memory: {}. It was to lock another {} MiB, and the limit is {}. Raise it with `ulimit -l "
-        "unlimited` (Docker: --ulimit memlock=-1); on Linux 7.0, boot with kho=off",
-        port_.name.view(), errno_text(ENOMEM), (memory.size() >> 20) + 1,
-        limit.rlim_cur == RLIM_INFINITY ? "off" : fmt::format("{} KiB", limit.rlim_cur >> 10));
-  registration->region.reset(made(registered, "ibv_reg_mr", port_.name.view()));
-  registration->local_key = registered->lkey, registration->remote_key = registered->rkey;
-  return registration;
+std::unique_ptr<NicConnection> VerbsNic::open() {
+  const auto current = [&] {
+    const std::scoped_lock lock{mutex_};
+    return device_;
+  };
+  try {
+    return make_verbs_connection(*this, current());
+  } catch (const Error&) {
+    const std::scoped_lock lock{mutex_};
+    if (!has_left_bus()) throw;
+    reopen();
+  }
+  return make_verbs_connection(*this, current());
 }
 
 }  // namespace tutti::detail

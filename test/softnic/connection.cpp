@@ -97,7 +97,7 @@ int set_path(const Call& call, QueuePair& qp, const ibv_qp_attr& attr) {
 
 int check_creation(const Call& call, const ibv_pd* pd, const ibv_qp_init_attr& init) {
   const ibv_qp_cap& cap = init.cap;
-  if (call.check(pd) || call.check(init.send_cq) || call.check(init.recv_cq)) return EINVAL;
+  if (call.check(init.send_cq) || call.check(init.recv_cq)) return EINVAL;
   if (init.send_cq->context != pd->context || init.recv_cq->context != pd->context)
     return call.refuse(EINVAL, "a completion queue belongs to another context");
   if (init.qp_type != IBV_QPT_RC) return call.refuse(EOPNOTSUPP, "softnic has only reliable connections");
@@ -115,7 +115,7 @@ int check_creation(const Call& call, const ibv_pd* pd, const ibv_qp_init_attr& i
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   const Call call{"ibv_create_qp"};
-  if (call.fault() || check_creation(call, pd, *qp_init_attr)) return nullptr;
+  if (call.check(pd) || call.fault(pd->context) || check_creation(call, pd, *qp_init_attr)) return nullptr;
   if (!adapter_of(pd->context).spec.inlines) qp_init_attr->cap.max_inline_data = 0;
   auto qp = std::make_unique<QueuePair>(pd, *qp_init_attr);
   qp->entry = fabric().queue_pairs.claim([&](QueuePairEntry& entry) {
@@ -137,8 +137,8 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   const Call call{"ibv_modify_qp"};
-  if (const int error = call.fault()) return error;
   if (const int error = call.check(qp)) return error;
+  if (const int error = call.fault(qp->context)) return error;
   auto& pair = *static_cast<QueuePair*>(qp);
   const ibv_qp_state to = attr_mask & IBV_QP_STATE ? attr->qp_state : pair.entry->state.load();
   if (const int error = check_transition(call, pair, to, *attr, attr_mask)) return error;

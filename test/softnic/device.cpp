@@ -57,7 +57,7 @@ const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 ibv_context* ibv_open_device(ibv_device* device) {
   const Call call{"ibv_open_device"};
   if (call.fault()) return nullptr;
-  auto* context = new ibv_context{};
+  ibv_context* context = new Context{{}, static_cast<Adapter*>(device)->removals};
   context->device = device;
   context->cmd_fd = context->async_fd = -1;
   context->ops.post_send = post_send;
@@ -72,13 +72,13 @@ int ibv_close_device(ibv_context* context) {
   const Call call{"ibv_close_device"};
   if (call.release(context)) return -1;
   remove_context(adapter_of(context));
-  delete context;
+  delete static_cast<Context*>(context);
   return 0;
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   const Call call{"ibv_query_device"};
-  if (const int error = call.fault()) return error;
+  if (const int error = call.fault(context)) return error;
   *device_attr = {};
   device_attr->node_guid = device_attr->sys_image_guid = adapter_of(context).lid();
   device_attr->phys_port_cnt = 1;
@@ -96,7 +96,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
 // The caller's struct may be an older, shorter one, so it is not cleared.
 int ibv_query_port(ibv_context* context, std::uint8_t port_num, _compat_ibv_port_attr* port_attr) {
   const Call call{"ibv_query_port"};
-  if (const int error = call.fault()) return error;
+  if (const int error = call.fault(context)) return error;
   if (port_num != 1) return call.refuse(EINVAL, "there is no port ", +port_num);
   const Adapter& adapter = adapter_of(context);
   auto& port = *reinterpret_cast<ibv_port_attr*>(port_attr);
@@ -115,7 +115,7 @@ int ibv_query_port(ibv_context* context, std::uint8_t port_num, _compat_ibv_port
 int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gid* gid) {
   const Call call{"ibv_query_gid"};
   ibv_gid_entry entry{};
-  if (call.fault() || read_gid(adapter_of(context), port_num, index, entry) == EINVAL) return -1;
+  if (call.fault(context) || read_gid(adapter_of(context), port_num, index, entry) == EINVAL) return -1;
   *gid = entry.gid;  // a hole reads as zeros
   return 0;
 }
@@ -123,7 +123,7 @@ int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gi
 int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_t gid_index, ibv_gid_entry* entry,
                       std::uint32_t flags, std::size_t entry_size) {
   const Call call{"ibv_query_gid_ex"};
-  if (const int error = call.fault()) return error;
+  if (const int error = call.fault(context)) return error;
   if (flags || entry_size < sizeof *entry) return call.refuse(EINVAL, "unknown flags, or a short entry");
   return read_gid(adapter_of(context), port_num, gid_index, *entry);
 }
@@ -131,7 +131,7 @@ int _ibv_query_gid_ex(ibv_context* context, std::uint32_t port_num, std::uint32_
 ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::size_t max_entries, std::uint32_t flags,
                              std::size_t entry_size) {
   const Call call{"ibv_query_gid_table"};
-  if (const int error = call.fault()) return -error;
+  if (const int error = call.fault(context)) return -error;
   if (flags || entry_size != sizeof *entries) return -call.refuse(EINVAL, "unknown flags or entry size");
   const Adapter& adapter = adapter_of(context);
   if (adapter.gids.size() > max_entries) return -EINVAL;

@@ -116,6 +116,10 @@ Adapter* find_adapter(const std::string& name) {
   return nullptr;
 }
 
+int removal_error(const ibv_context* context) {
+  return static_cast<const Context*>(context)->removals == adapter_of(context).removals ? 0 : errno = EIO;
+}
+
 Address address_of_lid(std::uint16_t lid) {
   Address address{0xfe, 0x80};
   address[14] = lid >> 8;
@@ -157,6 +161,17 @@ void install(const std::vector<Device>& devices) {
 void set_cable(const std::string& device, bool plugged) {
   const nic::Call call{"set_cable"};
   nic::change_cable(nic::adapter_named(device), plugged, Cut::clean);
+}
+
+void set_on_bus(const std::string& device, bool present) {
+  const nic::Call call{"set_on_bus"};
+  nic::Adapter& adapter = nic::adapter_named(device);
+  nic::change_cable(adapter, present, Cut::clean);
+  adapter.spec.listed = present;
+  if (present) return;
+  ++adapter.removals;
+  for (nic::QueuePairEntry& entry : nic::fabric().queue_pairs.entries)
+    if (entry.number && entry.owner == nic::self() && entry.device == adapter.index) entry.state = IBV_QPS_ERR;
 }
 
 void cut_cable(const std::string& device, Cut how) {

@@ -46,6 +46,7 @@ struct Adapter : ibv_device {
   std::size_t index;
   std::map<std::uint32_t, GidEntry> gids;
   Rate rate;
+  int removals = 0;  // from the bus
   int contexts = 0, queue_pairs = 0, resolutions = 0;
   std::atomic<softnic::Cut> cut = softnic::Cut::clean;  // also while the cable is in
   std::shared_ptr<Engine> engine;                       // its PCIe link's, while it has contexts
@@ -60,6 +61,13 @@ std::vector<std::unique_ptr<Adapter>>& adapters();
 Adapter* find_adapter(const std::string& name);
 
 inline Adapter& adapter_of(const ibv_context* context) { return *static_cast<Adapter*>(context->device); }
+
+struct Context : ibv_context {
+  int removals;  // of its device, when it was opened
+};
+
+/// EIO, which is also left in errno, if the context's device has left the bus since it was opened. Else 0.
+int removal_error(const ibv_context* context);
 
 Address address_of_lid(std::uint16_t lid);
 bool is_ipv4(const Address& address);

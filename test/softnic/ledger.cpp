@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "hardware.hpp"
 #include "softnic.hpp"
 
 namespace nic {
@@ -68,6 +69,11 @@ InCall::InCall() { ++calls_entered; }
 InCall::~InCall() { --calls_entered; }
 
 Call::Call(const char* function) : function_{function}, lock_{ledger().calls} {}
+
+int Call::fault(const ibv_context* context) const {
+  if (const int error = fault()) return error;
+  return removal_error(context);
+}
 
 int Call::check(const void* object) const {
   std::unique_lock lock{ledger().books};

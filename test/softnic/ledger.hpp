@@ -1,6 +1,8 @@
 // This process's books: which verbs objects are alive, which calls are to fail, and what was misused.
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <cerrno>
 #include <mutex>
 #include <sstream>
@@ -46,6 +48,8 @@ class Call {
 
   /// Counts the call, and returns its planned error or 0.
   int fault() const { return planned_error(function_); }
+  /// The same for a call that needs the context's device.
+  int fault(const ibv_context* context) const;
 
   int refuse(int error, const auto&... why) const { return misuse(error, function_, ": ", why...); }
 

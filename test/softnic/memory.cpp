@@ -7,7 +7,7 @@ using namespace nic;
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
   const Call call{"ibv_alloc_pd"};
-  if (call.fault() || call.check(context)) return nullptr;
+  if (call.check(context) || call.fault(context)) return nullptr;
   auto* pd = new ibv_pd{context, 0};
   adopt(pd, sentence("a protection domain on ", context->device->name), {context});
   return pd;
@@ -39,7 +39,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
   }
   const Call call{"ibv_reg_mr"};  // the header picks either function for that name
   const auto address = reinterpret_cast<std::uint64_t>(addr);
-  if (call.fault() || call.check(pd) || check_region(call, address, length, iova, access)) return nullptr;
+  if (call.check(pd) || call.fault(pd->context) || check_region(call, address, length, iova, access)) return nullptr;
   const auto fill = [&](RegionEntry& region) {
     region.pd = pd;
     region.address = address;

@@ -207,7 +207,7 @@ using namespace nic;
 
 ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel*, int) {
   const Call call{"ibv_create_cq"};
-  if (call.fault() || call.check(context)) return nullptr;
+  if (call.check(context) || call.fault(context)) return nullptr;
   if (cqe < 1 || cqe > kMaxCompletions) {
     call.refuse(EINVAL, "a completion queue cannot have ", cqe, " entries");
     return nullptr;

@@ -88,6 +88,10 @@ void install(const std::vector<Device>& devices);
 /// Pulls or plugs a device's cable. Writes that cross it fail when their retries run out.
 void set_cable(const std::string& device, bool plugged);
 
+/// Takes a device off the bus, with its cable, or brings it back. Its contexts, and all that they hold, stay dead:
+/// calls on them fail with EIO, but for those that destroy. It holds for this process alone.
+void set_on_bus(const std::string& device, bool present);
+
 /// What becomes of writes that cross a pulled cable. Their sender's retries run out in any case.
 /// - `acks_lost`: they land, once.
 /// - `writes_linger`: they are read at once, and land in order 20 to 150 ms after their sender has given up or its

@@ -78,6 +78,58 @@ TEST_CASE("a path whose retries never run out fails over", "[failover]") {
   });
 }
 
+void set_on_bus(Rank& rank, const Hardware& hardware, std::string_view node, bool present) {
+  rank.meet();
+  for (const softnic::Device& device : hardware)
+    if (rank.index() == 0 && device.name.starts_with(node)) softnic::set_on_bus(device.name, present);
+  rank.meet();
+}
+
+/// It also requires that no put went out with a stale key, which would have broken the path again.
+void use_every_path(Rank& rank, Communicator& comm) {
+  const auto are_up = [&] { return std::ranges::all_of(comm.stats(), &PathStats::up); };
+  await("all paths are up", are_up, 30s);
+  rank.meet();
+  const std::vector before = comm.stats();
+  for (int calls = 0; calls < 8; ++calls) play(rank, {{allgather(DType::u8, 1, 1 << 18)}}, comm);
+  const std::vector after = comm.stats();
+  for (std::size_t i = 0; i < before.size(); ++i)
+    expect(after[i].bytes >= before[i].bytes + (128 << 10) && after[i].errors == before[i].errors, "every path works");
+  rank.meet();
+}
+
+TEST_CASE("a NIC that leaves the bus is used again when it is back", "[failover]") {
+  const bool inlines = GENERATE(true, false);
+  const Hardware hardware = each_of(roce_rails(2, 2), [&](softnic::Device& device) { device.inlines = inlines; });
+  run_on(hardware, 2, [&](Rank& rank) {
+    rank.options.log = LogLevel::error;
+    Communicator first{rank.options};
+    for (const char* device : {"node0_hca0", "node1_hca0", "node0_hca0"}) {
+      set_on_bus(rank, hardware, device, false);
+      play(rank, {{allreduce(DType::bf16, Op::sum, 300'001)}}, first);
+      std::optional made_meanwhile = first.split(0, rank.index());
+      set_on_bus(rank, hardware, device, true);
+      use_every_path(rank, first), use_every_path(rank, *made_meanwhile);
+    }
+  });
+}
+
+TEST_CASE("two Sparks outlive their one cable, with which both NICs leave the bus", "[failover]") {
+  const Hardware hardware = softnic::spark_ring(2);
+  run_on(hardware, 2, [&](Rank& rank) {
+    rank.options.log = LogLevel::error, rank.options.reconnect_timeout = 30s;
+    Communicator comm{rank.options};
+    set_on_bus(rank, hardware, "node", false);
+    const std::jthread plugs{[&] {
+      std::this_thread::sleep_for(3s);
+      for (const softnic::Device& device : hardware)
+        if (rank.index() == 0) softnic::set_on_bus(device.name, true);
+    }};
+    play(rank, {{allreduce(DType::bf16, Op::sum, 300'001)}}, comm);
+    use_every_path(rank, comm);
+  });
+}
+
 TEST_CASE("NCCL's service level and RoCE version reach the queue pairs") {
   for (const auto& pair : queue_pairs_on(roce_rails(2, 1))) CHECK((pair.service_level == 0 && pair.gid_index == 3));
   for (const auto& pair : queue_pairs_on(roce_rails(2, 1), {{"NCCL_IB_SL", "3"}, {"NCCL_IB_ROCE_VERSION_NUM", "1"}}))
