@@ -22,6 +22,15 @@ void set_option(const Fd& socket, int level, int option, int value) {
   or_fail(setsockopt(socket.get(), level, option, &value, sizeof value), "configure a socket");
 }
 
+Fd bound(Fd socket, const Endpoint& address) {
+  if (address.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (bind(socket.get(), address.address(), address.length()) != 0) {
+    const std::string reason = errno_text();
+    fail("cannot listen on {}: {}", address.text(), reason);
+  }
+  return socket;
+}
+
 bool wait_for(const Fd& socket, short event, Time deadline) {
   pollfd one{socket.get(), event, 0};
   return detail::wait_for({&one, 1}, deadline);
@@ -83,14 +92,14 @@ bool wait_for(std::span<pollfd> sockets, Time deadline) {
 Fd bind_to(const Endpoint& address, const std::string& device) {
   Fd socket = make_socket(address.family());
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (address.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   // Before Linux 5.7 only root may. The routes then choose, which is right if each cable has its own subnet.
   if (!device.empty()) setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, device.data(), device.size());
-  if (bind(socket.get(), address.address(), address.length()) != 0) {
-    const std::string reason = errno_text();
-    fail("cannot listen on {}: {}", address.text(), reason);
-  }
-  return socket;
+  return bound(std::move(socket), address);
+}
+
+Fd bind_datagrams(const Endpoint& address) {
+  reserve_standard_streams();
+  return bound(Fd{or_fail(socket(address.family(), SOCK_DGRAM | kSocketFlags, 0), "make a socket")}, address);
 }
 
 Fd listen_on(const Endpoint& address, const std::string& device) {

@@ -71,6 +71,8 @@ Fd make_socket(int family);
 /// With a `device`, the socket sends and receives on that interface alone.
 Fd bind_to(const Endpoint& address, const std::string& device = {});
 Fd listen_on(const Endpoint& address, const std::string& device = {});
+/// A UDP socket.
+Fd bind_datagrams(const Endpoint& address);
 void write_all(const Fd& socket, std::span<const std::byte> bytes, Time deadline);
 void read_all(const Fd& socket, std::span<std::byte> bytes, Time deadline);
 

@@ -1,5 +1,7 @@
 #include "lib/bootstrap/bootstrap.hpp"
 
+#include "lib/bootstrap/interface.hpp"
+#include "lib/bootstrap/signpost.hpp"
 #include "lib/options/values.hpp"
 
 namespace tutti::detail {
@@ -19,6 +21,16 @@ Address rendezvous_address(const Options& options) {
   }
 }
 
+Rendezvous meet(const Options& options, const Identity& identity, const Log& log) {
+  const Address address = rendezvous_address(options);
+  const bool is_from_id = options.environment.drop_in && !identity.secret.empty();
+  if (!is_from_id || options.rank != 0 || is_this_machine(address))
+    return {address, identity, options.timeout, log, is_from_id && options.rank != 0};
+  const ReservedAddress own{choose_interfaces(options, std::nullopt)};
+  post_address(address, identity.secret, own.address, options.timeout, log);
+  return {own.address, identity, options.timeout, log};
+}
+
 void greet_through(const decltype(Options::allgather)& allgather, const Hello& hello) {
   // The caller's group may be larger than `size` says, and must not overrun the buffer before that can be seen.
   constexpr std::size_t kRoom = 1 << 14;
@@ -36,7 +48,12 @@ void greet_through(const decltype(Options::allgather)& allgather, const Hello& h
 }  // namespace
 
 Bootstrap::Bootstrap(const Options& options, const Log& log)
-    : rank_(options.rank), size_(options.size), secret_(options.token), callers_allgather_(options.allgather) {
+    : rank_(options.rank),
+      size_(options.size),
+      secret_(options.token),
+      timeout_(options.timeout),
+      log_(log),
+      callers_allgather_(options.allgather) {
   // First, since a setting that was not taken may be why the ranks never meet.
   for (const std::string& warning : options.environment.warnings) log.warn("{}", warning);
   require_joinable(options);
@@ -53,7 +70,7 @@ Bootstrap::Bootstrap(const Options& options, const Log& log)
       require_compatible({}, hello);
     }
   } else if (size_ > 1) {
-    rendezvous_.emplace(rendezvous_address(options), identity, options.timeout, log);
+    rendezvous_.emplace(meet(options, identity, log));
   }
 }
 

@@ -22,11 +22,18 @@ class Bootstrap {
 
   /// For ranks that know each other already.
   Bootstrap(const Options& options, decltype(Options::allgather) allgather)
-      : rank_(options.rank), size_(options.size), secret_(options.token), callers_allgather_(std::move(allgather)) {}
+      : rank_(options.rank),
+        size_(options.size),
+        secret_(options.token),
+        timeout_(options.timeout),
+        log_(options.rank, options.log, options.logger),
+        callers_allgather_(std::move(allgather)) {}
 
   int rank() const { return rank_; }
   int size() const { return size_; }
   const Secret& secret() const { return secret_; }
+  Seconds timeout() const { return timeout_; }
+  const Log& log() const { return log_; }
   /// This rank's address towards the others, if the rendezvous has shown one.
   std::optional<Endpoint> local_address() const;
 
@@ -91,6 +98,8 @@ class Bootstrap {
 
   int rank_, size_;
   Secret secret_;
+  Seconds timeout_;
+  Log log_;
   decltype(Options::allgather) callers_allgather_;
   std::optional<Rendezvous> rendezvous_;
 };

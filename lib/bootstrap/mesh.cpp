@@ -23,10 +23,14 @@ constexpr Seconds kOptionalCallLimit = 500ms;
 /// A call whose first packet is lost must not move all data to a worse network. TCP repeats it after a second.
 constexpr auto kLostCall = 1200ms;
 
+/// For a step that a live peer has already done its half of. It leaves time to call all of that peer's addresses.
+constexpr Seconds kStepLimit = 10s;
+
 class Mesh {
  public:
-  Mesh(const Bootstrap& bootstrap, RankSet peers, bool is_optional)
+  Mesh(const Bootstrap& bootstrap, RankSet peers, bool is_optional, Seconds limit)
       : is_optional_(is_optional),
+        limit_(bootstrap.timeout() == 0s ? limit : std::min(limit, bootstrap.timeout())),
         hello_{.rank = bootstrap.rank(), .size = bootstrap.size()},
         secret_(bootstrap.secret()),
         lower_(peers & ranks_below(bootstrap.rank())),
@@ -49,14 +53,14 @@ class Mesh {
 
   /// The listeners' backlogs complete these, so no rank waits here for another.
   void call_lower(std::span<const ListenInfo> listeners) {
-    const Seconds limit = is_optional_ ? kOptionalCallLimit : kMeshLimit;
+    const Seconds limit = is_optional_ ? kOptionalCallLimit : limit_;
     for (const int peer : Ranks{lower_}) towards(peer, [&] { call(peer, listeners[peer], deadline_after(limit)); });
   }
 
   /// The lower ranks come first, which leaves no cycle of waits.
   void meet_all(std::span<const ListenInfo> listeners) {
     const std::unique_ptr acceptor = std::move(acceptor_);  // so that no caller waits for a rank that has failed
-    const Time deadline = deadline_after(kMeshLimit);
+    const Time deadline = deadline_after(limit_);
     for (const int peer : Ranks{lower_}) towards(peer, [&] { meet(peer, listeners[peer], deadline); });
     if (acceptor) admit_higher(*acceptor);
   }
@@ -79,7 +83,7 @@ class Mesh {
   Identity identity_for(const Nonce& nonce) const { return {hello_, secret_.with(nonce)}; }
 
   void admit_higher(Acceptor& acceptor) {
-    const Time deadline = deadline_after(kMeshLimit);
+    const Time deadline = deadline_after(limit_);
     for (RankSet missing = higher_; missing;) {
       auto [socket, hello] = acceptor.admit(deadline);
       if (!socket && is_optional_) return;
@@ -144,6 +148,7 @@ class Mesh {
   }
 
   bool is_optional_;
+  Seconds limit_;
   Hello hello_;
   const Secret& secret_;
   RankSet lower_, higher_;
@@ -152,18 +157,41 @@ class Mesh {
   std::vector<Interface> interfaces_;
 };
 
+/// Collective. False if `step` has failed on some rank, unless that rank is past `give_up` and so throws on all.
+template <class Step>
+bool try_on_all(Bootstrap& bootstrap, Time give_up, Step step) {
+  const std::vector failures = bootstrap.run_on_all([&] {
+    const Time warn_at = deadline_after(kLateAfter);
+    try {
+      return step(), 0;
+    } catch (const OutOfResources&) {
+      throw;
+    } catch (const Error& error) {
+      if (Clock::now() >= give_up) throw;
+      if (Clock::now() >= warn_at) bootstrap.log().warn("still waiting for the ranks to connect: {}", error.what());
+      return 1;
+    }
+  });
+  return std::ranges::count(failures, 1) == 0;
+}
+
 }  // namespace
 
+/// A rank that is held up looks like one behind a firewall, until the next all-gather has waited for it. So only a
+/// second failure counts.
 std::vector<Fd> connect_mesh(Bootstrap& bootstrap, RankSet peers, const ListInterfaces& local) {
-  Mesh mesh{bootstrap, peers, false};
-  const auto listeners = bootstrap.run_on_all([&] { return peers ? mesh.listen(local()) : ListenInfo{}; });
-  bootstrap.run_on_all([&] { mesh.call_lower(listeners); });
-  bootstrap.run_on_all([&] { mesh.meet_all(listeners); });
-  return std::move(mesh).sockets();
+  Seconds limit = kLateAfter;
+  for (Time give_up = deadline_after(bootstrap.timeout());; give_up = Time::min(), limit = kStepLimit) {
+    Mesh mesh{bootstrap, peers, false, limit};
+    const auto listeners = bootstrap.run_on_all([&] { return peers ? mesh.listen(local()) : ListenInfo{}; });
+    if (try_on_all(bootstrap, give_up, [&] { mesh.call_lower(listeners); }) &&
+        try_on_all(bootstrap, give_up, [&] { mesh.meet_all(listeners); }))
+      return std::move(mesh).sockets();
+  }
 }
 
 std::vector<Fd> try_mesh(Bootstrap& bootstrap, RankSet peers, const ListInterfaces& local) {
-  Mesh mesh{bootstrap, peers, true};
+  Mesh mesh{bootstrap, peers, true, kStepLimit};
   const auto listeners = bootstrap.run_on_all([&] {
     try {
       return peers ? mesh.listen(local()) : ListenInfo{};

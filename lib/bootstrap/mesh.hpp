@@ -9,9 +9,6 @@
 
 namespace tutti::detail {
 
-/// For a step of set-up that a live peer has already done its half of.
-inline constexpr Seconds kMeshLimit = 10s;
-
 /// Where a rank may be called, the likeliest first.
 using ListInterfaces = std::function<std::vector<Interface>()>;
 

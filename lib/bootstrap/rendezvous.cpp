@@ -9,6 +9,7 @@
 #include "lib/base/error.hpp"
 #include "lib/base/ranks.hpp"
 #include "lib/base/text.hpp"
+#include "lib/bootstrap/signpost.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -19,6 +20,8 @@ constexpr Seconds kHeadStart = 2s;
 Time after_head_start(Time deadline) {
   return deadline == Time::max() ? deadline : deadline_after(kHeadStart, deadline);
 }
+
+}  // namespace
 
 /// A host's own name often resolves to a loopback address that the others do not use, and they may know it in either
 /// family. So only an address that was plainly meant as loopback keeps the listener there, or as IPv4 in that family.
@@ -31,8 +34,6 @@ Endpoint listening_address(const Address& address) {
   return (interfaces.empty() ? first : interfaces.back().address.with_port(address.port)).wildcard();
 }
 
-}  // namespace
-
 std::vector<Endpoint> resolve_all(const Address& address) {
   std::vector<Endpoint> all;
   for (const std::string_view host : split(address.host, ","))
@@ -41,8 +42,12 @@ std::vector<Endpoint> resolve_all(const Address& address) {
   return all;
 }
 
-Rendezvous::Rendezvous(Address address, Identity identity, Seconds timeout, Log log)
-    : address_(std::move(address)), own_(std::move(identity)), timeout_(timeout), log_(std::move(log)) {
+Rendezvous::Rendezvous(Address address, Identity identity, Seconds timeout, Log log, bool has_signpost)
+    : address_(std::move(address)),
+      own_(std::move(identity)),
+      timeout_(timeout),
+      log_(std::move(log)),
+      has_signpost_(has_signpost) {
   own_.hello.rank == 0 ? host() : join(deadline_after(timeout));
 }
 
@@ -148,6 +153,10 @@ void Rendezvous::join(Time deadline) {
   for (Clock::duration pause = 1ms;; pause = std::min<Clock::duration>(2 * pause, 100ms)) {
     const std::string reason = enter(deadline);
     if (reason.empty()) break;
+    if (std::optional posted = has_signpost_ ? ask_for_address(address_, own_.secret) : std::nullopt) {
+      address_ = std::move(*posted), has_signpost_ = false;
+      continue;
+    }
     if (Clock::now() >= deadline)
       fail("rank {} did not find rank 0 at {} within {} s: {}", own_.hello.rank, address_.text(), timeout_.count(),
            reason);

@@ -17,12 +17,16 @@ namespace tutti::detail {
 /// Every endpoint of an address, whose host may be a list with commas. Throws Error if one is unknown.
 std::vector<Endpoint> resolve_all(const Address& address);
 
+/// Where to listen, so that ranks which are given `address` get through.
+Endpoint listening_address(const Address& address);
+
 /// An all-gather over TCP, as a star around rank 0. When rank 0 meets a failure it passes it on, so that all ranks
 /// throw the same cause. A caller that is not of this job fails alone.
 class Rendezvous {
  public:
-  /// Returns when all ranks have joined, in whatever order they start.
-  Rendezvous(Address address, Identity identity, Seconds timeout, Log log);
+  /// Returns when all ranks have joined, in whatever order they start. If `address` has a signpost, that may send
+  /// this rank elsewhere.
+  Rendezvous(Address address, Identity identity, Seconds timeout, Log log, bool has_signpost = false);
 
   void allgather(std::span<const std::byte> in, std::span<std::byte> out);
 
@@ -46,6 +50,7 @@ class Rendezvous {
   Identity own_;
   Seconds timeout_;
   Log log_;
+  bool has_signpost_;
   std::vector<Fd> sockets_;  // rank 0's are by rank; the others have one
 };
 

@@ -6,6 +6,7 @@
 
 #include "lib/base/ranks.hpp"
 #include "lib/bootstrap/interface.hpp"
+#include "lib/bootstrap/signpost.hpp"
 #include "lib/nccl/group.hpp"
 #include "lib/nccl/settings.hpp"
 #include "lib/options/values.hpp"
@@ -14,10 +15,9 @@
 namespace tutti::detail::nccl {
 namespace {
 
-/// What an ncclUniqueId holds: where rank 0 will listen, and the token.
+/// What an ncclUniqueId holds: where rank 0 or a signpost to it will listen, and the token.
 struct UniqueId {
   static constexpr std::uint64_t kMagic = Hello::kMagic;
-  static constexpr std::size_t kLongestAddress = sizeof(ncclUniqueId) - sizeof kMagic - sizeof(Nonce);
 
   std::uint64_t magic;
   Nonce token;  // zero if each rank may have made its own id
@@ -25,38 +25,47 @@ struct UniqueId {
 };
 
 ncclUniqueId make_id(const std::string& address, const Nonce& token) {
-  if (address.size() > UniqueId::kLongestAddress) fail("expected at most {} characters", UniqueId::kLongestAddress);
-  return std::bit_cast<ncclUniqueId>(UniqueId{UniqueId::kMagic, token, FixedText<UniqueId::kLongestAddress>{address}});
+  if (address.size() > kLongestAddress) fail("expected at most {} characters", kLongestAddress);
+  return std::bit_cast<ncclUniqueId>(UniqueId{UniqueId::kMagic, token, FixedText<kLongestAddress>{address}});
 }
 
-/// It names as many of the interfaces as fit, since this rank cannot know which the others reach.
-ncclUniqueId draw_id(const std::vector<Interface>& interfaces) {
-  // Bound, so that the system gives the port to nobody else, but not listening, so that rank 0 can.
-  constexpr std::size_t kMostPorts = 64;
-  static std::mutex mutex;
-  static std::deque<Fd> ports;
-  const std::scoped_lock lock{mutex};
-  if (ports.size() == kMostPorts) ports.pop_front();
-  const Endpoint first = Endpoint::local_end(ports.emplace_back(bind_to(interfaces.front().address)));
-  Address address{first.host(), first.port()};
-  std::vector others(interfaces.begin() + 1, interfaces.end());
-  std::ranges::stable_sort(others, {}, [](const Interface& each) { return each.address.family(); });  // the short first
-  for (const Interface& each : others)
-    if (const Address more{address.host + ',' + each.address.host(), address.port};
-        more.text().size() <= UniqueId::kLongestAddress)
-      address = more;
-  return make_id(address.text(), fresh_nonce());
-}
+std::string text_of(const Nonce& token) { return fmt::format("{:02x}", fmt::join(token, "")); }
 
-/// By the first host alone: the others may be private bridges, which have the same address everywhere.
-bool is_this_machine(const Address& address) {
-  const std::vector interfaces = list_interfaces();
-  const auto is_here = [&](const Endpoint& end) {
-    return end.is_loopback() ||
-           std::ranges::any_of(interfaces, [&](const Interface& each) { return each.address.host() == end.host(); });
+/// The latest ids that this process has made.
+class DrawnIds {
+ public:
+  ncclUniqueId draw(const std::vector<Interface>& interfaces) {
+    const std::scoped_lock lock{mutex_};
+    if (ids_.size() == kMost) ids_.pop_front();
+    const Nonce token = fresh_nonce();
+    Drawn& drawn = ids_.emplace_back(Drawn{ReservedAddress{interfaces}, text_of(token)});
+    try {
+      drawn.signpost = std::make_unique<Signpost>(drawn.reserved.address, Secret{drawn.token});
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): only a rank 0 on another machine needs it, and says so
+    }
+    return make_id(drawn.reserved.address.text(), token);
+  }
+
+  /// All ranks of the id with this token have met.
+  void take_signpost_down(const std::string& token) {
+    const std::scoped_lock lock{mutex_};
+    if (const auto found = std::ranges::find(ids_, token, &Drawn::token); found != ids_.end()) found->signpost.reset();
+  }
+
+ private:
+  static constexpr std::size_t kMost = 64;
+
+  struct Drawn {
+    ReservedAddress reserved;
+    std::string token;
+    std::unique_ptr<Signpost> signpost{};
   };
-  return std::ranges::any_of(resolve_all({address.host.substr(0, address.host.find(',')), address.port}), is_here);
-}
+
+  std::mutex mutex_;
+  std::deque<Drawn> ids_;
+};
+
+ncclUniqueId draw_id(const std::vector<Interface>& interfaces) { return of_this_process<DrawnIds>().draw(interfaces); }
 
 Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<int> device) {
   const auto unique_id = std::bit_cast<UniqueId>(id);
@@ -65,14 +74,13 @@ Options options_for(const ncclUniqueId& id, int rank, int size, std::optional<in
     fail("got rank {} of {}; expected a rank among 1 to {} of them", rank, size, kMaxRanks);
   Options options = settings();
   options.rank = rank, options.size = size, options.address = unique_id.address.view();
-  if (unique_id.token != Nonce{}) options.token = fmt::format("{:02x}", fmt::join(unique_id.token, ""));
+  if (unique_id.token != Nonce{}) options.token = text_of(unique_id.token);
   if (options.device != Device::host())
     options.device = current_gpu(), options.device.index = device.value_or(options.device.index);
 
-  if (const Address address = Address::parse(options.address); rank == 0 && !is_this_machine(address))
-    cannot(
-        fmt::format("use an id that was made on another machine ({}) than rank 0's, or that NCCL_COMM_ID places there",
-                    address.host));
+  if (const Address address = Address::parse(options.address);
+      rank == 0 && unique_id.token == Nonce{} && !is_this_machine(address))
+    cannot(fmt::format("use an id that NCCL_COMM_ID places on another machine ({}) than rank 0's", address.host));
   return options;
 }
 
@@ -110,7 +118,11 @@ void add_rank(ncclComm_t* comm, const ncclUniqueId& id, int rank, int size, cons
   const Config config{callers_config};
   config.apply_to(options);
   const Handle::Shared made = Handle::open(options.device, config.blocking_or(true));
-  const auto make = [options] { return Group::create(options); };
+  const auto make = [options] {
+    Group::Shared group = Group::create(options);
+    of_this_process<DrawnIds>().take_signpost_down(options.token);
+    return group;
+  };
   Batch& batch = batch_for(made);
   batch.steps.push_back({prepare_set_up(batch, made, *comm, make, require_no_dead_peer)});
 }

@@ -1,6 +1,6 @@
 """Binds NCCL through ctypes, as vLLM and SGLang do, and plays one rank on the platform that TUTTI_DEVICE names.
 
-usage: client.py FOLDER work|leave|outlive|die|again|abort
+usage: client.py FOLDER work|leave|outlive|die|again|abort|draw
 """
 
 import ctypes
@@ -69,12 +69,16 @@ def ints(*values):
     return array
 
 
-def connect(path):
+def draw(path):
     unique = UniqueId()
-    if RANK == 0:
-        call("GetUniqueId", byref(unique))
-        path.with_suffix(".new").write_bytes(bytes(unique))
-        path.with_suffix(".new").rename(path)
+    call("GetUniqueId", byref(unique))
+    path.with_suffix(".new").write_bytes(bytes(unique))
+    path.with_suffix(".new").rename(path)
+
+
+def connect(path):
+    if RANK == int(os.environ.get("ID_FROM", 0)):
+        draw(path)
     while not path.exists():
         time.sleep(0.01)
     comm = c_void_p()
@@ -139,6 +143,9 @@ def check_launch_event(comm):
 
 
 def main(mode):
+    if mode == "draw":
+        draw(FOLDER / "id")
+        return sys.stdin.read()
     comm = connect(FOLDER / "id")
     work(comm)
     if mode == "work":

@@ -5,6 +5,7 @@
 
 #include "lib/base/dial.hpp"
 #include "lib/bootstrap/acceptor.hpp"
+#include "lib/bootstrap/mesh.hpp"
 #include "lib/network/regions.hpp"
 #include "lib/options/values.hpp"
 #include "lib/transport/control_region.hpp"
@@ -68,6 +69,28 @@ TEST_CASE("the caller's all-gather takes the place of an address") {
     rank.options.transport = transport;
     play_some(rank);
   });
+}
+
+TEST_CASE("a rank that is held up while the ranks connect is waited for, up to the timeout") {
+  const auto errors_with = [](detail::Seconds timeout, detail::Seconds hold_up) {
+    std::vector<std::byte> board;
+    return try_ranks(2, [&](Rank& rank) {
+      int calls = 0;
+      rank.options.timeout = timeout;
+      detail::Bootstrap bootstrap{
+          rank.options, [&, all = allgather_through(board, rank)](const void* in, void* out, std::size_t bytes) {
+            all(in, out, bytes);
+            if (++calls == 2 && rank.index() == 1) std::this_thread::sleep_for(hold_up);
+          }};
+      const auto loopback = [] { return std::vector{detail::Interface::alone(detail::Endpoint::loopback())}; };
+      const int peer = 1 - rank.index();
+      expect(static_cast<bool>(connect_mesh(bootstrap, detail::only(peer), loopback)[peer]), "it has a socket");
+    });
+  };
+  const CapturedLog log;
+  CHECK(common_error(errors_with(60s, 11s)) == "");
+  CHECK_THAT(log.text(), says("still waiting for the ranks to connect: no connection arrived from rank 1"));
+  CHECK_THAT(common_error(errors_with(1s, 4s)), says("no connection arrived from rank 1"));
 }
 
 TEST_CASE("a caller's all-gather that disagrees with the ranks is refused") {
