@@ -103,9 +103,11 @@ void post_address(const Address& signpost, const Secret& secret, const Address& 
   }
 }
 
-std::optional<Address> ask_for_address(const Address& signpost, const Secret& secret) {
+std::optional<Address> ask_for_address(const Address& signpost, const Secret& secret) try {
   const std::string posted = exchange(signpost, secret, "").value_or("");
   return posted.empty() ? std::nullopt : std::optional{Address::parse(posted)};
+} catch (const Error&) {
+  return std::nullopt;  // a name may appear only once its machine is up
 }
 
 }  // namespace tutti::detail

@@ -36,13 +36,12 @@ class DrawnIds {
  public:
   ncclUniqueId draw(const std::vector<Interface>& interfaces) {
     const std::scoped_lock lock{mutex_};
-    if (ids_.size() == kMost) ids_.pop_front();
-    const Nonce token = fresh_nonce();
-    Drawn& drawn = ids_.emplace_back(Drawn{ReservedAddress{interfaces}, text_of(token)});
-    try {
-      drawn.signpost = std::make_unique<Signpost>(drawn.reserved.address, Secret{drawn.token});
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): only a rank 0 on another machine needs it, and says so
+    if (ids_.size() == kMost) {
+      const auto used = std::ranges::find_if(ids_, [](const Drawn& each) { return !each.signpost; });
+      ids_.erase(used == ids_.end() ? ids_.begin() : used);
     }
+    const Nonce token = fresh_nonce();
+    const Drawn& drawn = ids_.emplace_back(reserve(interfaces, text_of(token)));
     return make_id(drawn.reserved.address.text(), token);
   }
 
@@ -54,12 +53,26 @@ class DrawnIds {
 
  private:
   static constexpr std::size_t kMost = 64;
+  static constexpr int kMostTries = 4;
 
   struct Drawn {
     ReservedAddress reserved;
     std::string token;
     std::unique_ptr<Signpost> signpost{};
   };
+
+  /// The UDP port of the same number may be taken. Without any, an id still serves a rank 0 on this machine.
+  static Drawn reserve(const std::vector<Interface>& interfaces, const std::string& token) {
+    for (int tries = 1;; ++tries) {
+      Drawn drawn{ReservedAddress{interfaces}, token};
+      try {
+        drawn.signpost = std::make_unique<Signpost>(drawn.reserved.address, Secret{token});
+      } catch (const Error&) {
+        if (tries < kMostTries) continue;
+      }
+      return drawn;
+    }
+  }
 
   std::mutex mutex_;
   std::deque<Drawn> ids_;
