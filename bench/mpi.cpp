@@ -109,7 +109,8 @@ double time_calls(const Allreduce<T>& allreduce, const Data<T>& data, int count)
 }
 
 template <class T>
-void compare(tutti::Communicator& comm, const Data<T>& data, MPI_Datatype type, MPI_Op sum, Allreduce<T> floor = {}) {
+void compare(tutti::Communicator& comm, const Data<T>& data, MPI_Datatype type, MPI_Op sum,
+             const Allreduce<T>& floor = {}) {
   std::vector<Allreduce<T>> contenders{
       [&](const T* in, T* out, int count) { comm.allreduce(in, out, count); },
       [=](const T* in, T* out, int count) { MPI_Allreduce(in, out, count, type, sum, MPI_COMM_WORLD); }};
@@ -147,8 +148,8 @@ void compare_on_floats(tutti::Communicator& comm) {
 /// MPI has no such type.
 WITH_AVX2 void add_bf16(void* terms, void* sums, int* count, MPI_Datatype*) {  // NOLINT(*-non-const-parameter)
   const std::span out{static_cast<bf16*>(sums), static_cast<std::size_t>(*count)};
-  std::transform(out.begin(), out.end(), static_cast<const bf16*>(terms), out.begin(),
-                 [](bf16 a, bf16 b) { return bf16{static_cast<float>(a) + static_cast<float>(b)}; });
+  std::ranges::transform(out, std::span{static_cast<const bf16*>(terms), out.size()}, out.begin(),
+                         [](bf16 a, bf16 b) { return bf16{static_cast<float>(a) + static_cast<float>(b)}; });
 }
 
 void compare_on_bf16(tutti::Communicator& comm, const std::string& source) {
