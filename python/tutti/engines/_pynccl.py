@@ -63,8 +63,9 @@ class PyNccl:
 
     def bind_stream(self, stream: torch.Stream) -> None:
         """Gives the stream a communicator of its own, so that its calls can overlap the others."""
-        if stream.native_handle not in self._bound:
-            self._bound[stream.native_handle] = self._connect()
+        handle = stream.native_handle  # type: ignore[attr-defined]  # torch's stubs lack it
+        if handle not in self._bound:
+            self._bound[handle] = self._connect()
 
     def destroy(self) -> None:
         for comm in *self._bound.values(), self._comm:
