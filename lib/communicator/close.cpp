@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <list>
-#include <map>
 #include <set>
 #include <utility>
 
@@ -34,7 +33,6 @@ struct Process {
   std::set<Group*> open;
   std::vector<Group::Shared> left_open;  // at exit
   std::list<LentBuffers> lent;
-  std::map<GroupId, std::weak_ptr<std::vector<std::unique_ptr<Runtime>>>> closed_runtimes;
   RankSet platforms_hooked = 0;
   int exit_status = 0;
   Seconds last_time_limit = Options{}.timeout;
@@ -92,17 +90,6 @@ void Group::enlist() {
   const RankSet platform = only(static_cast<int>(options_.device.platform));
   if (!(std::exchange(process.platforms_hooked, process.platforms_hooked | platform) & platform))
     on_exit(ExitHooks::stop_kernels, nullptr);
-}
-
-/// Freeing on a GPU waits for every kernel, and keeps other threads from launching meanwhile. The runtime knows of its
-/// own kernels, but not of a user's that waits for one which another thread has yet to launch.
-void Group::free_together() {
-  auto& process = of_this_process<Process>();
-  const std::scoped_lock lock{process.mutex};
-  std::erase_if(process.closed_runtimes, [](const auto& each) { return each.second.expired(); });
-  auto& shared = process.closed_runtimes[attachment_->identity().id];
-  closed_runtimes_ = shared.lock();
-  if (!closed_runtimes_) shared = closed_runtimes_ = std::make_shared<std::vector<std::unique_ptr<Runtime>>>();
 }
 
 std::vector<Group::Shared> Group::all_open() {
@@ -220,11 +207,10 @@ void Group::free_memory() {
     const std::scoped_lock lock{process.mutex};
     if (!is_in_use && attachment_ && !device_buffers_.empty())
       process.lent.push_back({attachment_, region_, std::move(device_buffers_)});
-    if (!is_in_use && closed_runtimes_) closed_runtimes_->push_back(std::move(runtime_));
     for (auto next = process.lent.begin(); next != process.lent.end();)
       if (const auto each = next++; !each->is_mapped()) unneeded.splice(unneeded.end(), process.lent, each);
   }
-  if (!is_in_use) runtime_ = nullptr, closed_runtimes_ = nullptr, rma_region_ = nullptr, region_ = nullptr;
+  if (!is_in_use) runtime_ = nullptr, rma_region_ = nullptr, region_ = nullptr;
 }
 
 }  // namespace tutti::detail

@@ -65,7 +65,9 @@ class Runtime {
   virtual void keep(std::shared_ptr<void> memory) = 0;
   /// Lets kernels reach host memory, whose `owner` it keeps, and returns their address for it.
   virtual std::byte* expose(std::span<std::byte> memory, std::shared_ptr<void> owner) = 0;
-  /// How much of that should be locked in memory, but could not be.
+  /// From now on users' kernels may wait for peers, and freeing memory would wait for those.
+  virtual void expect_users_kernels() {}
+  /// How much exposed memory should be locked in memory, but could not be.
   virtual std::size_t pageable_bytes() const { return 0; }
 
   /// In the device's memory.

@@ -147,6 +147,18 @@ TEST_CASE("a rank closes while a second one's kernel waits for a third, which ha
   });
 }
 
+TEST_CASE("a rank closes another communicator while a kernel waits for what it launches next", "[threads]") {
+  run_ranks(2, [&](Rank& rank) {
+    rank.options.timeout = 20s;
+    std::optional<Communicator> other{rank.options};
+    Rig rig{rank, {.signals = 1}};
+    if (rig.rank() == 1) return expect(rig.run({{.what = Do::wait, .signal = 0}}) == Results{1}, "the signal has come");
+    std::this_thread::sleep_for(300ms);
+    other.reset();
+    rig.run({{.what = Do::signal, .peer = 1, .signal = 0}});
+  });
+}
+
 /// The error of all three ranks, when rank 1 runs `step` while the others wait for a signal.
 std::string error_after(const Instruction& step, const std::function<void(Rig&)>& prepare = [](Rig&) {}) {
   return common_error(try_ranks(3, [&](Rank& rank) {

@@ -1,5 +1,7 @@
 // Freeing or unpinning memory waits for every kernel on the device, and a communicator's kernel may be waiting for a
 // peer's program. So while one is queued, memory that is given up stays, for a later set-up or close to free.
+// A user's kernel may be waiting likewise, and nothing shows when one is queued. So memory also stays while the process
+// has a communicator whose device API is in use, unless it piles up.
 #pragma once
 
 #include <algorithm>
@@ -21,12 +23,14 @@ class Holdings {
     free_if_idle();
     const std::scoped_lock lock{process_.mutex};
     if (launches_) process_.launches.insert(launches_);
+    process_.most_open = std::max(process_.most_open, ++process_.open);
   }
 
   ~Holdings() {
     {
       const std::scoped_lock lock{process_.mutex};
-      process_.launches.erase(launches_);
+      process_.launches.erase(launches_), process_.with_users_kernels.erase(this);
+      --process_.open, ++process_.closed;
       process_.given_up.splice(process_.given_up.end(), held_);
     }
     free_if_idle();
@@ -36,8 +40,15 @@ class Holdings {
   Holdings& operator=(const Holdings&) = delete;
 
   void* add(std::shared_ptr<void> memory) { return held_.emplace_back(Held{device_, std::move(memory)}).memory.get(); }
+  void expect_users_kernels() {
+    const std::scoped_lock lock{process_.mutex};
+    process_.with_users_kernels.insert(this);
+  }
 
  private:
+  /// What may pile up, as a multiple of the most that the process has had open at once.
+  static constexpr int kLargestPile = 4;
+
   struct Held {
     int device;
     std::shared_ptr<void> memory;
@@ -45,7 +56,9 @@ class Holdings {
   struct Process {
     std::mutex mutex;
     std::set<const LaunchOrder*> launches;
+    std::set<const Holdings*> with_users_kernels;
     std::list<Held> given_up;
+    int open = 0, most_open = 0, closed = 0;  // holdings; the last are those in `given_up`
   };
 
   void free_if_idle() noexcept {
@@ -54,8 +67,9 @@ class Holdings {
     std::list<Held> unneeded;  // freed outside the lock
     {
       const std::scoped_lock lock{process_.mutex};
-      if (!process_.given_up.empty() && std::ranges::all_of(process_.launches, &LaunchOrder::has_ended))
-        unneeded.swap(process_.given_up);
+      const bool may_wait = process_.with_users_kernels.empty() || process_.closed > kLargestPile * process_.most_open;
+      if (process_.closed != 0 && may_wait && std::ranges::all_of(process_.launches, &LaunchOrder::has_ended))
+        unneeded.swap(process_.given_up), process_.closed = 0;
     }
     while (!unneeded.empty()) {
       const OnDevice current{unneeded.back().device};
