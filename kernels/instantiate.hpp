@@ -8,6 +8,7 @@
 #include "tutti/detail/collective/allgather.hpp"
 #include "tutti/detail/collective/allreduce.hpp"
 #include "tutti/detail/collective/argmax.hpp"
+#include "tutti/detail/collective/broadcast.hpp"
 #include "tutti/detail/collective/parts.hpp"
 #include "tutti/detail/collective/ring.hpp"
 #include "tutti/detail/collective/rmsnorm.hpp"
@@ -50,6 +51,10 @@ struct Body {
       allgatherv<P, kWidth, kFormat>(view, call);
     } else if constexpr (kKernel == Kernel::alltoall) {
       alltoall<P, kWidth, kFormat>(view, call);
+    } else if constexpr (kKernel == Kernel::broadcast_one_shot) {
+      broadcast_one_shot<P, kWidth, kFormat>(view, call);
+    } else if constexpr (kKernel == Kernel::broadcast_two_shot) {
+      broadcast_two_shot<P, kWidth, kFormat>(view, call);
     } else if constexpr (kKernel == Kernel::count) {
       P::await_last_kernel();
       if (P::thread() == 0 && call.counter) P::fetch_add(call.counter, call.amount);

@@ -25,6 +25,8 @@ enum class Kernel : std::uint8_t {
   allgather,
   allgatherv,
   alltoall,
+  broadcast_one_shot,
+  broadcast_two_shot,
   count,
   transfer,
   staged,  // empty on a GPU
@@ -48,27 +50,25 @@ struct Instance {
   friend bool operator==(const Instance&, const Instance&) = default;
 };
 
-constexpr bool can_pack(Kernel kernel) { return kernel <= Kernel::alltoall && kernel != Kernel::ring; }
+constexpr bool can_pack(Kernel kernel) { return kernel < Kernel::count && kernel != Kernel::ring; }
 
 /// The instance that serves a call, if its type has one.
 constexpr Instance instance_for(Kernel kernel, DType dtype, bool any_op, Format format) {
   const bool typed = kernel < Kernel::allgather || (kernel > Kernel::scale && is_activation(dtype));
   const DType otherwise = kernel > Kernel::scale ? DType::f16 : DType::i8;
   // A bundle is long enough to hide the choice of an operator.
-  if (format != Format::plain) any_op = dtype != DType::u32;
+  if (format != Format::plain) any_op = true;
   return {kernel, typed ? dtype : otherwise, kernel <= Kernel::two_shot ? any_op : kernel < Kernel::allgather, format};
 }
 
-/// A broadcast is a sum of u32, whatever it carries.
 constexpr bool has_instance(Kernel kernel, DType dtype, Format format) {
-  return format == Format::plain || (kernel <= Kernel::two_shot && dtype == DType::u32) ||
-         (can_pack(kernel) && format == packed_format(dtype));
+  return format == Format::plain || (can_pack(kernel) && format == packed_format(dtype));
 }
 
 inline constexpr std::array kFormats{Format::plain, Format::bf16, Format::f32};
 constexpr std::size_t index_of(Format format) { return data_tiles(format) / 4; }
 
-inline constexpr std::size_t kKernels = 6 * kDTypes + 7 + 4 * 3 + 2 * 8;
+inline constexpr std::size_t kKernels = 6 * kDTypes + 9 + 4 * 3 + 2 * 8;
 
 /// Every instance, and the index of the one for each kind of call.
 inline constexpr auto kKernelTable = [] {
@@ -114,7 +114,7 @@ constexpr int most_threads(std::size_t index) {
   // `kMostThreads` leave each thread 96 registers: too few to take a pack apart into bytes, or to hold the ring's
   // planes.
   const bool is_light =
-      kernel >= Kernel::allgather ? kernel <= Kernel::alltoall : kernel != Kernel::ring && is_activation(dtype);
+      kernel >= Kernel::allgather ? kernel < Kernel::count : kernel != Kernel::ring && is_activation(dtype);
   return is_light || is_fused_norm(kernel) ? kMostThreads : kFixedThreads;
 }
 

@@ -83,6 +83,7 @@ endif
 
 # The tests of HIP's host code run these too.
 portable_tests = static_library('portable-tests',
+  'collective/broadcast_test.cpp',
   'collective/failure_test.cpp',
   'collective/poison_test.cpp',
   'collective/results_test.cpp',

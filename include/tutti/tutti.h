@@ -190,10 +190,14 @@ TUTTI_C_API tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, t
                                     tutti_stream stream);
 TUTTI_C_API tutti_status tutti_send_recv(tutti_comm* comm, const tutti_transfer* group, size_t count,
                                          tutti_stream stream);
+/* The same, but the two ends of a message need agree only on its length in bytes, as with NCCL. Each message counts as
+ * u8, and a send's dtype only says how it may be packed. */
+TUTTI_C_API tutti_status tutti_send_recv_bytes(tutti_comm* comm, const tutti_transfer* group, size_t count,
+                                               tutti_stream stream);
 
 /* For bindings that pay for each argument. Gives a call that has buffers, such as "allreduce", in a form that takes all
  * its arguments as an array of 8-byte words: pointers, int64_t for integers, and double for `eps`. Null if it has no
- * such form: "allgather", "allreduce_rmsnorm" and "send_recv" have none. */
+ * such form: "allgather", "allreduce_rmsnorm" and the groups of messages have none. */
 typedef tutti_status (*tutti_packed_call)(const void* words);
 TUTTI_C_API tutti_packed_call tutti_packed(const char* name);
 

@@ -10,9 +10,6 @@
 
 namespace tutti::detail {
 
-inline RankSet ranks_below(int rank) { return only(rank) - 1; }
-inline RankSet peers_of(int rank, int size) { return ranks_below(size) & ~only(rank); }
-
 /// The ranks of a set in rising order, for a range-based `for`.
 struct Ranks {
   Ranks begin() const { return *this; }

@@ -20,7 +20,7 @@ Transfers parts_of(const Communicator& comm, const void* buffer, Counts counts, 
   auto* place = static_cast<std::byte*>(const_cast<void*>(buffer));
   for (int peer = 0; peer < comm.size(); ++peer) {
     parts.push_back({place, counts[peer], dtype, peer, incoming});
-    place += checked_message(parts.back(), comm.size()).header.count;
+    place += checked_message(parts.back(), comm.size()).bytes;
   }
   return parts;
 }

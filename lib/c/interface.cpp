@@ -11,6 +11,7 @@
 #include "lib/c/handle.hpp"
 #include "lib/c/options.hpp"
 #include "lib/communicator/arguments.hpp"
+#include "lib/communicator/transfers.hpp"
 #include "tutti/tutti.h"
 
 namespace tutti::detail {
@@ -58,16 +59,20 @@ Op op_from(Communicator& comm, tutti_op op) {
   return counting_refusal(comm, [&] { return checked_enum<Op>("op", op); });
 }
 
-std::vector<Transfer> transfers_from(Communicator& comm, std::span<const tutti_transfer> given) try {
+std::vector<Transfer> transfers_from(Communicator& comm, const tutti_transfer* group, std::size_t count) {
+  if (count != 0 && !group) fail("group is null; expected {} transfers", count);
+  const std::span given{group, count};
   std::vector<Transfer> transfers;
-  transfers.reserve(given.size());
-  for (const tutti_transfer& each : given)
-    transfers.push_back(
-        {each.data, each.count, checked_enum<DType>("dtype", each.dtype), each.peer, each.incoming != 0});
+  transfers.reserve(count);
+  try {
+    for (const tutti_transfer& each : given)
+      transfers.push_back(
+          {each.data, each.count, checked_enum<DType>("dtype", each.dtype), each.peer, each.incoming != 0});
+  } catch (const Error&) {
+    for (const tutti_transfer& each : given) Access::group_of(comm).refuse_transfer(each.peer, each.incoming != 0);
+    throw;
+  }
   return transfers;
-} catch (const Error&) {
-  for (const tutti_transfer& each : given) Access::group_of(comm).refuse_transfer(each.peer, each.incoming != 0);
-  throw;
 }
 
 Counts counts_from(const Communicator& comm, const std::size_t* counts) {
@@ -316,8 +321,12 @@ tutti_status tutti_recv(tutti_comm* comm, void* out, size_t count, tutti_dtype d
 }
 
 tutti_status tutti_send_recv(tutti_comm* comm, const tutti_transfer* group, size_t count, tutti_stream stream) {
+  return status_of_call(comm,
+                        [&](Communicator& on) { on.send_recv(transfers_from(on, group, count), stream_from(stream)); });
+}
+
+tutti_status tutti_send_recv_bytes(tutti_comm* comm, const tutti_transfer* group, size_t count, tutti_stream stream) {
   return status_of_call(comm, [&](Communicator& on) {
-    if (count != 0 && !group) fail("group is null; expected {} transfers", count);
-    on.send_recv(transfers_from(on, {group, count}), stream_from(stream));
+    send_recv(Access::group_of(on), transfers_from(on, group, count), stream_from(stream), {.types = true});
   });
 }

@@ -117,7 +117,8 @@ Call checked_call(const Signature& signature, const void* in, void* out, int ran
             .row_bytes = signature.width * size_of(signature.dtype),
             .header = signature.encode(),
             .chunking = {},
-            .op = signature.op};
+            .op = signature.op,
+            .root = signature.root};
   const Layout layout = lay_out(signature, call, rank, size);
   require_buffers(signature, layout, in, out);
   if (layout.in != 0) call.in = static_cast<const std::byte*>(in);
@@ -150,14 +151,13 @@ Message checked_message(const Transfer& transfer, int size) {
   require_valid(signature, size);
   const std::uint64_t bytes = longest_bytes(signature);
   if (bytes != 0 && !transfer.data) fail("{} got a null buffer", describe(signature));
-  return {bytes != 0 ? static_cast<std::byte*>(transfer.data) : nullptr,
-          {bytes, static_cast<std::uint64_t>(transfer.dtype)}};
+  return {bytes != 0 ? static_cast<std::byte*>(transfer.data) : nullptr, bytes, transfer.dtype};
 }
 
 void require_separate(std::span<const Transfer> group, int size) {
   if (group.size() > kLargestGroup) fail("a group has {} transfers; expected at most {}", group.size(), kLargestGroup);
   for (const Transfer& later : group) {
-    const std::uint64_t bytes = checked_message(later, size).header.count;
+    const std::uint64_t bytes = checked_message(later, size).bytes;
     for (const Transfer& earlier : std::span{group.data(), &later})
       if ((earlier.incoming || later.incoming) &&
           overlap(earlier.data, earlier.count * size_of(earlier.dtype), later.data, bytes))

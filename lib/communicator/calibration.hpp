@@ -9,6 +9,17 @@
 
 namespace tutti::detail {
 
+/// From how many bytes on each type is packed.
+struct PackedSizes {
+  static constexpr std::uint64_t kNever = std::uint64_t{1} << 56;
+
+  Format format_for(DType dtype, std::uint64_t bytes) const {
+    return bytes >= (dtype == DType::bf16 ? bf16 : f32) ? packed_format(dtype) : Format::plain;
+  }
+
+  std::uint64_t bf16 = kNever, f32 = kNever;
+};
+
 /// What an all-reduce costs this communicator, in picoseconds. Whole calls are timed, so the platform, the transport
 /// and the hops to the farthest peer are all in it. Integers, so that unlike processors plan alike.
 struct Cost {

@@ -103,7 +103,7 @@ void Communicator::argmax(const void* in, std::int64_t* out, std::size_t rows, s
 }
 
 void Communicator::send_recv(std::span<const Transfer> transfers, Stream stream) {
-  detail::send_recv(group(), transfers, stream, detail::Overlap::refused);
+  detail::send_recv(group(), transfers, stream);
 }
 
 std::optional<Communicator> Communicator::split(int color, int key) {

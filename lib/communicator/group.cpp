@@ -16,7 +16,7 @@ std::size_t Group::plan(const Signature& signature, Call& call) const {
   const Plan plan = planner_.plan(signature.collective, signature.dtype, call.bytes, call.row_bytes);
   call.chunking = plan.chunking;
   call.header = with_refusals(call.header, refused_collectives_ * kRefusedBefore);
-  return table_index(plan.kernel, kernel_type(signature.collective, signature.dtype), signature.op, plan.format);
+  return table_index(plan.kernel, signature.dtype, signature.op, plan.format);
 }
 
 void Group::run(const Signature& signature, const void* in, void* out, Stream stream) {
@@ -42,7 +42,6 @@ TransferCall Group::empty_transfer() const {
   TransferCall call{{}, {}, message_positions_, transfer_refusals_, {}, {}};
   std::ranges::copy(message_peers_, call.peers);
   std::ranges::copy(refused_transfers_, call.refused_before);
-  call.packed = planner_.packed_messages();
   return call;
 }
 

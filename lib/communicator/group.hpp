@@ -104,6 +104,7 @@ class Group : public std::enable_shared_from_this<Group> {
   const GroupRegion& region() const { return *region_; }
   /// Throws Error once it is closed.
   Runtime& runtime() const;
+  const Planner& planner() const { return planner_; }
   /// A call of no messages yet.
   TransferCall empty_transfer() const;
   /// Collective, and waits: up to a line from every rank, valid until the next.
@@ -135,8 +136,6 @@ class Group : public std::enable_shared_from_this<Group> {
   void keep(std::unique_ptr<IpcBuffer> buffer);
 
   void enlist();
-  /// From now on the ranks that share this process free their memory together, once the last of them has closed.
-  void free_together();
   void await_kernels();
   void drain();
   void detach();
@@ -173,7 +172,6 @@ class Group : public std::enable_shared_from_this<Group> {
   std::unique_ptr<Runtime> runtime_;
   std::vector<std::unique_ptr<IpcBuffer>> device_buffers_;
   std::unique_ptr<DeviceApi> device_api_;
-  std::shared_ptr<std::vector<std::unique_ptr<Runtime>>> closed_runtimes_;  // of those ranks
 };
 
 /// The library's own way into a Communicator.

@@ -16,10 +16,17 @@ constexpr std::uint64_t kLongestOneShot = 1 << 20;
 constexpr std::uint32_t kPolledTiles = 128;
 /// A block of the norm takes so much at a time.
 constexpr std::uint32_t kNormStepBytes = 16 << 10;
-/// A lag and two periods.
-constexpr std::uint32_t kFewestStepsInLead = 3;
 
 std::uint32_t ceil_div(std::uint64_t a, std::uint64_t b) { return static_cast<std::uint32_t>((a + b - 1) / b); }
+
+/// How many lags a rank's writing is ahead of the tiles that answer it. A root hears of its own only after both hops.
+std::uint32_t lags_in_lead(Kernel kernel) { return kernel == Kernel::broadcast_two_shot ? 2 : 1; }
+/// Those, and two periods.
+std::uint32_t fewest_steps_in_lead(Kernel kernel) { return 3 * lags_in_lead(kernel); }
+
+bool has_two_hops(Kernel kernel) {
+  return kernel == Kernel::two_shot || kernel == Kernel::ring || kernel == Kernel::broadcast_two_shot;
+}
 
 /// One for each warp but the header's.
 std::uint32_t tiles_for(int threads) { return threads / 32 - 1; }
@@ -66,8 +73,11 @@ Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std:
         return {{Kernel::ring}, cut_ring(dtype, bytes)};
       [[fallthrough]];
     case Collective::reduce:
+      return with(reduction_for(bytes), dtype, bytes);
     case Collective::broadcast:
-      return with(reduction_for(bytes), collective, dtype, bytes);
+      return with(size_ > 2 && reduction_for(bytes) == Kernel::two_shot ? Kernel::broadcast_two_shot
+                                                                        : Kernel::broadcast_one_shot,
+                  dtype, bytes);
     case Collective::allreduce_then:
       return plan_epilogue(kFixedThreads, bytes, row_bytes);
     case Collective::allreduce_rmsnorm:
@@ -77,25 +87,24 @@ Plan Planner::plan(Collective collective, DType dtype, std::uint64_t bytes, std:
               pace({Kernel::argmax}, most_blocks_, bytes,
                    whole_rows(bytes, kCandidateBytes, kTileDataBytes, most_blocks_))};
     case Collective::reduce_scatter:
-      return with(Kernel::reduce_scatter, collective, dtype, bytes);
+      return with(Kernel::reduce_scatter, dtype, bytes);
     case Collective::alltoall:
-      return with(Kernel::alltoall, collective, dtype, bytes);
+      return with(Kernel::alltoall, dtype, bytes);
     case Collective::allgatherv:
-      return with(Kernel::allgatherv, collective, dtype, bytes);
+      return with(Kernel::allgatherv, dtype, bytes);
     default:
-      return with(Kernel::allgather, collective, dtype, bytes);
+      return with(Kernel::allgather, dtype, bytes);
   }
 }
 
-Plan Planner::with(Kernel kernel, Collective collective, DType dtype, std::uint64_t bytes) const {
+Plan Planner::with(Kernel kernel, DType dtype, std::uint64_t bytes) const {
   const Method method{kernel, cost_of(kernel).packed.format_for(dtype, bytes)};
-  return {method, cut(method, kernel_type(collective, dtype), blocks_for(method, bytes), bytes)};
+  return {method, cut(method, dtype, blocks_for(method, bytes), bytes)};
 }
 
 /// One peer has the wires that all share in a collective.
-PackedSizes Planner::packed_messages() const {
-  const auto scaled = [&](std::uint64_t bytes) { return bytes * std::max(size_ - 1, 1); };
-  return {scaled(costs_.one_shot.packed.bf16), scaled(costs_.one_shot.packed.f32)};
+Format Planner::format_of_message(DType dtype, std::uint64_t bytes) const {
+  return costs_.one_shot.packed.format_for(dtype, bytes / std::max(size_ - 1, 1));
 }
 
 Kernel Planner::reduction_for(std::uint64_t bytes) const {
@@ -106,9 +115,7 @@ Kernel Planner::reduction_for(std::uint64_t bytes) const {
   return size_ > 2 && pays ? Kernel::two_shot : Kernel::one_shot;
 }
 
-const Cost& Planner::cost_of(Kernel kernel) const {
-  return kernel == Kernel::two_shot || kernel == Kernel::ring ? costs_.two_shot : costs_.one_shot;
-}
+const Cost& Planner::cost_of(Kernel kernel) const { return has_two_hops(kernel) ? costs_.two_shot : costs_.one_shot; }
 
 int Planner::blocks_for(Method method, std::uint64_t bytes) const {
   // With no peer there is nothing to poll, and every block helps.
@@ -143,7 +150,7 @@ Plan Planner::plan_epilogue(int threads, std::uint64_t bytes, std::uint64_t row_
 /// Whole rows pad the streams, and a GPU's block reads no tile while it norms. That pays only while each block norms
 /// once. One block, as on the host, has nothing to gain from a wider kernel. Packing gains more than fusing.
 Plan Planner::plan_norm(DType dtype, std::uint64_t bytes, std::uint64_t row_bytes) const {
-  const Plan apart = with(reduction_for(bytes), Collective::allreduce, dtype, bytes);
+  const Plan apart = with(reduction_for(bytes), dtype, bytes);
   Plan fused = plan_epilogue(kMostThreads, bytes, row_bytes);
   const bool norms_once = fused.chunking.steps == 1 && fused.chunking.chunk_bytes <= bytes_in_norm_step(row_bytes);
   if (apart.format != Format::plain || (most_blocks_ > 1 && !norms_once)) return apart;
@@ -174,8 +181,8 @@ Chunking Planner::pace(Method method, int blocks, std::uint64_t bytes, std::uint
   cut.steps = ceil_div(cut.chunks, cut.blocks);
   const std::uint32_t steps_in_lead = lead(method) / (cut.blocks * cut.chunk_tiles);
   // A thread meets itself for free. That spares the proxy its scan, and leaves most of the lead to the lag.
-  cut.period = members_ == Members::with_gpus ? steps_in_lead / kFewestStepsInLead : 1;
-  cut.lag = std::min(steps_in_lead - 2 * cut.period, cut.steps);
+  cut.period = members_ == Members::with_gpus ? steps_in_lead / fewest_steps_in_lead(method.kernel) : 1;
+  cut.lag = std::min((steps_in_lead - 2 * cut.period) / lags_in_lead(method.kernel), cut.steps);
   // A warp that waits for a bundle polls only its last pack, and needs no horizon.
   const std::uint32_t horizon = std::max(kPolledTiles / std::max(size_ - 1, 1), kPieceTiles);
   cut.horizon = size_ > 1 && cut.tiles > horizon && method.format == Format::plain ? horizon : 0;
@@ -211,20 +218,21 @@ bool Planner::ring_pays(DType dtype, std::uint64_t bytes) const {
 
 std::uint64_t Planner::tile_bytes(Method method) const {
   const auto [kernel, format] = method;
-  return std::uint64_t{data_bytes(format)} * (kernel == Kernel::two_shot || kernel == Kernel::ring ? size_ : 1);
+  const int parts = has_two_hops(kernel) ? size_ - (kernel == Kernel::broadcast_two_shot) : 1;
+  return std::uint64_t{data_bytes(format)} * parts;
 }
 
 std::uint32_t Planner::lead(Method method) const {
   const auto [kernel, format] = method;
-  const bool only_multicasts =
-      kernel == Kernel::one_shot || kernel == Kernel::allgather || kernel == Kernel::allgatherv;
+  const bool only_multicasts = kernel == Kernel::one_shot || kernel == Kernel::allgather ||
+                               kernel == Kernel::allgatherv || kernel == Kernel::broadcast_one_shot;
   return (lead_of(only_multicasts ? multicast_tiles_ : ring_tiles(size_, summary_.most_relayed)) - 1) /
          tiles_sent(format);
 }
 
 /// A step of bundles takes longer, and the next stage waits for it.
 std::uint32_t Planner::most_tiles_in_step(Method method) const {
-  return lead(method) / (kFewestStepsInLead + (method.format != Format::plain));
+  return lead(method) / (fewest_steps_in_lead(method.kernel) + (method.format != Format::plain));
 }
 
 /// Two hops must fit the neighbours' lead.

@@ -21,11 +21,6 @@ struct Plan : Method {
   Chunking chunking;
 };
 
-/// Only the root of a broadcast has an input, so a sum of integers keeps its bits.
-constexpr DType kernel_type(Collective collective, DType dtype) {
-  return collective == Collective::broadcast ? DType::u32 : dtype;
-}
-
 constexpr bool may_use_ring(const Options& options) {
   return options.algorithm == Algorithm::ring || options.order == Order::any;
 }
@@ -65,14 +60,14 @@ class Planner {
   Plan plan(Collective collective, DType dtype, std::uint64_t bytes, std::uint64_t row_bytes = 0) const;
   /// Even chunks of whole tiles, for up to so many blocks.
   Chunking cut(Method method, DType dtype, int blocks, std::uint64_t bytes) const;
-  /// For send and recv.
-  PackedSizes packed_messages() const;
+  /// For a send, whose receiver follows it.
+  Format format_of_message(DType dtype, std::uint64_t bytes) const;
 
   /// For `Kernel::norm`.
   static Chunking cut_rows(std::uint64_t bytes, std::uint64_t row_bytes);
 
  private:
-  Plan with(Kernel kernel, Collective collective, DType dtype, std::uint64_t bytes) const;
+  Plan with(Kernel kernel, DType dtype, std::uint64_t bytes) const;
   /// In rank order.
   Kernel reduction_for(std::uint64_t bytes) const;
   const Cost& cost_of(Kernel kernel) const;

@@ -18,9 +18,16 @@ QueueLengths lengths_of(std::span<const Transfer> transfers, int size) {
   return lengths;
 }
 
+Message message_of(const Group& group, const Transfer& transfer, Leeway leeway) {
+  Message message = checked_message(transfer, group.size());
+  message.format = group.planner().format_of_message(message.dtype, message.bytes);
+  if (leeway.types) message.dtype = DType::u8;
+  return message;
+}
+
 /// Fills `call` with the messages at places `first` to `last` of their queues.
-void load(TransferCall& call, std::span<const Transfer> transfers, const QueueLengths& lengths, std::size_t first,
-          std::size_t last, int size) {
+void load(TransferCall& call, const Group& group, std::span<const Transfer> transfers, const QueueLengths& lengths,
+          std::size_t first, std::size_t last, Leeway leeway) {
   for (int queue = 0; queue < kQueues; ++queue)
     call.firsts[queue + 1] = call.firsts[queue] + std::clamp(lengths[queue], first, last) - first;
   call.chunking = {};
@@ -29,18 +36,18 @@ void load(TransferCall& call, std::span<const Transfer> transfers, const QueueLe
     const int queue = queue_of(transfer.peer, transfer.incoming);
     const std::size_t place = places[queue]++;
     if (place < first || place >= last) continue;
-    const Message& message = call.messages[call.firsts[queue] + place - first] = checked_message(transfer, size);
-    const std::uint64_t bytes = message.header.count;
+    const Message& message = call.messages[call.firsts[queue] + place - first] = message_of(group, transfer, leeway);
+    const std::uint64_t bytes = message.bytes;
     while (call.chunking.blocks < kChannels && call.chunking.blocks * slice_bytes_of(bytes) < bytes)
       ++call.chunking.blocks;
   }
 }
 
-/// Calls `launch` on as few calls as hold the group. Each takes all queues up to one place, so groups that match on all
+/// Starts as few calls as hold the group. Each takes all queues up to one place, so groups that match on all
 /// ranks cannot wait for each other, wherever they are cut.
-template <class Launch>
-void for_each_call(TransferCall call, std::span<const Transfer> transfers, int size, Launch launch) {
-  const QueueLengths lengths = lengths_of(transfers, size);
+void start_all(Group& group, std::span<const Transfer> transfers, Stream stream, Leeway leeway = {}) {
+  TransferCall call = group.empty_transfer();
+  const QueueLengths lengths = lengths_of(transfers, group.size());
   const auto count_at = [&](std::size_t place) {
     return std::ranges::count_if(lengths, [&](std::size_t length) { return length > place; });
   };
@@ -48,14 +55,9 @@ void for_each_call(TransferCall call, std::span<const Transfer> transfers, int s
   for (std::size_t first = 0, last = 0; first != longest; first = last) {
     for (auto room = TransferCall::kMostMessages - count_at(last); room >= 0 && last != longest;)
       room -= count_at(++last);
-    load(call, transfers, lengths, first, last, size);
-    launch(call);
+    load(call, group, transfers, lengths, first, last, leeway);
+    group.start(table_index(Kernel::transfer), call, stream);
   }
-}
-
-void start_all(Group& group, std::span<const Transfer> transfers, Stream stream) {
-  for_each_call(group.empty_transfer(), transfers, group.size(),
-                [&](const TransferCall& call) { group.start(table_index(Kernel::transfer), call, stream); });
 }
 
 void refuse(Group& group, std::span<const Transfer> transfers) {
@@ -69,15 +71,15 @@ void refuse(Group& group, std::span<const Transfer> transfers) {
 
 }  // namespace
 
-void send_recv(Group& group, std::span<const Transfer> transfers, Stream stream, Overlap overlap) {
+void send_recv(Group& group, std::span<const Transfer> transfers, Stream stream, Leeway leeway) {
   group.check();
   try {
-    if (overlap == Overlap::refused) require_separate(transfers, group.size());
+    if (!leeway.overlap) require_separate(transfers, group.size());
     for (const Transfer& transfer : transfers)
       if (transfer.count != 0)
         group.runtime().require_reachable(transfer.incoming ? "out" : "in", transfer.data, stream);
     group.health().uses_messages.store(true, std::memory_order_relaxed);
-    start_all(group, transfers, stream);
+    start_all(group, transfers, stream, leeway);
   } catch (...) {
     refuse(group, transfers);
     throw;
@@ -89,7 +91,7 @@ void send_recv_fenced(Group& group, std::span<const Transfer> transfers, Stream 
   std::vector<Transfer> fenced;
   for (const Transfer& each : transfers)
     fenced.insert(fenced.end(), {{nullptr, 0, DType::f8e5m2, each.peer, each.incoming}, each});
-  if (!fenced.empty()) send_recv(group, fenced, stream, Overlap::allowed);
+  if (!fenced.empty()) send_recv(group, fenced, stream, {.overlap = true});
 }
 
 void compose(Group& group, const Signature& nearest, std::span<const Transfer> transfers, Stream stream) {

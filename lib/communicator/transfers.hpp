@@ -6,10 +6,14 @@
 
 namespace tutti::detail {
 
-/// NCCL lets the buffers of a group overlap, as in a gather in place.
-enum class Overlap : bool { refused, allowed };
+/// What NCCL allows, and a Communicator's own calls refuse.
+struct Leeway {
+  bool overlap = false;  // of a group's buffers, as in a gather in place
+  bool types = false;    // the two ends of a message may name different ones, so both go by its bytes
+};
+inline constexpr Leeway kAsNccl{.overlap = true, .types = true};
 
-void send_recv(Group& group, std::span<const Transfer> transfers, Stream stream, Overlap overlap);
+void send_recv(Group& group, std::span<const Transfer> transfers, Stream stream, Leeway leeway = {});
 
 /// For messages that share their queues with the caller's. An empty one of a rare type leads each, so that a message of
 /// the caller's that is still on its way fails the communicator rather than pass for it.

@@ -42,8 +42,8 @@ Watchdog::Watchdog(const GroupRegion& region, Attachment& attachment, const Stre
   users_.inspect(Clock::now(), health_.timeout);
   for (const StreamRings& stream : layout.streams())
     if (stream.kind != kMessage && contains(stream.readers, rank_) && region.mapped(stream.source).empty())
-      remote_rings_.emplace_back(stream.kind,
-                                 RingScan{region.inbound().subspan(stream.inbound[rank_], stream.bytes())});
+      remote_rings_.push_back(
+          {stream.kind, stream.source, RingScan{region.inbound().subspan(stream.inbound[rank_], stream.bytes())}});
 }
 
 std::optional<std::string> Watchdog::inspect(Time now) {
@@ -162,9 +162,13 @@ FinalCounts Watchdog::final_counts(int peer) const {
 
 /// The peer has all of this rank's tiles, so this rank has read all but the last lead of every stream.
 bool Watchdog::has_caught_up_with(const FinalCounts& peers) const {
-  for (const auto& [kind, ring] : remote_rings_)
+  if (acquire(head().started.call) > peers[kCalls]) return true;
+  for (const auto& [kind, source, ring] : remote_rings_) {
+    std::uint64_t* const skipped = head().skipped_by(source, kind);
+    const std::uint64_t end = peers[kEnds + kind] - (skipped ? acquire(*skipped) : 0);
     for (std::uint32_t back = 1; back <= lead_of(ring.tiles()); ++back)
-      if (!ring.is_whole(peers[kEnds + kind] - back)) return false;
+      if (!ring.is_whole(end - back)) return false;
+  }
   return true;
 }
 

@@ -39,6 +39,12 @@ class Watchdog final : public Monitor {
     int channel = -1, queue = -1;
   };
 
+  struct RemoteRing {
+    StreamKind kind;
+    int source;
+    RingScan tiles;
+  };
+
   std::optional<std::string> kernel_fault() const;
   std::optional<std::string> late_peer(Time now);
   std::pair<Stall, RankSet> find_stall() const;
@@ -56,7 +62,7 @@ class Watchdog final : public Monitor {
   int rank_;
   std::unique_ptr<StatusWriter> status_;
   UserReports users_;
-  std::vector<std::pair<StreamKind, RingScan>> remote_rings_;  // of collectives, from peers that are not mapped
+  std::vector<RemoteRing> remote_rings_;  // of collectives, from peers that are not mapped
   Stall stall_;
   RankSet late_ = 0;
   Time since_;

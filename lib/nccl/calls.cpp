@@ -101,13 +101,12 @@ ncclResult_t collective(const Request& request, Collective kind, const void* in,
   });
 }
 
-/// Checks a transfer that begins `start` elements into its buffer. It goes as bytes, since NCCL lets the two ends
-/// differ in type.
-Transfer as_bytes(Group& group, const Transfer& transfer, std::size_t start, Stream stream) {
-  auto [data, header] = checked_message(transfer, group.size());
-  if (data) data += start * size_of(transfer.dtype);
-  group.runtime().require_reachable(transfer.incoming ? "out" : "in", data, stream);
-  return {data, header.count, DType::u8, transfer.peer, transfer.incoming};
+/// Checks a transfer that begins `start` elements into its buffer.
+Transfer checked_transfer(Group& group, Transfer transfer, std::size_t start, Stream stream) {
+  std::byte* const data = checked_message(transfer, group.size()).data;
+  transfer.data = data ? data + start * size_of(transfer.dtype) : nullptr;
+  group.runtime().require_reachable(transfer.incoming ? "out" : "in", transfer.data, stream);
+  return transfer;
 }
 
 ncclResult_t message(std::string_view function, Transfer transfer, ncclDataType_t type, ncclComm_t comm,
@@ -116,17 +115,17 @@ ncclResult_t message(std::string_view function, Transfer transfer, ncclDataType_
     Batch& batch = batch_for(Handle::find(comm));
     Transfer& noted = batch.add(transfer, stream);
     transfer.dtype = dtype_for(type);
-    noted = as_bytes(batch.handle->group(), transfer, 0, stream);
+    noted = checked_transfer(batch.handle->group(), transfer, 0, stream);
   });
 }
 
 /// The sends and receives that make up a collective which tutti has no kernel for.
 struct Composition {
   void send(const void* in, std::size_t start, std::size_t count, int peer) {
-    transfers.push_back(as_bytes(group, Transfer::send(in, count, dtype, peer), start, stream));
+    transfers.push_back(checked_transfer(group, Transfer::send(in, count, dtype, peer), start, stream));
   }
   void recv(void* out, std::size_t start, std::size_t count, int peer) {
-    transfers.push_back(as_bytes(group, Transfer::recv(out, count, dtype, peer), start, stream));
+    transfers.push_back(checked_transfer(group, Transfer::recv(out, count, dtype, peer), start, stream));
   }
 
   Group& group;

@@ -22,10 +22,10 @@ void run_transfers(Batch& batch) {
   Group& group = batch.handle->group();
   // Calls run in the order they were made, so empty ones tie the other streams to the first, before and after.
   const auto join_others = [&] {
-    for (CUstream_st* stream : std::span{batch.streams}.subspan(1)) send_recv(group, {}, stream, Overlap::allowed);
+    for (CUstream_st* stream : std::span{batch.streams}.subspan(1)) send_recv(group, {}, stream, kAsNccl);
   };
   join_others();
-  send_recv(group, std::exchange(batch.transfers, {}), batch.streams.front(), Overlap::allowed);
+  send_recv(group, std::exchange(batch.transfers, {}), batch.streams.front(), kAsNccl);
   join_others();
 }
 

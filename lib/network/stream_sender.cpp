@@ -42,7 +42,7 @@ void StreamSender::start_run() {
   run_tiles_ = merges_ ? std::min(quarter_tiles(), Flow::kLongestWrite / kTileBytes) : kPieceTiles;
   // Long puts cost the NICs less, but short ones start the wires sooner and end on all of them together.
   if (!is_uniform_ || merges_ || posted_ - flushed_ < 2 * kRamp * kPieceTiles) return;
-  const std::uint64_t to_end = std::max(acquire(*config_.end), posted_) - posted_;
+  const std::uint64_t to_end = std::max(end(), posted_) - posted_;
   run_tiles_ = std::bit_floor(static_cast<std::uint32_t>(std::clamp<std::uint64_t>(
       std::min(posted_ - flushed_, to_end) / kRamp, kPieceTiles, longest_run(ring_.tiles()))));
 }
@@ -64,7 +64,7 @@ void StreamSender::scan() {
 /// Far from a call's end, a fence may come before the wires run dry. If none does, the scan goes on once they have.
 bool StreamSender::can_await_fence() const {
   const auto is_busy = [](const Leg& leg) { return leg.puts - leg.hop.flow->finished() >= 2; };
-  return config_.fenced && run_tiles_ > kPieceTiles && seen_ + quarter_tiles() < acquire(*config_.end) &&
+  return config_.fenced && run_tiles_ > kPieceTiles && seen_ + quarter_tiles() < end() &&
          std::ranges::all_of(legs_, is_busy);
 }
 

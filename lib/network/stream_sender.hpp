@@ -38,10 +38,11 @@ class StreamSender {
   struct Config {
     std::span<const std::byte> ring;
     std::uint64_t first_position;
-    std::uint64_t* end;     // of what this rank's kernels have been asked for so far
-    std::uint64_t* fenced;  // up to where tiles are known to be whole, if that is ever known
-    Scheduler* scheduler;   // none if puts must not wait for this rank's waves
-    RankSet upstream = 0;   // the source, if this rank relays
+    std::uint64_t* end;                // of what this rank's kernels have been asked for so far
+    std::uint64_t* fenced;             // up to where tiles are known to be whole, if that is ever known
+    Scheduler* scheduler;              // none if puts must not wait for this rank's waves
+    RankSet upstream = 0;              // the source, if this rank relays
+    std::uint64_t* skipped = nullptr;  // how far the stream is behind `end`, if it ever is
   };
 
   StreamSender(const RegisteredMemory& memory, const Config& config);
@@ -53,11 +54,12 @@ class StreamSender {
 
   /// Posts at most one run of tiles. True if it has.
   bool poll();
-  bool is_behind() const { return posted_ < acquire(*config_.end); }
+  bool is_behind() const { return posted_ < end(); }
   /// The next ranks that may yet lack some of it, and the source if some has yet to come.
   RankSet undelivered() const;
 
  private:
+  std::uint64_t end() const { return acquire(*config_.end) - (config_.skipped ? acquire(*config_.skipped) : 0); }
   void scan();
   bool can_await_fence() const;
   bool may_post();

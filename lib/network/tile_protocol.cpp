@@ -62,12 +62,13 @@ void TileProtocol::add_collective(const StreamRings& stream, const Plan& plan) {
 StreamSender::Config TileProtocol::config_of(const StreamRings& stream, std::uint64_t first_position) {
   OutboundHead& head = region_.outbound_head();
   std::uint64_t* const end = &head.started.ends[stream.kind];
+  std::uint64_t* const skipped = head.skipped_by(stream.source, stream.kind);
   if (const int rank = attachment_.rank(); stream.source != rank) {
     const std::span landed = region_.inbound().subspan(stream.inbound[rank], stream.bytes());
-    return {landed, first_position, end, nullptr, nullptr, only(stream.source)};
+    return {landed, first_position, end, nullptr, nullptr, only(stream.source), skipped};
   }
   const std::span own = region_.outbound().subspan(stream.outbound, stream.bytes());
-  return {own, first_position, end, &head.fenced[stream.kind], &scheduler_};
+  return {own, first_position, end, &head.fenced[stream.kind], &scheduler_, 0, skipped};
 }
 
 bool TileProtocol::add_routes(StreamSender& sender, const StreamRings& stream, const Plan& plan) {

@@ -112,7 +112,7 @@ class Calls:
         self._transfer(out, "out", peer, True)
 
     def send_recv(
-        self, sent: Sequence[Any], to: Sequence[int], received: Sequence[Any], sources: Sequence[int]
+        self, sent: Sequence[Any], to: Sequence[int], received: Sequence[Any], sources: Sequence[int], as_bytes: bool
     ) -> None:
         group = (Transfer * (len(sent) + len(received)))()
         addresses: list[object] = []  # a borrowed one must outlive the call
@@ -128,7 +128,8 @@ class Calls:
                     self.refuse_transfer(peer, incoming)
             raise
         stream = self._stream and self._stream()
-        self._finish(self._library.tutti_send_recv(self.handle.pointer, group, len(addresses), stream))
+        call = self._library.tutti_send_recv_bytes if as_bytes else self._library.tutti_send_recv
+        self._finish(call(self.handle.pointer, group, len(addresses), stream))
 
     def count_refusal(self, error: Exception) -> None:
         """Of a collective, unless it came from the library."""

@@ -288,15 +288,23 @@ class Communicator:
         return out
 
     def send_recv(
-        self, sends: Iterable[tuple[SupportsDLPack, int]] = (), recvs: Iterable[tuple[SupportsDLPack, int]] = ()
+        self,
+        sends: Iterable[tuple[SupportsDLPack, int]] = (),
+        recvs: Iterable[tuple[SupportsDLPack, int]] = (),
+        *,
+        as_bytes: bool = False,
     ) -> None:
-        """Sends and receives that progress together. Each is an array and a peer."""
+        """Sends and receives that progress together. Each is an array and a peer.
+
+        With `as_bytes` each message counts as uint8, so its two ends may differ in dtype. It may still be packed.
+        """
         sends, recvs = list(sends), list(recvs)
         self._calls().send_recv(
             [array for array, _ in sends],
             [peer for _, peer in sends],
             [array for array, _ in recvs],
             [peer for _, peer in recvs],
+            bool(as_bytes),
         )
 
     # The communicator itself.

@@ -34,7 +34,7 @@ _COLLECTIVES = {
 _TRANSFERS = {
     "send": "Tensor x, int peer",
     "recv": "Tensor(a!) out, int peer",
-    "send_recv": "Tensor[] sent, int[] to, Tensor(a!)[] received, int[] sources",
+    "send_recv": "Tensor[] sent, int[] to, Tensor(a!)[] received, int[] sources, bool as_bytes",
 }
 
 

@@ -99,6 +99,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "packed": (c_void_p, c_char_p),
     "barrier": (c_int, _COMM, _STREAM),
     "send_recv": (c_int, _COMM, POINTER(Transfer), c_size_t, _STREAM),
+    "send_recv_bytes": (c_int, _COMM, POINTER(Transfer), c_size_t, _STREAM),
 }
 
 

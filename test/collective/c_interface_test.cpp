@@ -117,6 +117,30 @@ TEST_CASE("a split through the C interface gives its members a communicator, and
   });
 }
 
+TEST_CASE("a message that goes by its bytes is packed as its sender's type, whatever the receiver names", "[c]") {
+  const tutti_dtype received_as = GENERATE(as<tutti_dtype>{}, TUTTI_U8, TUTTI_F32);
+  run_ranks(2, [&](Rank& rank) {
+    const char* const settings[] = {"packing=on", "transport=tcp", "device=host", nullptr};
+    tutti_options options = options_of(rank);
+    options.settings = settings;
+    const Handle comm = create(options);
+    std::vector<bf16> sent(100'000);
+    std::ranges::generate(sent, [n = 0]() mutable { return bf16{static_cast<float>(1 + n++ % 100)}; });
+    std::vector<bf16> received(sent.size());
+    const std::size_t bytes = std::span{sent}.size_bytes();
+    const int peer = 1 - rank.index();
+    const tutti_transfer group[]{{sent.data(), sent.size(), TUTTI_BF16, peer, 0},
+                                 {received.data(), received_as == TUTTI_U8 ? bytes : bytes / 4, received_as, peer, 1}};
+    require_ok(tutti_send_recv_bytes(comm.get(), group, 2, nullptr));
+    require_ok(tutti_barrier(comm.get(), nullptr));
+    expect(std::ranges::equal(std::as_bytes(std::span{sent}), std::as_bytes(std::span{received})), "it is exact");
+    const tutti_path_stats* stats = nullptr;
+    std::size_t paths = 0;
+    require_ok(tutti_stats(comm.get(), &stats, &paths));
+    expect(paths == 1 && stats->bytes_given > bytes && stats->bytes < bytes * 4 / 5, "it was packed");
+  });
+}
+
 TEST_CASE("a status tells a refused call from a failed communicator", "[c]") {
   std::array<std::string, 2> logs;
   run_ranks(2, [&](Rank& rank) {

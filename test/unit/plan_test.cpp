@@ -30,7 +30,8 @@ void check_pace(const Plan& plan, int size, std::uint32_t multicast_tiles, std::
   const Kernel kernel = plan.kernel;
   const Chunking& cut = plan.chunking;
   const bool spreads = kernel == Kernel::two_shot || kernel == Kernel::norm_two_shot || kernel == Kernel::ring;
-  const std::uint64_t tile_bytes = std::uint64_t{data_bytes(plan.format)} * (spreads ? size : 1);
+  const bool deals = kernel == Kernel::broadcast_two_shot;
+  const std::uint64_t tile_bytes = std::uint64_t{data_bytes(plan.format)} * (spreads || deals ? size - deals : 1);
   const std::uint64_t step_tiles = std::uint64_t{cut.chunk_tiles} * cut.blocks;
   const std::uint64_t step_places = step_tiles * tiles_sent(plan.format);
   CAPTURE(size, bytes, cut.blocks, cut.chunk_bytes, cut.chunk_tiles, cut.lag, cut.period);
@@ -42,8 +43,9 @@ void check_pace(const Plan& plan, int size, std::uint32_t multicast_tiles, std::
     REQUIRE(cut.lag * step_tiles < lead_of(scatter_tiles));
     REQUIRE(2 * cut.lag * step_tiles * std::max<std::size_t>(4 / size_of(dtype), 1) <= lead_of(kNeighbourTiles));
   } else {
-    const bool scatters = spreads || kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall;
-    REQUIRE((cut.lag + 2 * cut.period) * step_places < lead_of(scatters ? scatter_tiles : multicast_tiles));
+    const bool scatters = spreads || deals || kernel == Kernel::reduce_scatter || kernel == Kernel::alltoall;
+    REQUIRE(((1 + deals) * cut.lag + 2 * cut.period) * step_places <
+            lead_of(scatters ? scatter_tiles : multicast_tiles));
     // Or a block would wait for a put that its peer has yet to fill.
     REQUIRE((cut.lag == cut.steps || cut.lag * step_places >= longest_run(multicast_tiles)));
   }

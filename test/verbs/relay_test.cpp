@@ -60,6 +60,18 @@ TEST_CASE("results are exact while one way round is far slower than the other", 
   run_on(hardware, size, [](Rank& rank) { play(rank, random_script(test_seed(), rank, 60, 1 << 18)); });
 }
 
+TEST_CASE("a broadcast of several laps waits for the slow way round", "[ring]") {
+  const Algorithm algorithm = GENERATE(Algorithm::one_shot, Algorithm::two_shot);
+  Hardware hardware = spark_ring(4);
+  hardware[4].slowdown = 200;
+  run_on(hardware, 4, [&](Rank& rank) {
+    rank.options.algorithm = algorithm;
+    const std::size_t bytes = (algorithm == Algorithm::one_shot ? 3 : 9) << 20;
+    const auto from = [&](int root) { return Step{{Collective::broadcast, DType::u8, Op::sum, 1, bytes, root}}; };
+    play(rank, {from(0), from(3), {allreduce(DType::f32, Op::sum, 1000)}, from(2)});
+  });
+}
+
 TEST_CASE("a relay that closes at once still passes on what others wait for", "[ring]") {
   Hardware hardware = spark_chain(5);
   // Each relay has all that it needs itself long before the rank behind it does.

@@ -17,7 +17,7 @@ from torch import Tensor
 import tutti
 from tutti import Communicator
 
-from ._tensors import bytes_of, flat, writing
+from ._tensors import bytes_of, flat, message_of, writing
 from ._work import Failure, JointWork, QueuedWork, StreamWork, Work
 from ._worker import Worker
 
@@ -89,9 +89,9 @@ class Lane:
                 comm.barrier()
                 self._has_met = True
             if self._end == SENDER:
-                comm.send_recv(sends=[(tensor, RECEIVER) for tensor in tensors])
+                comm.send_recv(sends=[(tensor, RECEIVER) for tensor in tensors], as_bytes=True)
             else:
-                comm.send_recv(recvs=[(tensor, SENDER) for tensor in tensors])
+                comm.send_recv(recvs=[(tensor, SENDER) for tensor in tensors], as_bytes=True)
         except tutti.Error as error:
             self._check()
             raise Failure(f"{self.name}, whose sender counts as rank 0 and receiver as rank 1: {error}") from None
@@ -99,8 +99,8 @@ class Lane:
 
 class HostSender(Lane):
     def post(self, tensor: Tensor, tag: int) -> Work:
-        payload = bytes_of(flat(tensor))
-        header = torch.tensor([tag, payload.numel()], dtype=torch.int64, device="cpu")
+        payload = message_of(flat(tensor))
+        header = torch.tensor([tag, payload.nbytes], dtype=torch.int64, device="cpu")
         work = QueuedWork(self.worker, [tensor])
         self.worker.submit(partial(work.run, self._transfer, header, payload))
         return work
@@ -218,6 +218,6 @@ class StreamLane(Lane):
         with torch.cuda.stream(self._stream):
             self._stream.wait_event(written)
             with writing(tensor) as values:
-                self._transfer(bytes_of(values))
+                self._transfer(message_of(values))
             tensor.record_stream(self._stream)
             return StreamWork(comm, [tensor], tensor.device, self._blocks)

@@ -45,6 +45,11 @@ def bytes_of(values: Tensor) -> Tensor:
     return values.as_strided([values.numel()], [1]).view(torch.uint8)  # a lone element may have any stride
 
 
+def message_of(values: Tensor) -> Tensor:
+    """The bytes of a flat tensor, which keeps its dtype if that lets it be packed."""
+    return values if values.dtype in (torch.bfloat16, torch.float32) and values.numel() > 1 else bytes_of(values)
+
+
 @contextmanager
 def writing(tensor: Tensor, *, reads: bool = False) -> Iterator[Tensor]:
     """Gives a flat tensor whose final values become those of `tensor`. With `reads` it starts with its values."""

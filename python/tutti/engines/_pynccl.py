@@ -17,7 +17,7 @@ from tutti._log import logger
 from tutti._setup import variable
 from tutti.distributed import _collectives as collectives
 from tutti.distributed._connections import NO_MAP
-from tutti.distributed._tensors import bytes_of, dense, flat, writing
+from tutti.distributed._tensors import bytes_of, dense, flat, message_of, writing
 
 SUM = dist.ReduceOp.SUM
 Stream: TypeAlias = torch.Stream | None
@@ -98,8 +98,8 @@ class PyNccl:
                     if incoming:
                         recvs.append((bytes_of(outputs.enter_context(writing(tensor))), peer))
                     else:
-                        sends.append((bytes_of(flat(tensor)), peer))
-                self.communicator.send_recv(sends, recvs)
+                        sends.append((message_of(flat(tensor)), peer))
+                self.communicator.send_recv(sends, recvs, as_bytes=True)
 
     def send(self, tensor: Tensor, dst: int, stream: Stream = None) -> None:
         with self._grouped():

@@ -1,7 +1,7 @@
 // All-reduce, as templates over platform, element type, vector width and operator.
 //
 // Both algorithms combine every element on one rank's thread, in rank order, so they give the same bits. A rank with
-// no input adds zeros and one with no output drops it, which makes a broadcast of a sum of integers, and a reduce.
+// no output drops it, which makes a reduce.
 #pragma once
 
 #include <cstdint>
@@ -56,13 +56,12 @@ TUTTI_DEVICE Output<P, F> output_of(const Call& call, const Tile& tile, int owne
   return {call.out, tile.begin + owner * data_bytes(F), tile.left - owner * int{data_bytes(F)}};
 }
 
-/// Writes the result that each peer has sent to its place in the output.
-template <class Value, class P, Format F>
-TUTTI_DEVICE void gather_results(Streams<P, F>& streams, const Call& call, const Tile& tile) {
-  const auto results = streams.multicast(tile);
+/// Writes the tile that each sender has sent to its part of the output.
+template <class Value, class P, Format F, class Arrived, class PartOf = OwnPart>
+TUTTI_DEVICE void gather_parts(const Arrived arrivals, const Call& call, const Tile& tile, PartOf part_of = {}) {
   for_each_pack<P, Value>(output_of<P, F>(call, tile, 0).left(), [&](std::uint32_t at) {
-    results.for_each_rank(at, Value{}, [&](int owner, const Value& result) {
-      if (owner != results.rank) output_of<P, F>(call, tile, owner).store(at, result);
+    arrivals.for_each_rank(at, Value{}, [&](int rank, const Value& pack) {
+      if (contains(arrivals.senders, rank)) output_of<P, F>(call, tile, part_of(rank)).store(at, pack);
     });
   });
 }
@@ -82,8 +81,9 @@ TUTTI_DEVICE void allreduce_two_shot(const GroupView& view, const Call& call, Fi
           return out.store(at, result), result;
         });
   });
-  const auto gather = each_tile<P, F>(
-      view.size, [&](Streams<P, F>& streams, const Tile& tile) { gather_results<Value>(streams, call, tile); });
+  const auto gather = each_tile<P, F>(view.size, [&](Streams<P, F>& streams, const Tile& tile) {
+    gather_parts<Value, P, F>(streams.multicast(tile), call, tile);
+  });
   const auto reduce_run = [&](const auto& run) {
     const std::uint32_t own = view.rank * kTileDataBytes;
     run.template reduce<T, Value>(run.streams.scattered(run.first), call.in + own, call.out + own, Operator{call.op});
@@ -93,7 +93,7 @@ TUTTI_DEVICE void allreduce_two_shot(const GroupView& view, const Call& call, Fi
       view, call, with_runs<P, F>(call, view.size, send, [&](const auto& run) { run.scatter(view, call.in); }),
       with_runs<P, F>(call, view.size, reduce, reduce_run),
       finished_by<P, F>(finish,
-                        with_runs<P, F>(call, view.size, gather, [&](const auto& run) { run.gather(call.out); })));
+                        with_runs<P, F>(call, view.size, gather, [&](const auto& run) { run.gather(call.out, ~0U); })));
 }
 
 /// A sum with a last step of the caller's.

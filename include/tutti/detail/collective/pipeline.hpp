@@ -8,8 +8,14 @@
 
 namespace tutti::detail {
 
-/// The streams that an algorithm writes: one kind, or a scatter and then a multicast.
-enum class Pattern { multicast, scatter, both };
+/// The streams that an algorithm writes.
+enum class Pattern {
+  multicast,
+  scatter,
+  both,             // a scatter and then a multicast
+  root_multicasts,  // and no other rank does
+  root_scatters     // and then the others multicast
+};
 
 /// What a block works on in one step.
 struct Chunk {
@@ -30,7 +36,7 @@ struct Chunk {
     // A run reads whole tiles of the buffers, so the call's last is never in one.
     constexpr std::uint32_t kExcess = kTileBytes - kTileDataBytes;
     const std::uint64_t left = call.bytes - range.begin;
-    if (left < kTileBytes || !call.in || !call.out) return *this;
+    if (left < kTileBytes || !call.out) return *this;
     const std::uint32_t stride = spread * kTileDataBytes;
     const auto count = static_cast<std::uint32_t>(least<std::uint64_t>(range.bytes, left - kExcess)) / stride;
     work(TileRun<P>{streams, {first_tile, marks, range.begin, 0, first_tile + tiles}, count, stride});
@@ -61,37 +67,70 @@ TUTTI_DEVICE void for_each_chunk(const Chunking& cut, std::uint32_t step, Work w
 /// How many tiles the host writes before it hands them to the network, unless it has to wait sooner.
 inline constexpr std::uint32_t kTilesBetweenProgress = 256;
 
+/// Where only the root has data, the ranks show each other how far they have come with an empty tile every few steps. A
+/// call that all fits within the lag needs none: its headers say enough.
+class Receipts {
+ public:
+  TUTTI_DEVICE explicit Receipts(const Chunking& cut) : cut_(cut), period_((cut.lag + 3) / 4) {}
+
+  TUTTI_DEVICE std::uint32_t count() const { return cut_.steps > cut_.lag ? (cut_.steps + period_ - 1) / period_ : 0; }
+
+  /// One warp does this for the grid, and holds the others up at their next meeting.
+  template <class P, Format F>
+  TUTTI_DEVICE void trade(Streams<P, F>& streams, std::uint32_t step) const {
+    if (cut_.steps <= cut_.lag || P::block() != 0 || !streams.warp().minds_headers()) return;
+    if ((step + 1) % period_ == 0 && step / period_ < count()) streams.send_receipt(step / period_);
+    if (step >= cut_.lag && (step - cut_.lag) % period_ == 0)
+      streams.await_unread(kScatter, (step - cut_.lag) / period_);
+  }
+
+ private:
+  const Chunking& cut_;
+  std::uint32_t period_;
+};
+
 /// Runs an algorithm's stages on each chunk of a call, as `stage(streams, chunk)`. Every stage but the last writes
-/// tiles, and the next reads the peers' a lag later, so the wire is busy meanwhile.
+/// tiles, and the next reads the peers' a lag later, so the wire is busy meanwhile. Where the pattern has a root, the
+/// first stage is the root's alone.
 template <class P, Pattern Writes, Format F = Format::plain, class First, class... Rest>
 TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first, Rest... rest) {
+  constexpr bool kTwoHops = Writes == Pattern::both || Writes == Pattern::root_scatters;
+  constexpr bool kScatters = kTwoHops || Writes == Pattern::scatter;
+  constexpr bool kHasRoot = Writes == Pattern::root_multicasts || Writes == Pattern::root_scatters;
   const Chunking& cut = call.chunking;
   const std::uint32_t step_tiles = cut.chunk_tiles * cut.blocks;
-  const std::uint32_t last_writes = cut.steps + (Writes == Pattern::both ? cut.lag : 0);
-  const Positions advance{0,
-                          {Writes != Pattern::scatter ? cut.tiles : 0, Writes != Pattern::multicast ? cut.tiles : 0}};
+  const std::uint32_t last_writes = cut.steps + (kTwoHops ? cut.lag : 0);
+  const bool starts = !kHasRoot || view.rank == call.root;
+  const bool multicasts = Writes == Pattern::root_scatters ? !starts : starts && Writes != Pattern::scatter;
+  const Receipts receipts{cut};
+  const std::uint64_t places = std::uint64_t{cut.tiles} * tiles_sent(F);
+  Positions advance{0, {Writes != Pattern::scatter ? places : 0, kScatters ? places : 0}};
+  if constexpr (Writes == Pattern::root_multicasts) advance.tiles[kScatter] = receipts.count();
 
   Streams<P, F> streams{view, call};
   P::await_last_kernel();
-  if constexpr (requires { first.prepare(streams); }) first.prepare(streams);
-  const bool is_open = streams.open(advance, Writes == Pattern::multicast);
+  if constexpr (requires { first.prepare(streams); })
+    if (starts) first.prepare(streams);
+  const bool is_open = streams.open(advance, starts && !kScatters);
+  if (const RankSet root = only(call.root); kHasRoot && is_open)
+    streams.skip(advance, kScatters ? root : ~root, kScatters ? ~root : 0);
   std::uint32_t next_meeting = cut.lag + cut.period;
   TUTTI_ROLLED
   for (std::uint32_t step = 0, unposted = 0; is_open && step < last_writes + cut.lag; ++step) {
     if (__builtin_expect(step == next_meeting, false) && step < last_writes) {
       const std::uint32_t first_stage = least(step * step_tiles, cut.tiles);
-      const std::uint32_t multicast = Writes == Pattern::both ? (step - cut.lag) * step_tiles : first_stage;
-      if (!streams.meet(Writes != Pattern::scatter ? multicast : 0, Writes != Pattern::multicast ? first_stage : 0))
-        break;
+      const std::uint32_t multicast = kTwoHops ? (step - cut.lag) * step_tiles : first_stage;
+      if (!streams.meet(multicasts ? multicast : 0, kScatters && starts ? first_stage : 0)) break;
       next_meeting += cut.period;
     }
     std::uint32_t own = step;
-    const auto run = [&](auto& stage) {
-      for_each_chunk<P>(cut, own, [&](const Chunk& chunk) { stage(streams, chunk); });
+    const auto run = [&](auto& stage, bool takes_part = true) {
+      if (takes_part) for_each_chunk<P>(cut, own, [&](const Chunk& chunk) { stage(streams, chunk); });
       own -= cut.lag;  // which wraps until the stage is due
     };
-    run(first);
+    run(first, starts);
     if (step == cut.lag) streams.check_headers();
+    if constexpr (Writes == Pattern::root_multicasts) receipts.trade(streams, step);
     (run(rest), ...);
     if (!P::kOnHost || step >= last_writes) continue;
     unposted += step_tiles * tiles_sent(F);
@@ -109,7 +148,12 @@ TUTTI_DEVICE auto each_tile(int spread, Work work) {
   };
 }
 
-/// The same stage, but for the host's runs of plain tiles, which go to `work(run)`.
+template <class Chosen, class Otherwise>
+TUTTI_DEVICE auto either(bool condition, Chosen chosen, Otherwise otherwise) {
+  return [=](auto& streams, const Chunk& chunk) { condition ? chosen(streams, chunk) : otherwise(streams, chunk); };
+}
+
+/// A stage, but for the host's runs of plain tiles, which go to `work(run)`.
 template <class P, Format F, class Stage, class Work>
 TUTTI_DEVICE auto with_runs(const Call& call, int spread, Stage stage, Work work) {
   if constexpr (P::kOnHost && F == Format::plain) {

@@ -95,7 +95,8 @@ class RingRound {
   }
 
   TUTTI_DEVICE void gather() const {
-    for_each_tile([&](const Tile& tile) { gather_results<Value>(streams_, call_, tile); });
+    for_each_tile(
+        [&](const Tile& tile) { gather_parts<Value, P, Format::plain>(streams_.multicast(tile), call_, tile); });
   }
 
  private:

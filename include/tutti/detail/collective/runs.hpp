@@ -11,6 +11,11 @@
 
 namespace tutti::detail {
 
+/// Where a tile stands for one of several parts, which one a rank sends or is sent.
+struct OwnPart {
+  TUTTI_DEVICE int operator()(int rank) const { return rank; }
+};
+
 /// The first `count` tiles of a chunk. Each stands for `stride` bytes of the call.
 template <class P>
 struct TileRun {
@@ -19,10 +24,12 @@ struct TileRun {
   }
 
   /// As two-shot deals its input out.
-  TUTTI_DEVICE void scatter(const GroupView& view, const std::byte* in) const {
+  template <class PartOf = OwnPart>
+  TUTTI_DEVICE void scatter(const GroupView& view, const std::byte* in, PartOf part_of = {}) const {
     for (int step = 1; step < view.size; ++step) {
       const int owner = (view.rank + step) % view.size;
-      streams.template to_peer<Bytes>(owner, first).fill_run(count, in + first.begin + owner * kTileDataBytes, stride);
+      streams.template to_peer<Bytes>(owner, first)
+          .fill_run(count, in + first.begin + part_of(owner) * kTileDataBytes, stride);
     }
   }
 
@@ -34,11 +41,16 @@ struct TileRun {
     reduce_all<false, T, Value>(*this, terms, in + first.begin, out + first.begin, op);
   }
 
-  /// Writes the result that each peer has sent to its place in the output.
-  TUTTI_DEVICE void gather(std::byte* out) const {
-    const WholeTiles<P> results = streams.multicast(first);
-    for (int owner = 0; owner < results.size; ++owner)
-      if (owner != results.rank) read_all(*this, results, owner, out + first.begin + owner * kTileDataBytes);
+  TUTTI_DEVICE void read(const WholeTiles<P>& tiles, int sender, std::byte* out) const {
+    read_all(*this, tiles, sender, out + first.begin);
+  }
+
+  /// Writes what each of these peers has multicast to its part of the output.
+  template <class PartOf = OwnPart>
+  TUTTI_DEVICE void gather(std::byte* out, RankSet from, PartOf part_of = {}) const {
+    const WholeTiles<P> tiles = streams.multicast(first, from);
+    for (int rank = 0; rank < tiles.size; ++rank)
+      if (contains(tiles.senders, rank)) read(tiles, rank, out + part_of(rank) * kTileDataBytes);
   }
 
   Streams<P>& streams;
@@ -51,8 +63,11 @@ struct TileRun {
   template <bool IsPair, class T, class Value, class Operator>
   static TUTTI_OUT_OF_LINE TUTTI_FLAT void reduce_all(const TileRun& run, WholeTiles<P> terms, const std::byte* in,
                                                       std::byte* out, Operator op) {
-    const std::byte* const pair[2]{nullptr, IsPair ? terms.from[1 - terms.rank] : nullptr};
-    if constexpr (IsPair) terms.from = pair, terms.rank = 0, terms.size = 2;
+    const int peer = contains(terms.senders, 0) ? 0 : 1;
+    const std::byte* const rings[2]{nullptr, terms.from.rings[peer]};
+    const std::uint64_t skipped[2]{0, terms.from.skipped[peer]};
+    if constexpr (IsPair)
+      terms.from.rings = rings, terms.from.skipped = skipped, terms.senders = only(1), terms.size = 2;
     const auto reduce_pack = [&](std::uint32_t at) {
       const auto own = P::template load_aligned<Value>(in + at);
       P::store_buffer(out + at, reduce_in_rank_order<P, T>(terms, at, own, op), kTileDataBytes - at);
@@ -71,7 +86,7 @@ struct TileRun {
 
   static TUTTI_OUT_OF_LINE void read_all(const TileRun& run, WholeTiles<P> tiles, int peer, std::byte* out) {
     for (std::uint32_t left = run.count, stride = run.stride; left != 0; --left, out += stride, tiles.advance()) {
-      const std::byte* const tile = tiles.from[peer] + tiles.offset;
+      const std::byte* const tile = tiles.from(peer).tile();
       TUTTI_UNROLL
       for (std::uint32_t at = 0; at < kTileDataBytes; at += sizeof(Bytes))
         P::store_buffer(out + at, VectorCodec<P>::template decode<Bytes>(tile, at), kTileDataBytes - at);

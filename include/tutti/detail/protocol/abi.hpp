@@ -6,7 +6,7 @@
 namespace tutti::detail {
 
 /// It rises when anything changes that users' kernels share with the library: a view, a layout, a command or a report.
-inline constexpr std::uint64_t kDeviceAbi = 2;
+inline constexpr std::uint64_t kDeviceAbi = 3;
 
 /// Leads whatever the library and a user's kernel hand each other. It never changes, so any two releases can read it.
 struct AbiStamp {

@@ -39,26 +39,20 @@ struct Call {
   Header header;
   Chunking chunking;
   Op op;
+  int root = 0;
   std::uint64_t out_bytes = 0;
   std::byte* residual = nullptr;             // a norm's second output, of the same length
   std::uint64_t starts[kMaxRanks + 1] = {};  // of each rank's part, in a buffer that has one for each
 };
 
-/// A send or a recv. The header has its bytes as the count, and its DType as the shape.
+/// A send or a recv.
 struct Message {
+  TUTTI_HOST_DEVICE Header header() const { return {bytes, static_cast<std::uint64_t>(dtype)}; }
+
   std::byte* data;
-  Header header;
-};
-
-/// From how many bytes on each type is packed.
-struct PackedSizes {
-  static constexpr std::uint64_t kNever = std::uint64_t{1} << 56;
-
-  TUTTI_HOST_DEVICE Format format_for(DType dtype, std::uint64_t bytes) const {
-    return bytes >= (dtype == DType::bf16 ? bf16 : f32) ? packed_format(dtype) : Format::plain;
-  }
-
-  std::uint64_t bf16 = kNever, f32 = kNever;
+  std::uint64_t bytes;
+  DType dtype;                    // which both ends must name
+  Format format = Format::plain;  // which the sender chooses
 };
 
 /// Messages that move together, on `chunking.blocks` of the channels.
@@ -78,7 +72,6 @@ struct TransferCall : Call {
   std::uint8_t firsts[kQueues + 1];  // of each queue's messages
   Message messages[kMostMessages];
   std::uint32_t refused_before[kQueues]{};
-  PackedSizes packed{};
 };
 
 /// With its header, a slice fills up to four pieces. Two fit the half of a ring that a sender may be ahead by.

@@ -36,6 +36,11 @@ class Grid {
       start_.get() = {__builtin_bit_cast(Positions, origin), kernel, static_cast<std::uint32_t>(refusals)};
       is_free = left == kernel && entered % kShares + share_ <= kShares && !has_failed;
     }
+    for (int rank = P::thread(); rank < view_.size; rank += P::threads()) {
+      TUTTI_UNROLL
+      for (int kind = 0; kind < Skipped::kKinds; ++kind)
+        skipped_.get().tiles[kind][rank] = P::load_relaxed(&state.skipped.tiles[kind][rank]);
+    }
     if (__builtin_expect(P::all(is_free), true)) return true;
     return warp.fail(view_.head().report.fault, Fault::overlap), false;
   }
@@ -51,7 +56,26 @@ class Grid {
     if (view_.doorbell) P::store_relaxed(view_.doorbell, start.kernel + 1);
   }
 
+  /// For the last warp of every block, once the grid has entered: each rank leaves `unsent(kind, rank)` tiles of what
+  /// this kernel takes unwritten. The last block to come notes that, since all have read the old totals by then.
+  template <class Unsent>
+  TUTTI_DEVICE void skip(const TileWarp<P>& warp, Unsent unsent) {
+    GroupState& state = *view_.state;
+    const bool is_last =
+        blocks_ == 1 || P::vote(warp.lane() == 0 && (P::fetch_add(&state.skippers, share_) + share_) % kShares == 0);
+    for (int rank = static_cast<int>(warp.lane()); rank < view_.size; rank += P::kLanes) {
+      TUTTI_UNROLL
+      for (int kind = 0; kind < Skipped::kKinds; ++kind) {
+        const std::uint64_t total = skipped().tiles[kind][rank] + unsent(kind, rank);
+        if (is_last) P::store_relaxed(&state.skipped.tiles[kind][rank], total);
+        if (P::block() == 0 && view_.outbound) P::store_relaxed(&view_.head().skipped.tiles[kind][rank], total);
+      }
+    }
+  }
+
   TUTTI_DEVICE const Positions& origin() { return start_.get().origin; }
+  /// Before this kernel.
+  TUTTI_DEVICE const Skipped& skipped() { return skipped_.get(); }
   TUTTI_DEVICE std::uint32_t refusals() { return start_.get().refusals; }
   /// True for one thread of the grid.
   static TUTTI_DEVICE bool leads(const TileWarp<P>& warp) {
@@ -138,6 +162,7 @@ class Grid {
   const GroupView& view_;
   int blocks_, share_;
   P::template Shared<Start> start_{};
+  P::template Shared<Skipped> skipped_{};
 };
 
 }  // namespace tutti::detail

@@ -9,8 +9,7 @@
 
 namespace tutti::detail {
 
-/// How far a rank has come. Collectives send every peer the same number of tiles, so all streams of a kind, on all
-/// ranks, share one position.
+/// How far a rank has come. All streams of a kind, on all ranks, share one position, less what is `Skipped`.
 struct Positions {
   std::uint64_t calls;
   std::uint64_t tiles[kCollectiveStreams];
@@ -29,10 +28,11 @@ struct AnnexLaps {
 
 /// What kernels hand on to each other, kept on the device so that graph replay needs nothing special.
 struct alignas(kLineBytes) GroupState {  // NOLINT(clang-analyzer-optin.performance.Padding): lines of their own
-  std::uint64_t entered, left, arrived, verdict;  // see `Grid`
+  std::uint64_t entered, left, arrived, verdict, skippers;  // see `Grid`
   alignas(16) std::uint64_t has_failed;
   std::uint64_t refusals;              // of collectives
   alignas(16) Positions positions[2];  // a kernel reads one, and writes the other for the next
+  alignas(kLineBytes) Skipped skipped;
   /// The furthest position that some warp has read.
   alignas(kLineBytes) std::uint64_t fronts[kCollectiveStreams];
   alignas(kLineBytes) AnnexLaps annex_laps;

@@ -42,7 +42,19 @@ struct CallStart {
 };
 static_assert(sizeof(CallStart) == 64);
 
+/// How far each rank's own streams are behind the position that all share, since it sends nothing in some calls.
+struct Skipped {
+  static constexpr int kKinds = kScatter + 1;  // the others are never behind
+
+  std::uint64_t tiles[kKinds][kMaxRanks];
+};
+
 struct OutboundHead {
+  /// Null for a kind that is never behind.
+  std::uint64_t* skipped_by(int source, StreamKind kind) {
+    return kind < Skipped::kKinds ? &skipped.tiles[kind][source] : nullptr;
+  }
+
   alignas(kLineBytes) std::uint64_t abort;
   std::uint64_t now_ms, timeout_ms;  // the proxy's clock, for users' waits
   std::uint64_t abi_fault;
@@ -51,6 +63,7 @@ struct OutboundHead {
 
   CallReport report;
   alignas(kLineBytes) CallStart started;
+  alignas(kLineBytes) Skipped skipped;  // by the end of that call
   /// Up to where the proxy may take the streams for whole without looking.
   alignas(kLineBytes) std::uint64_t fenced[kCollectiveStreams];
 

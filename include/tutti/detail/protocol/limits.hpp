@@ -40,6 +40,8 @@ using RankSet = std::uint32_t;
 
 TUTTI_HOST_DEVICE RankSet only(int rank) { return RankSet{1} << rank; }
 TUTTI_HOST_DEVICE bool contains(RankSet set, int rank) { return set >> rank & 1; }
+TUTTI_HOST_DEVICE RankSet ranks_below(int rank) { return only(rank) - 1; }
+TUTTI_HOST_DEVICE RankSet peers_of(int rank, int size) { return ranks_below(size) & ~only(rank); }
 
 /// A channel has a queue of messages to each peer, and one from each.
 inline constexpr int kQueues = 2 * kMaxRanks;

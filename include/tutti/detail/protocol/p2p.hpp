@@ -71,6 +71,7 @@ class Channel {
     std::uint64_t offset;    // of the next slice, in its message
     std::uint32_t refusals;
     int message;
+    Format format;  // of the next slice. An incoming one's is known once it `is_ready`.
     bool is_ready, has_told;
   };
 
@@ -82,7 +83,7 @@ class Channel {
   TUTTI_DEVICE Cursor& cursor(int queue) { return cursors_.get().part[queue]; }
   TUTTI_DEVICE bool has_work(int queue) { return cursor(queue).message != call_->firsts[queue + 1]; }
   TUTTI_DEVICE const Message& message(int queue) { return call_->messages[cursor(queue).message]; }
-  TUTTI_DEVICE Header header(int queue) { return with_refusals(message(queue).header, cursor(queue).refusals); }
+  TUTTI_DEVICE Header header(int queue) { return with_refusals(message(queue).header(), cursor(queue).refusals); }
   TUTTI_DEVICE std::uint64_t* saved_position(int queue) const { return call_->positions + index_ * kQueues + queue; }
   TUTTI_DEVICE QueueReport& report(int queue) const { return view_->head().queue_reports[index_][queue]; }
   TUTTI_DEVICE const TransferCall::Peer& peer(int queue) const { return call_->peers[peer_of(queue)]; }
@@ -91,20 +92,17 @@ class Channel {
   /// To the next message that has a slice for this channel. An empty one has one for the first.
   TUTTI_DEVICE void seek(int queue) {
     for (; has_work(queue); ++cursor(queue).message) {
-      const std::uint64_t bytes = message(queue).header.count;
-      cursor(queue).offset = index_ * slice_bytes_of(bytes);
+      const std::uint64_t bytes = message(queue).bytes;
+      cursor(queue).offset = index_ * slice_bytes_of(bytes), cursor(queue).format = message(queue).format;
       if (index_ == 0 || cursor(queue).offset < bytes) return;
     }
   }
 
   // Of the next slice.
 
-  TUTTI_DEVICE Format format(int queue) {
-    const Header& header = message(queue).header;
-    return call_->packed.format_for(static_cast<DType>(header.shape), header.count);
-  }
+  TUTTI_DEVICE Format format(int queue) { return cursor(queue).format; }
   TUTTI_DEVICE int slice_bytes(int queue) {
-    const std::uint64_t bytes = message(queue).header.count;
+    const std::uint64_t bytes = message(queue).bytes;
     return static_cast<int>(least<std::uint64_t>(slice_bytes_of(bytes), bytes - cursor(queue).offset));
   }
   /// Its tiles of data, or its bundles.
@@ -127,7 +125,11 @@ class Channel {
   }
   /// A sender that has begun a slice has the credit for all of it, so the rest is sure to follow.
   TUTTI_DEVICE bool is_ready(int queue) {
-    if (is_incoming(queue)) return has_begun_to_land<P>(source(queue, 0).ring, place(queue, 0));
+    if (is_incoming(queue)) {
+      const std::uint64_t word = source(queue, 0).template last_word<P>();
+      cursor(queue).format = static_cast<Format>(marks_in({{word, 0}}) >> kFormatShift);
+      return (word & kLapBit) == place(queue, 0).lap;
+    }
     return P::load_acquire(&call_->peers[view_->rank].head->credits[index_].from[peer_of(queue)]) >= awaited(queue);
   }
 
@@ -145,8 +147,9 @@ class Channel {
     } else {
       std::byte* const ring = peer(queue).to + ring_offset();
       P::order_calls();
-      if (warp_->minds_headers())
-        put_header<P>({*warp_, {&ring, 1, place(queue, 0), slice_bytes(queue) == 0 ? kFlush : 0}}, header(queue));
+      const std::uint32_t marks =
+          static_cast<std::uint32_t>(packed) << kFormatShift | (slice_bytes(queue) == 0 ? kFlush : 0);
+      if (warp_->minds_headers()) put_header<P>({*warp_, {&ring, 1, place(queue, 0), marks}}, header(queue));
       if (packed == Format::plain) write<Format::plain>(queue, &ring);
       if (packed == Format::bf16) write<Format::bf16>(queue, &ring);
       if (packed == Format::f32) write<Format::f32>(queue, &ring);
@@ -221,7 +224,7 @@ class Channel {
     P::store_release(&(is_incoming(queue) ? head.read : head.sent)[index_].from[peer_of(queue)], at.position);
     if (is_incoming(queue) && peer(queue).head)
       P::store_release(&peer(queue).head->credits[index_].from[view_->rank], at.position);
-    const std::uint64_t bytes = message(queue).header.count;
+    const std::uint64_t bytes = message(queue).bytes;
     at.offset += kChannels * slice_bytes_of(bytes);
     if (at.offset >= bytes) ++at.message, seek(queue);
   }
@@ -267,7 +270,7 @@ TUTTI_DEVICE void transfer(const GroupView& view, const TransferCall& call) {
   grid.leave(warp, [&] {
     for (int peer = 0; peer < view.size; ++peer)
       for (auto at = call.firsts[queue_of(peer, true)]; at != call.firsts[queue_of(peer, true) + 1]; ++at)
-        poison<P>(call.messages[at].data, call.messages[at].header.count);
+        poison<P>(call.messages[at].data, call.messages[at].bytes);
   });
 }
 

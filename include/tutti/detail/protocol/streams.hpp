@@ -1,13 +1,14 @@
 // One collective's use of the tile streams.
 //
-// Every rank sends every other the same number of tiles, and writes a position only once all its blocks have read up to
-// a lead before it. A peer's tiles therefore show how far that peer has read, and no credits are needed.
+// A rank writes a position only once all its blocks have read up to a lead before it. A peer's tiles therefore show how
+// far that peer has read, and no credits are needed as long as every rank hears from every other in each call.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
+#include "tutti/detail/protocol/arrivals.hpp"
 #include "tutti/detail/protocol/call.hpp"
 #include "tutti/detail/protocol/grid.hpp"
 #include "tutti/detail/protocol/poison.hpp"
@@ -23,49 +24,19 @@ struct Tile {
   std::uint32_t end;    // the index that follows its chunk
 };
 
-/// The tile at one position from every peer, which the host has found whole.
-template <class P>
-struct WholeTiles {
-  /// Calls `visit(rank, pack)` in rank order, on `own` and on each peer's pack `at` bytes into its tile.
-  template <class Value, class Visit>
-  TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
-    for (int each = 0; each < size; ++each)
-      visit(each, each == rank ? own : VectorCodec<P>::template decode<Value>(from[each] + offset, at));
-  }
-  /// To the next of the same chunk.
-  TUTTI_DEVICE void advance() { offset = (offset + kTileBytes) & (ring_bytes - 1); }
-
-  const std::byte* const* from;
-  std::uint32_t offset, ring_bytes;
-  int rank, size;
-};
-
-/// The same for bundles, which it has unpacked.
-template <class P, Format F>
-struct WholeBundles {
-  template <class Value, class Visit>
-  TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
-    for (int each = 0; each < size; ++each) visit(each, each == rank ? own : from[each].template decode<Value>(at));
-  }
-
-  const VectorPacker<P, F>* from;
-  int rank, size;
-};
-
 template <class P, Format F = Format::plain>
 class Streams {
  public:
-  /// The same for a GPU, which waits for them as it loads them.
+  /// `WholeTiles` for a GPU, which waits for them as it loads them.
   class Arrivals {
    public:
-    TUTTI_DEVICE Arrivals(Streams& streams, StreamKind kind, const Rings<kMaxRanks>& rings, std::uint32_t index)
-        : rank(streams.view_.rank),
+    TUTTI_DEVICE Arrivals(Streams& streams, StreamKind kind, std::uint32_t index, RankSet from)
+        : senders(from),
           size(streams.view_.size),
           streams_(streams),
-          from_(rings.from),
+          from_(streams.sources(kind, index * kSent)),
           kind_(kind),
-          index_(index),
-          place_(streams.position(kind, index), rings.tiles) {}
+          index_(index) {}
 
     template <class Value, class Visit>
     TUTTI_DEVICE void for_each_rank(std::uint32_t at, const Value& own, Visit visit) const {
@@ -74,16 +45,16 @@ class Streams {
       for (int first = 0; first < size; first += kBatch) {
         const auto tell = [&](RankSet missing) {
           // Those of later batches may be late too.
-          const auto is_late = [&](int peer) { return !has_begun_to_land<P>(from_[peer], place_); };
-          streams_.tell(missing ? missing << first | those_of<P>(peers(), is_late) : 0, index_);
+          const auto is_late = [&](int peer) { return !from_(peer).template has_begun<P>(); };
+          streams_.tell(missing ? missing << first | those_of<P>(senders, is_late) : 0, index_);
         };
-        const RankSet missing = peers() >> first & (only(kBatch) - 1);
+        const RankSet missing = senders >> first & (only(kBatch) - 1);
         if constexpr (F == Format::plain) {
           const auto pack_of = streams_.warp_.template take<Value, kBatch>(missing, at, source(first), tell);
           TUTTI_UNROLL
           for (int i = 0; i < kBatch; ++i) {
             if (first + i >= size) break;
-            visit(first + i, first + i == rank ? own : pack_of(i));
+            visit(first + i, missing >> i & 1 ? pack_of(i) : own);
           }
         } else {
           LanePacker<P, F> bundles[kBatch];
@@ -91,7 +62,7 @@ class Streams {
           // They move up through the registers, since the code for one is long.
           TUTTI_ROLLED
           for (int each = first; each < least(first + kBatch, size); ++each) {
-            visit(each, each == rank ? own : bundles[0].template decode<Value>(at));
+            visit(each, contains(senders, each) ? bundles[0].template decode<Value>(at) : own);
             TUTTI_UNROLL
             for (int i = 1; i < kBatch; ++i) bundles[i - 1] = bundles[i];
           }
@@ -100,12 +71,12 @@ class Streams {
       if (horizon() != 0 && at == 0) P::raise_to(front(), position());
     }
 
-    int rank, size;
+    RankSet senders;
+    int size;
 
    private:
-    TUTTI_DEVICE RankSet peers() const { return (only(size) - 1) & ~only(rank); }
     TUTTI_DEVICE auto source(int first) const {
-      return [place = place_, from = from_ + first](int i) { return Source{from[i], place}; };
+      return [from = from_, first](int i) { return from(first + i); };
     }
 
     TUTTI_DEVICE std::uint32_t horizon() const { return streams_.call_.chunking.horizon; }
@@ -122,33 +93,39 @@ class Streams {
     }
 
     Streams& streams_;
-    const std::byte* const* from_;
+    Sources from_;
     StreamKind kind_;
     std::uint32_t index_;
-    RingPlace place_;
   };
 
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init,*.UninitializedObject): the host's bundles are buffers
   TUTTI_DEVICE Streams(const GroupView& view, const Call& call)
       : view_(view), call_(call), warp_(view), grid_(view, call.chunking.blocks) {}
 
-  /// Takes so many tiles of each kind, and sends the header ahead of them. It goes out with the first piece of the
+  /// Takes so many places of each kind, and sends the header ahead of them. It goes out with the first piece of the
   /// multicast, or alone unless the call `starts_with_multicast`. False if the communicator has failed.
   TUTTI_DEVICE bool open(Positions advance, bool starts_with_multicast) {
     const bool is_alone = !starts_with_multicast || advance.tiles[kMulticast] == 0;
-    advance.tiles[kMulticast] *= kSent, advance.tiles[kScatter] *= kSent;
     advance.calls = 1, ++advance.tiles[kMulticast];
     if (!grid_.enter(warp_)) return false;
     if (P::block() != 0 || !warp_.minds_headers()) return true;
 
     P::order_calls();
     const Header own = header();
-    const RingPlace first{header_position(), view_.multicast.tiles};
+    const RingPlace first{position(kMulticast, 0) + kHeader, view_.multicast.tiles};
     put_header<P>({warp_, {view_.multicast.to, view_.copies, first, call_.chunking.marks | (is_alone ? kFlush : 0)}},
                   own);
     if (view_.outbound) announce(own, advance);
     if (warp_.lane() == 0) grid_.claim(advance);
     return true;
+  }
+
+  /// After `open`: these ranks leave their places of each kind unwritten, but for the header.
+  TUTTI_DEVICE void skip(const Positions& advance, RankSet in_multicast, RankSet in_scatter) {
+    if (!warp_.minds_headers()) return;
+    grid_.skip(warp_, [&](int kind, int rank) {
+      return contains(kind == kMulticast ? in_multicast : in_scatter, rank) ? advance.tiles[kind] : 0;
+    });
   }
 
   /// Fails the communicator unless every peer makes the same call. Every block hears of it, so that none takes another
@@ -180,8 +157,26 @@ class Streams {
     return writer<Value>(view_.neighbours, direction, 1, position(kNeighbour, index), marks);
   }
 
-  TUTTI_DEVICE auto multicast(const Tile& tile) { return arrivals(kMulticast, view_.multicast, tile); }
-  TUTTI_DEVICE auto scattered(const Tile& tile) { return arrivals(kScatter, view_.scatter, tile); }
+  /// Sends every peer an empty tile, at so many places into the call's scatter.
+  TUTTI_DEVICE void send_receipt(std::uint32_t places) {
+    const RingPlace place{position(kScatter, 0) + places, view_.scatter.tiles};
+    TUTTI_ROLLED
+    for (int peer = 0; peer < view_.size; ++peer)
+      if (peer != view_.rank) put_header<P>({warp_, {&view_.scatter.to[peer], 1, place, kFlush}}, {});
+  }
+
+  // A tile from every peer, or from those that are named. A call must name the same throughout.
+
+  TUTTI_DEVICE auto multicast(const Tile& tile, RankSet from = ~0U) {
+    return arrivals(kMulticast, tile, from & peers());
+  }
+  TUTTI_DEVICE auto scattered(const Tile& tile, RankSet from = ~0U) { return arrivals(kScatter, tile, from & peers()); }
+
+  /// Waits for every peer's tile at so many places into the call, but takes no data of it.
+  TUTTI_DEVICE void await_unread(StreamKind kind, std::uint32_t places) {
+    await_peers(places, [from = sources(kind, places)](int peer) { return !from(peer).template has_begun<P>(); });
+  }
+
   /// A pack of each of `count` tiles that travel in `direction`, and so come from the rank `sender`.
   template <class Value, int Most>
   TUTTI_DEVICE auto from_neighbour(int direction, int sender, std::uint32_t index, int count, std::uint32_t at) {
@@ -196,8 +191,8 @@ class Streams {
 
   /// Waits until no peer `is_late(peer)` with the part `index` of the call. False if the warp has failed.
   template <class IsLate>
-  TUTTI_DEVICE bool await_peers(std::uint32_t index, IsLate is_late) {
-    RankSet missing = (only(view_.size) - 1) & ~only(view_.rank);
+  TUTTI_DEVICE bool await_peers(std::uint32_t index, IsLate is_late, RankSet among = ~0U) {
+    RankSet missing = among & peers();
     warp_.await([&] { return missing = those_of<P>(missing, is_late); }, [&](RankSet late) { tell(late, index); });
     return !warp_.has_failed();
   }
@@ -206,10 +201,8 @@ class Streams {
   TUTTI_DEVICE bool meet(std::uint32_t multicast_tiles = 0, std::uint32_t scatter_tiles = 0) {
     return grid_.meet(warp_, [&] {
       if (!view_.proxied) return;
-      const Positions& origin = grid_.origin();
-      P::store_release(&view_.head().fenced[kMulticast], origin.tiles[kMulticast] + 1 + multicast_tiles * kSent);
-      if (scatter_tiles != 0)
-        P::store_release(&view_.head().fenced[kScatter], origin.tiles[kScatter] + scatter_tiles * kSent);
+      P::store_release(&view_.head().fenced[kMulticast], start(kMulticast) + multicast_tiles * kSent);
+      if (scatter_tiles != 0) P::store_release(&view_.head().fenced[kScatter], start(kScatter) + scatter_tiles * kSent);
     });
   }
   /// A barrier of this block. False if one of its warps has failed.
@@ -223,10 +216,21 @@ class Streams {
   static constexpr std::uint32_t kSent = tiles_sent(F);
 
   TUTTI_DEVICE Header header() { return with_refusals(call_.header, grid_.refusals()); }
-  TUTTI_DEVICE std::uint32_t position(StreamKind kind, std::uint32_t index) {
-    return static_cast<std::uint32_t>(grid_.origin().tiles[kind]) + (kind == kMulticast) + index * kSent;
+  TUTTI_DEVICE RankSet peers() const { return peers_of(view_.rank, view_.size); }
+
+  /// Of the call's first tile of data, in a stream that has skipped nothing.
+  TUTTI_DEVICE std::uint64_t origin(StreamKind kind) { return grid_.origin().tiles[kind] + (kind == kMulticast); }
+  /// The same in this rank's own.
+  TUTTI_DEVICE std::uint64_t start(StreamKind kind) {
+    return origin(kind) - (kind < Skipped::kKinds ? grid_.skipped().tiles[kind][view_.rank] : 0);
   }
-  TUTTI_DEVICE std::uint32_t header_position() { return position(kMulticast, 0) - 1; }
+  TUTTI_DEVICE std::uint32_t position(StreamKind kind, std::uint32_t index) {
+    return static_cast<std::uint32_t>(start(kind)) + index * kSent;
+  }
+  TUTTI_DEVICE Sources sources(StreamKind kind, std::uint32_t places) {
+    const Rings<kMaxRanks>& rings = kind == kMulticast ? view_.multicast : view_.scatter;
+    return {rings.from, grid_.skipped().tiles[kind], static_cast<std::uint32_t>(origin(kind)) + places, rings.tiles};
+  }
 
   template <class Value, int Count>
   TUTTI_DEVICE TileWriter<P, Value, F> writer(const Rings<Count>& rings, int first, int copies, std::uint32_t position,
@@ -235,21 +239,20 @@ class Streams {
   }
 
   /// The host waits here for all the rest of the chunk, which keeps calls out of its inner loops.
-  TUTTI_DEVICE auto arrivals(StreamKind kind, const Rings<kMaxRanks>& rings, const Tile& tile) {
-    [[maybe_unused]] const RingPlace first{position(kind, tile.index), rings.tiles};
+  TUTTI_DEVICE auto arrivals(StreamKind kind, const Tile& tile, RankSet senders) {
+    [[maybe_unused]] const Sources from = sources(kind, tile.index * kSent);
     if constexpr (P::kOnHost && F != Format::plain) {
-      await_peers(tile.index, [&](int peer) { return !bundles_[peer].load(rings.from[peer], first); });
-      return WholeBundles<P, F>{bundles_, view_.rank, view_.size};
+      const auto is_late = [&](int peer) { return !bundles_[peer].load(from(peer).ring, from(peer).place); };
+      await_peers(tile.index, is_late, senders);
+      return WholeBundles<P, F>{bundles_, senders, view_.size};
     } else if constexpr (P::kOnHost) {
-      if (tile.index >= whole_[kind]) {
-        await_peers(tile.index, [&](int peer) {
-          return !VectorCodec<P>::are_whole(rings.from[peer], first, tile.end - tile.index);
-        });
-        whole_[kind] = tile.end;
-      }
-      return WholeTiles<P>{rings.from, first.offset, rings.tiles * kTileBytes, view_.rank, view_.size};
+      const auto is_late = [&](int peer) {
+        return !VectorCodec<P>::are_whole(from(peer).ring, from(peer).place, tile.end - tile.index);
+      };
+      if (tile.index >= whole_[kind]) await_peers(tile.index, is_late, senders), whole_[kind] = tile.end;
+      return WholeTiles<P>{from, senders, view_.size};
     } else {
-      return Arrivals{*this, kind, rings, tile.index};
+      return Arrivals{*this, kind, tile.index, senders};
     }
   }
 
@@ -275,13 +278,12 @@ class Streams {
     // The kernel may have been queued before a failure. This load's latency hides behind the headers'.
     const std::uint64_t abort = P::take_over(&view_.head().abort);
     const Header own = header();
-    const std::uint32_t first = header_position();
-    RankSet missing = (only(view_.size) - 1) & ~only(view_.rank);
+    const Sources from = sources(kMulticast, kHeader);
+    RankSet missing = peers();
     bool differs = false;
     const auto has_arrived = [&](int peer) {
       Header theirs{};
-      if (!load_first_pack<P>(view_.multicast.from[peer], {first, view_.multicast.tiles}, theirs.count, theirs.shape))
-        return false;
+      if (!load_first_pack<P>(from(peer).ring, from(peer).place, theirs.count, theirs.shape)) return false;
       if (theirs.differs_from(own)) store_header<P>(report.theirs[peer], theirs), differs = true;
       return true;
     };

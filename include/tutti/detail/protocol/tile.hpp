@@ -34,6 +34,8 @@ inline constexpr std::uint32_t kBulk = 2;
 /// On the one tile of a bundle whose annex is the bundle's: that it is that tile, that the annex is in use, and its
 /// lap.
 inline constexpr std::uint32_t kPacked = 4, kSpills = 8, kAnnexLap = 16;
+/// On the header of a message's slice, the marks from this bit up tell its receiver the `Format`.
+inline constexpr int kFormatShift = 8;
 
 TUTTI_DEVICE std::uint64_t annex_lap(std::uint64_t marks) { return marks & kAnnexLap ? kLapBit : 0; }
 
@@ -111,12 +113,6 @@ using WordPair = Pack<std::uint64_t, 2>;
 /// Word 62's are the low half.
 TUTTI_DEVICE std::uint64_t marks_in(WordPair last) {
   return (last.part[0] & ~kLapBit) >> 32 | (last.part[1] & ~kLapBit) >> 32 << 32;
-}
-
-/// By its last pack alone, which may land before the others.
-template <class P>
-TUTTI_DEVICE bool has_begun_to_land(const std::byte* ring, RingPlace place) {
-  return (P::template load_words<WordPair>(ring + place.offset + kTileDataBytes).part[0] & kLapBit) == place.lap;
 }
 
 /// The first 16 bytes of a tile, for a thread that wants no more. False if they have not landed.

@@ -24,6 +24,15 @@ TUTTI_HOST_DEVICE constexpr int pack_bytes(Format format) {
 /// A tile in an inbound ring.
 struct Source {
   TUTTI_DEVICE const std::byte* tile() const { return ring + place.offset; }
+  /// The first word of its last pack, which may land before the others.
+  template <class P>
+  TUTTI_DEVICE std::uint64_t last_word() const {
+    return P::template load_words<WordPair>(tile() + kTileDataBytes).part[0];
+  }
+  template <class P>
+  TUTTI_DEVICE bool has_begun() const {
+    return (last_word<P>() & kLapBit) == place.lap;
+  }
 
   const std::byte* ring;
   RingPlace place;
@@ -125,7 +134,7 @@ class TileWarp {
       await([&] { return missing = those_of<P>(missing, is_late); }, tell);
     } else {
       const auto is_late = [&](int i) {
-        return !has_begun_to_land<P>(source(i).ring, source(i).place.after(tiles_sent(F) - 1));
+        return !Source{source(i).ring, source(i).place.after(tiles_sent(F) - 1)}.has_begun<P>();
       };
       bool has_tried = false;
       const auto poll = [&] {
