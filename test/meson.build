@@ -174,6 +174,7 @@ endif
 test('layers', find_program('command/layers'), suite: 'command')
 test('snippets', find_program('command/snippets'), suite: 'command')
 subdir('device')
+subdir('sdma')
 subdir('linking')
 subdir('hip')
 subdir('leaks')

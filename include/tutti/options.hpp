@@ -126,7 +126,7 @@ struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): programs 
   std::size_t window_bytes = 4 << 20;
   /// Where streams and device windows lie if all ranks are on GPUs of one machine that can map each other's memory.
   Memory memory = Memory::device;
-  /// The smallest put of the device API that the copy engine takes to a mapped peer, for up to 8 ranks. 0 means none.
+  /// The smallest put of the device API that a copy engine takes to a mapped peer, for up to 8 ranks. 0 means none.
   std::size_t copy_threshold = 0;
 
   /// Orders each launch of a graph among the communicator's other calls, as NCCL does. Without it the engine must.
@@ -138,6 +138,9 @@ struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): programs 
   /// Sends bf16 and f32 in fewer bytes, and changes no bit. `automatic` does so at the sizes where set-up finds it
   /// faster.
   Packing packing = Packing::automatic;
+
+  /// The library through which SDMA queues are made. Empty means `libhsakmt.so.1` on AMD GPUs, and none elsewhere.
+  std::string thunk{};
 
   detail::Environment environment{};
 };

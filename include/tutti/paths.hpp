@@ -35,8 +35,8 @@ struct PathInfo {
 
 /// What this rank has sent on a path since set-up, headers and what it relayed for others included.
 ///
-/// A relayed path counts what was meant for its peer, which the path to its first relay has counted too. Kernels write
-/// shared memory themselves, uncounted; what a copy engine moves is counted.
+/// A relayed path counts what was meant for its peer, which the path to its first relay has counted too. What kernels
+/// write to shared memory, by stores or through an SDMA queue, is not counted; what the host has a copy engine move is.
 struct PathStats {
   std::uint64_t bytes = 0, writes = 0;
   /// How often the path has died, and whether it works now. While it does not, others carry and count its share.

@@ -174,7 +174,7 @@ void Group::drain() {
 
 void Group::detach() {
   network_->locked([&](const Proxy&) { device_api_->stop(); });
-  device_api_->free_copy_queues();
+  device_api_->stop_copying();
   unmap_peers();
   network_->locked([&](const Proxy&) { attachment_->close(); });
   await_release();
@@ -210,7 +210,7 @@ void Group::free_memory() {
     for (auto next = process.lent.begin(); next != process.lent.end();)
       if (const auto each = next++; !each->is_mapped()) unneeded.splice(unneeded.end(), process.lent, each);
   }
-  if (!is_in_use) runtime_ = nullptr, rma_region_ = nullptr, region_ = nullptr;
+  if (!is_in_use) device_api_->free_sdma_queues(), runtime_ = nullptr, rma_region_ = nullptr, region_ = nullptr;
 }
 
 }  // namespace tutti::detail

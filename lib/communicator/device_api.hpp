@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -28,11 +29,15 @@ class DeviceApi {
   std::pair<Resource<WindowView>, std::byte*> make_window(std::size_t bytes, Memory memory);
 
   bool has_allocations() const { return !stripes_.is_empty() || !windows_.is_empty(); }
-  /// For closing: the first with the network's lock, and the second after it.
+  /// For closing: the first with the network's lock, the second after it, and the last once no kernel can run.
   void stop() {
     if (protocol_) std::exchange(protocol_, nullptr)->stop_taking_commands();
   }
-  void free_copy_queues() { copy_queues_.clear(); }
+  void stop_copying() {
+    copy_queues_.clear();
+    for (const auto& [peer, queue] : sdma_queues_) queue.stop();
+  }
+  void free_sdma_queues() { sdma_queues_.clear(); }
 
  private:
   class Allocation;
@@ -45,6 +50,8 @@ class DeviceApi {
   void fill_comm();
   std::vector<RmaProtocol::Route> make_routes();
   void make_copy_queues();
+  void make_sdma_queues();
+  void hand_to_kernels(int peer);
   void flush_all();
 
   Group& group_;
@@ -53,6 +60,7 @@ class DeviceApi {
   DeviceComm comm_{};
   bool has_device_buffer_ = false;
   std::deque<CopyQueue> copy_queues_;
+  std::map<int, SdmaQueue> sdma_queues_;
   RmaProtocol* protocol_ = nullptr;  // the attachment's
 };
 

@@ -60,10 +60,13 @@ void DeviceApi::fill_comm() {
 
 void DeviceApi::make_copy_queues() {
   const std::size_t threshold = group_.options().copy_threshold;
-  if (threshold == 0 || threshold > comm_.inbound_bytes) return;
+  if (threshold == 0 || threshold > comm_.inbound_bytes || !group_.view().mapped) return;
   if (2 * group_.size() > kMaxRanks)  // a line has no room for their cells
     return group_.log_.warn("copy_threshold is ignored: copy engines serve up to {} ranks", kMaxRanks / 2);
-  comm_.copied = group_.view().mapped, comm_.copy_threshold = static_cast<std::uint32_t>(threshold);
+  comm_.copy_threshold = static_cast<std::uint32_t>(threshold);
+  if (group_.options().device.platform == Device::Platform::hip || !group_.options().thunk.empty())
+    return make_sdma_queues();
+  comm_.copied = group_.view().mapped;
   for (const int peer : Ranks{comm_.copied})
     copy_queues_.emplace_back(group_.runtime().make_copy_engine(), comm_, group_.rank(), peer);
 }
@@ -76,7 +79,9 @@ std::vector<RmaProtocol::Route> DeviceApi::make_routes() {
     for (int path = 0; std::cmp_less(path, comm_.paths[peer]); ++path) {
       RmaProtocol::Route& route = routes.emplace_back(RmaProtocol::Route{peer, path});
       if (contains(comm_.proxied, peer)) route.flow = &attachment.make_flow(peer, path);
-      if (contains(comm_.copied, peer))
+      if (sdma_queues_.contains(peer))
+        route.sdma = &sdma_queues_.at(peer);
+      else if (contains(comm_.copied, peer))
         route.copy_queue = &*copy_queue++, route.copied = (*attachment.traffic())[peer].by_path.data();
     }
   }

@@ -24,8 +24,21 @@ bool RmaProtocol::poll() {
 RankSet RmaProtocol::undelivered() const {
   RankSet peers = 0;
   for (const Queue& queue : queues_)
-    peers |= queue.pending.empty() && next_command(queue).empty() ? 0 : only(queue.peer);
+    peers |= done(queue) >= taken(queue) && next_command(queue).empty() ? 0 : only(queue.peer);
   return peers;
+}
+
+void RmaProtocol::stop_taking_commands() {
+  takes_commands_ = false;
+  for (Queue& queue : queues_) queue.sdma = nullptr;
+}
+
+std::uint64_t RmaProtocol::taken(const Queue& queue) {
+  return queue.sdma ? queue.sdma->submitted() : queue.done + queue.pending.size();
+}
+
+std::uint64_t RmaProtocol::done(const Queue& queue) const {
+  return acquire(region_.outbound_head().commands_done[queue.peer][queue.path]);
 }
 
 /// Empty if no kernel has queued it yet.
@@ -125,14 +138,14 @@ bool RmaProtocol::finish_ops(Queue& queue) {
 std::uint64_t RmaProtocol::flush_all() {
   for (Queue& queue : queues_) {
     take_commands(queue);
-    queue.owed_before_flush = queue.done + queue.pending.size();
+    queue.owed_before_flush = taken(queue);
   }
   return ++flushes_asked_;
 }
 
 RankSet RmaProtocol::unflushed() const {
   RankSet peers = 0;
-  for (const Queue& queue : queues_) peers |= queue.done < queue.owed_before_flush ? only(queue.peer) : 0;
+  for (const Queue& queue : queues_) peers |= done(queue) < queue.owed_before_flush ? only(queue.peer) : 0;
   return peers;
 }
 

@@ -10,6 +10,7 @@
 #include "lib/network/protocol.hpp"
 #include "lib/network/regions.hpp"
 #include "lib/transport/copy_queue.hpp"
+#include "lib/transport/sdma_queue.hpp"
 
 namespace tutti::detail {
 
@@ -22,6 +23,7 @@ class RmaProtocol final : public Protocol {
     Flow* flow = nullptr;
     CopyQueue* copy_queue = nullptr;
     Traffic* copied = nullptr;
+    const SdmaQueue* sdma = nullptr;  // kernels feed it themselves, so it is only waited for
   };
 
   RmaProtocol(const RmaRegion& region, const RegisteredMemory& memory, const Health& health, int rank, int size,
@@ -36,7 +38,7 @@ class RmaProtocol final : public Protocol {
   /// The peers for which one of those commands is not done yet.
   RankSet unflushed() const;
   /// For a rank that has closed: from now on it only answers gets, and its copy queues may go.
-  void stop_taking_commands() { takes_commands_ = false; }
+  void stop_taking_commands();
 
  private:
   struct PendingOp {
@@ -49,6 +51,9 @@ class RmaProtocol final : public Protocol {
     std::uint64_t gets_asked = 0, gets_answered = 0, signalled = 0;
   };
 
+  /// How many commands, or SDMA packets, have been taken, and how many of those are done.
+  static std::uint64_t taken(const Queue& queue);
+  std::uint64_t done(const Queue& queue) const;
   std::span<std::byte> next_command(const Queue& queue) const;
   bool take_commands(Queue& queue);
   void start(Queue& queue, std::span<const std::byte> entry);

@@ -82,6 +82,7 @@ constexpr Setting kSettings[] = {
     {"TUTTI_WINDOW_BYTES", "window_bytes", set_parsed<&Options::window_bytes, parse_size<>>},
     {"TUTTI_MEMORY", "memory", set_parsed<&Options::memory, parse_word<Memory>>},
     {"TUTTI_COPY_THRESHOLD", "copy_threshold", set_parsed<&Options::copy_threshold, parse_size<>>},
+    {"TUTTI_THUNK", "thunk", set_text<&Options::thunk>},
     {"TUTTI_GRAPH_MIXING", "graph_mixing", set_parsed<&Options::graph_mixing, parse_switch>},
 
     {"TUTTI_HCA", "hca", set_text<&Options::hca>, kByNode},

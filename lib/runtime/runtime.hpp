@@ -11,6 +11,7 @@
 
 #include "kernels/table.hpp"
 #include "lib/runtime/copy_engine.hpp"
+#include "lib/runtime/sdma_node.hpp"
 #include "tutti/detail/collective/user_kernels.hpp"
 #include "tutti/error.hpp"
 #include "tutti/options.hpp"
@@ -87,6 +88,8 @@ class Runtime {
   /// Zeroed. None on the host, whose memory is shared already.
   virtual std::unique_ptr<IpcBuffer> make_ipc_buffer(std::size_t bytes) = 0;
   virtual std::unique_ptr<CopyEngine> make_copy_engine() = 0;
+  /// Throws Error for an AMD GPU whose engines take other packets than tutti's.
+  virtual SdmaNode sdma_node() const { return {}; }
 
   /// Starts the kernel behind earlier eager ones and ahead of later ones, on no stream of the engine's.
   virtual void post(std::size_t kernel, const GroupView& view, const Call& call) = 0;

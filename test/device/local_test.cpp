@@ -89,7 +89,10 @@ TEST_CASE("nothing overtakes a large put, which takes the copy engine to a mappe
       }
       const std::vector paths = rig.comm.describe();
       const auto path = std::ranges::find(paths, peer, &PathInfo::peer);
-      if (path->kind == PathKind::shm)
+      const detail::DeviceComm& comm = rig.contexts.view().comm;
+      if (!rank.options.thunk.empty())
+        expect(comm.copies_by_sdma && detail::contains(comm.copied, peer), "it has an SDMA queue");
+      else if (path->kind == PathKind::shm && rank.options.device.platform != Device::Platform::hip)
         expect(rig.comm.stats()[path - paths.begin()].bytes == puts * kOddBytes,
                "the engine took those, and no others");
     });

@@ -23,7 +23,7 @@ elif with_cuda
   hip_on_cuda_test = executable('hip-on-cuda-test', gpu_runtime_source, gpu_engine_source, '../gpu/stream_test.cpp',
     link_whole: portable_tests,
     cpp_args: '-DTUTTI_WITH_HIP',
-    include_directories: 'on_cuda',
+    include_directories: ['on_cuda', 'hsa_stand_in'],
     dependencies: fixture_dep,
     override_options: quick_build,
   )
@@ -47,13 +47,14 @@ hip_on_host_test = executable('hip-on-host-test',
   objects: device_test.extract_all_objects(recursive: false),
   link_whole: portable_tests,
   cpp_args: ['-DTUTTI_WITH_GPU', '-DTUTTI_WITH_HIP', '-DTUTTI_WITH_GPU_PROGRAMS'],
-  include_directories: 'on_host',
+  include_directories: ['on_host', 'hsa_stand_in'],
   link_with: drop_in_lib,
   dependencies: rig_dep,
   override_options: quick_build,
 )
-common = {'suite': ['device', 'host'], 'timeout': 200,
-          'env': {'TUTTI_DEVICE': 'hip', 'TUTTI_TRANSPORT': 'shm', 'TUTTI_COPY_THRESHOLD': '4K'}}
+common = {'suite': ['device', 'host'], 'timeout': 200, 'depends': stand_in_thunks['host'],
+          'env': {'TUTTI_DEVICE': 'hip', 'TUTTI_TRANSPORT': 'shm', 'TUTTI_COPY_THRESHOLD': '4K',
+                  'TUTTI_THUNK': stand_in_thunks['host'].full_path()}}
 # Threads have one address for a payload but two for its signal, which hides their order from TSan.
 if get_option('b_sanitize') != 'thread'
   # Early, since it spends a minute asleep.

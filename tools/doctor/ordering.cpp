@@ -39,6 +39,10 @@ std::vector<Arrivals> watch_arrivals(Communicator& comm, harness::MockEngine& en
   const std::span list{reinterpret_cast<Trial*>(shared.bytes().data()), all.size()};
   const Trials trials{contexts.view(), slots.view(), reinterpret_cast<Trial*>(shared.view().data),
                       static_cast<int>(all.size())};
+  const detail::DeviceComm& made = contexts.view().comm;
+  for (Arrivals& each : all)
+    each.is_mapped = !detail::contains(made.proxied, each.peer),
+    each.has_copy_queue = detail::contains(made.copied, each.peer);
   do {
     for (const int shift : {0, 1}) {
       std::ranges::transform(all, list.begin(), [&](const Arrivals& each) {

@@ -16,6 +16,7 @@ struct Arrivals {
   };
 
   int peer, path;
+  bool is_mapped = false, has_copy_queue = false;  // from here to the peer
   Count whole_words{};
   Count signals{};   // that follow their data on its path
   Count crossing{};  // signals that take another path, after their data's acknowledgement

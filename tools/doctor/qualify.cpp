@@ -39,6 +39,7 @@ class Qualifier {
 
   void run() {
     if (!check_arrivals()) return skip("exact results", "they rest on the checks above");
+    if (options_.copy_threshold != 0) check_copy_engines();
     {
       Communicator comm = connect(options_);
       if (!check_results(comm) || !check_paths(comm)) return;
@@ -76,18 +77,22 @@ class Qualifier {
     };
   }
 
-  bool check_arrivals() {
+  /// What each rank has seen.
+  std::vector<std::vector<Arrivals>> watch(const char* what, Seconds duration, std::size_t copy_threshold) {
     Options options = options_;
     options.algorithm = Algorithm::one_shot, options.blocks = 1;  // a calibration would rest on what is being tested
-    options.window_bytes = arrivals_window_bytes(options.size), options.copy_threshold = 0;
+    options.window_bytes = arrivals_window_bytes(options.size), options.copy_threshold = copy_threshold;
     Communicator comm = connect(options);
-    std::vector own = watch_arrivals(comm, *engine_, timer("whole words and write order", plan_.duration / 2));
-    const std::vector by_rank = bootstrap_.run_on_all_lists([&] { return std::move(own); });
+    std::vector own = watch_arrivals(comm, *engine_, timer(what, duration));
+    return bootstrap_.run_on_all_lists([&] { return std::move(own); });
+  }
 
+  bool check_arrivals() {
+    const std::vector by_rank = watch("whole words and write order", plan_.duration / 2, 0);
     const auto check = [&](const char* name, Arrivals::Count Arrivals::* which, const char* cure) {
       std::uint64_t writes = 0;
       std::vector<std::string> faults;
-      for (int rank = 0; rank < options.size; ++rank) {
+      for (int rank = 0; rank < options_.size; ++rank) {
         for (const Arrivals& arrivals : by_rank[rank]) {
           const auto [broken, of] = arrivals.*which;
           writes += of;
@@ -102,6 +107,26 @@ class Qualifier {
     return std::ranges::min({check("whole words", &Arrivals::whole_words, kReportIt),
                              check("data before its signal", &Arrivals::signals, kRestoreOrder),
                              check("order between paths", &Arrivals::crossing, kRestoreOrder)});
+  }
+
+  void check_copy_engines() {
+    std::uint64_t puts = 0;
+    std::vector<std::string> faults;
+    for (int rank = 0; const std::vector<Arrivals>& seen : watch("copy engines", plan_.duration / 8, 1)) {
+      for (const Arrivals& arrivals : seen) {
+        if (!arrivals.is_mapped) continue;
+        const auto [broken, of] = arrivals.signals;
+        puts += of;
+        if (!arrivals.has_copy_queue)
+          faults.push_back(fmt::format("rank {} has no queue to rank {}", rank, arrivals.peer));
+        if (broken != 0)
+          faults.push_back(fmt::format("{} of {} puts from rank {} to rank {} were not there at their signal", broken,
+                                       of, arrivals.peer, rank));
+      }
+      ++rank;
+    }
+    if (puts == 0) return skip("copy engines", "no two ranks share memory");
+    note("copy engines", fmt::format("{} puts", puts), faults, "Unset TUTTI_COPY_THRESHOLD.");
   }
 
   bool check_results(Communicator& comm) {

@@ -5,7 +5,7 @@
 
 namespace tutti::detail {
 
-/// A stream that only copies, which the runtime gives to a copy engine (SDMA on AMD).
+/// A stream that only copies, which the runtime gives to a copy engine. On AMD GPUs, SDMA queues take its place.
 class GpuCopyEngine final : public CopyEngine {
  public:
   /// On the current device, which has this index.

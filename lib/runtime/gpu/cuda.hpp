@@ -8,6 +8,7 @@
 #include <string>
 #include <tuple>
 
+#include "lib/runtime/sdma_node.hpp"
 #include "tutti/options.hpp"
 
 #define TUTTI_GPU(name) cuda##name
@@ -114,5 +115,8 @@ inline bool worth_returning_to(int device) noexcept {
   if (query) query(device, &flags, &active);
   return active != 0;
 }
+
+/// `Runtime::sdma_node` of the device that holds this memory.
+inline SdmaNode sdma_node_of(const void*) { return {}; }
 
 }  // namespace tutti::detail::gpu

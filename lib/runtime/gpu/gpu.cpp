@@ -103,6 +103,8 @@ class GpuRuntime final : public Runtime {
     return std::make_unique<GpuCopyEngine>(index_);
   }
 
+  SdmaNode sdma_node() const override { return gpu::sdma_node_of(state_); }
+
   void post(std::size_t kernel, const GroupView& view, const Call& call) override {
     const gpu::OutsideCaptures outside;
     launch(kernel, view, call, stream_.get(), nullptr);

@@ -2,12 +2,17 @@
 #pragma once
 
 #include <hip/hip_runtime_api.h>
+#include <hsa/hsa_ext_amd.h>
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
+#include "lib/base/error.hpp"
+#include "lib/runtime/sdma_node.hpp"
 #include "tutti/options.hpp"
 
 #define TUTTI_GPU(name) hip##name
@@ -81,5 +86,24 @@ inline hipError_t upload(hipGraphExec_t, hipStream_t) { return hipSuccess; }  //
 
 /// Choosing a device starts nothing on it.
 inline bool worth_returning_to(int) noexcept { return true; }
+
+/// The thunk could tell too, but its structs change between releases, and those of the HSA runtime below HIP do not.
+inline SdmaNode sdma_node_of(const void* memory) {
+  hsa_amd_pointer_info_t info{};
+  info.size = sizeof info;
+  char name[64] = {};
+  std::uint32_t node = 0;
+  if (hsa_amd_pointer_info(memory, &info, nullptr, nullptr, nullptr) != HSA_STATUS_SUCCESS ||
+      hsa_agent_get_info(info.agentOwner, HSA_AGENT_INFO_NAME, name) != HSA_STATUS_SUCCESS ||
+      hsa_agent_get_info(info.agentOwner, static_cast<hsa_agent_info_t>(HSA_AMD_AGENT_INFO_DRIVER_NODE_ID), &node) !=
+          HSA_STATUS_SUCCESS)
+    fail("the HSA runtime does not know the GPU");
+  const std::string_view target = name;
+  // Later engines lie behind a cache, which further packets must flush.
+  if (target != "gfx90a" && target != "gfx942" && target != "gfx950")
+    fail("they are made for gfx90a, gfx942 and gfx950, and this is {}", target);
+  // ROCm keeps peers' copies off a gfx90a's first engine, for its reliability, and the driver might choose that one.
+  return {node, target != "gfx90a"};
+}
 
 }  // namespace tutti::detail::gpu

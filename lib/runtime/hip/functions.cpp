@@ -1,6 +1,7 @@
 // The functions of HIP's runtime that the library and the command call. Each passes its call to the bound runtime.
 
 #include <hip/hip_runtime_api.h>
+#include <hsa/hsa_ext_amd.h>
 
 #include <atomic>
 
@@ -114,6 +115,19 @@ extern "C" const char* hipGetErrorString(hipError_t code) {
   if (code == kMissing && *hip::why_missing()) return hip::why_missing();
   auto* function = find_once(known, "hipGetErrorString");
   return function ? function(code) : hip::why_missing();
+}
+
+// The HSA runtime's, which is among the libraries that HIP's has loaded.
+
+extern "C" hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, void* value) {
+  auto* function = reinterpret_cast<decltype(&hsa_agent_get_info)>(hip::find("hsa_agent_get_info"));
+  return function ? function(agent, attribute, value) : HSA_STATUS_ERROR;
+}
+
+extern "C" hsa_status_t hsa_amd_pointer_info(const void* memory, hsa_amd_pointer_info_t* info,
+                                             void* (*allocate)(size_t), uint32_t* count, hsa_agent_t** agents) {
+  auto* function = reinterpret_cast<decltype(&hsa_amd_pointer_info)>(hip::find("hsa_amd_pointer_info"));
+  return function ? function(memory, info, allocate, count, agents) : HSA_STATUS_ERROR;
 }
 
 // hipcc's code registers its kernels while the library loads, which under LD_PRELOAD is long before PyTorch's runtime

@@ -95,11 +95,11 @@ struct Hip {
     __hip_atomic_store(global(at), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
   }
   static TUTTI_DEVICE void store_release(std::uint64_t* at, std::uint64_t value) {
-    __hip_atomic_store(global(at), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+    release(), store_relaxed(at, value);
   }
 
   static TUTTI_DEVICE void add_release(std::uint64_t* at, std::uint64_t value) {
-    __hip_atomic_fetch_add(global(at), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+    release(), __hip_atomic_fetch_add(global(at), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
   }
   static TUTTI_DEVICE std::uint64_t peek_two(const std::uint64_t* at) {
     return load_relaxed(at) + load_relaxed(at + 1);
@@ -177,6 +177,13 @@ struct Hip {
     return (Global<T>*)at;  // NOLINT(modernize-avoid-c-style-cast): no other cast changes the address space
   }
 
+  /// Older LLVM leaves out the wait for the cache's write-back when it sees no other access in flight.
+  static TUTTI_DEVICE void release() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+#ifdef __GFX9__
+    asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+  }
   static TUTTI_DEVICE void synchronize_warp() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
     __builtin_amdgcn_wave_barrier();

@@ -27,7 +27,7 @@ class RmaOps {
   TUTTI_DEVICE std::uint64_t peek_sum(std::uint32_t line) const {
     std::uint64_t sum = 0;
     // A GPU's loads of one line of host memory take turns. The last may reach past the ranks, to a cell that stays 0.
-    for (int other = 0; other < (view_.comm.copied ? 2 * size() : size()); other += 2)
+    for (int other = 0; other < (has_second_cells() ? 2 * size() : size()); other += 2)
       sum += P::peek_two(cell(rank(), line, other));
     return sum;
   }
@@ -61,7 +61,7 @@ class RmaOps {
       if (!has_copy_queue(peer) || is_done(peer, P::load_relaxed(&queue(peer).taken))) return raise(peer, command);
       command.kind = Command::Kind::signal;  // it must not overtake the copies
     }
-    enqueue(peer, command);
+    has_copy_queue(peer) && view_.comm.copies_by_sdma ? submit(peer, command) : enqueue(peer, command);
   }
 
   /// Waits for every command that is in the queue of this context's path to a peer.
@@ -78,7 +78,7 @@ class RmaOps {
     const std::uint32_t line = barrier_line(barrier);
     const std::uint64_t due = P::fetch_add(&state(line)[peer], 1) + 1;
     return await(Wait::Kind::barrier, barrier, peer, [&] {
-      const std::uint64_t queued = has_copy_queue(peer) ? P::load_acquire(cell(rank(), line, size() + peer)) : 0;
+      const std::uint64_t queued = has_second_cells() ? P::load_acquire(cell(rank(), line, size() + peer)) : 0;
       return queued + P::load_acquire(cell(rank(), line, peer)) >= due;
     });
   }
@@ -125,8 +125,9 @@ class RmaOps {
   TUTTI_DEVICE int path(int peer) const { return context_ % view_.comm.paths[peer]; }
   TUTTI_DEVICE DeviceState::Queue& queue(int peer) const { return view_.comm.state->queues[peer][path(peer)]; }
 
-  /// Then each line has a second cell for the peer, `size()` further on, which the host writes: its adds and a GPU's
-  /// are not atomic to each other.
+  /// Then each line has a second cell for each peer, `size()` further on, for what comes through a copy queue: a cell
+  /// has one writer.
+  TUTTI_DEVICE bool has_second_cells() const { return view_.comm.copy_threshold != 0; }
   TUTTI_DEVICE bool has_copy_queue(int peer) const { return contains(view_.comm.copied, peer); }
 
   TUTTI_DEVICE void raise(int peer, const Command& command) const {
@@ -139,8 +140,7 @@ class RmaOps {
   TUTTI_DEVICE bool is_done(int peer, std::uint64_t number) const {
     // A GPU reads its own memory much sooner than the host's.
     if (P::load_acquire(&queue(peer).done) >= number) return true;
-    const auto* const shared = reinterpret_cast<const RmaOutboundHead*>(view_.comm.outbound);
-    const std::uint64_t done = P::load_acquire(&shared->commands_done[peer][path(peer)]);
+    const std::uint64_t done = P::load_acquire(view_.comm.done_word(peer, path(peer)));
     if (done >= number) P::store_release(&queue(peer).done, done);  // if that lowers it, somebody only looks again
     return done >= number;
   }
@@ -156,6 +156,20 @@ class RmaOps {
       entry.source_on_device = command.source_on_device, entry.target_on_device = command.target_on_device;
       return P::store_release(&entry.number, number), true;
     });
+  }
+
+  TUTTI_DEVICE void submit(int peer, const Command& command) const {
+    if (P::load_relaxed(&head().abort)) return;  // as in `raise`
+    const sdma::Work work{
+        .to = view_.comm.part(command.target_on_device, peer) + command.target,
+        .from = view_.comm.part(command.source_on_device, rank()) + command.source,
+        .bytes = command.kind == Command::Kind::put ? command.bytes : 0,
+        .signal = command.signal == Command::kNoLine ? nullptr : cell(peer, command.signal, size() + rank()),
+        .amount = command.amount,
+        .counter = command.counter == Command::kNoLine ? nullptr : cell(rank(), command.counter, size() + peer)};
+    sdma::Submission<P> submission{view_.comm.state->sdma[peer], &queue(peer).taken, work};
+    await(Wait::Kind::queue, 0, peer,
+          [&] { return submission.advance([&](std::uint64_t position) { return is_done(peer, position); }); });
   }
 
   const ContextsView& view_;
