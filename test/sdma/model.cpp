@@ -65,55 +65,60 @@ struct Atomics {
 Atomics* words;
 
 struct Model {
-  static std::uint64_t load_relaxed(const std::uint64_t* at) { return words->at(at).load(rl::mo_relaxed, $); }
+  static std::uint64_t load_relaxed(const std::uint64_t* at) { return words->at(at).load(rl::mo_relaxed, RL_INFO); }
   static std::uint64_t load_acquire(const std::uint64_t* at) {
     const bool is_weak = weak == Weak::done && at == layout->state.sdma[kPeer].done;
-    return words->at(at).load(is_weak ? rl::mo_relaxed : rl::mo_acquire, $);
+    return words->at(at).load(is_weak ? rl::mo_relaxed : rl::mo_acquire, RL_INFO);
   }
-  static void store_relaxed(std::uint64_t* at, std::uint64_t value) { words->at(at).store(value, rl::mo_relaxed, $); }
+  static void store_relaxed(std::uint64_t* at, std::uint64_t value) {
+    words->at(at).store(value, rl::mo_relaxed, RL_INFO);
+  }
   static void store_release(std::uint64_t* at, std::uint64_t value) {
     const bool is_weak = (weak == Weak::doorbell && at == &layout->doorbell) ||
                          (weak == Weak::turn && at == &layout->state.sdma[kPeer].rung);
-    words->at(at).store(value, is_weak ? rl::mo_relaxed : rl::mo_release, $);
+    words->at(at).store(value, is_weak ? rl::mo_relaxed : rl::mo_release, RL_INFO);
   }
-  static void add_release(std::uint64_t* at, std::uint64_t value) { words->at(at).fetch_add(value, rl::mo_release, $); }
+  static void add_release(std::uint64_t* at, std::uint64_t value) {
+    words->at(at).fetch_add(value, rl::mo_release, RL_INFO);
+  }
   static std::uint64_t fetch_add(std::uint64_t* at, std::uint64_t value) {
-    return words->at(at).fetch_add(value, rl::mo_relaxed, $);
+    return words->at(at).fetch_add(value, rl::mo_relaxed, RL_INFO);
   }
   static std::uint64_t exchange(std::uint64_t* at, std::uint64_t value) {
-    return words->at(at).exchange(value, rl::mo_relaxed, $);
+    return words->at(at).exchange(value, rl::mo_relaxed, RL_INFO);
   }
   static bool any_in_lockstep(bool value) { return value; }
-  static void relax(std::uint64_t) { rl::yield(1, $); }
+  static void relax(std::uint64_t) { rl::yield(1, RL_INFO); }
 };
 
 /// Relacy reports any unordered pair of accesses to a source or a target.
 struct Queue : rl::test_suite<Queue, kWriters + 2> {
-  void before() {
+  void before() {  // NOLINT(bugprone-derived-method-shadowing-base-method): that is how Relacy finds it
     words = &shared;
-    for (auto& word : shared.words) word.store(0, rl::mo_relaxed, $);
-    for (int put = 0; put < kWriters * kPuts; ++put) sources[put]($) = targets[put]($) = 0;
+    for (auto& word : shared.words) word.store(0, rl::mo_relaxed, RL_INFO);
+    for (int put = 0; put < kWriters * kPuts; ++put) sources[put](RL_INFO) = targets[put](RL_INFO) = 0;
   }
 
   void thread(unsigned index) {
-    index < kWriters ? write(static_cast<int>(index)) : index == kWriters ? serve() : read();
+    if (index < kWriters) return write(static_cast<int>(index));
+    index == kWriters ? serve() : read();
   }
 
   /// Its signal may go by a store or through the queue. Its flush must cover its own puts, whatever the other does.
   void write(int writer) {
     const RmaOps<Model> rma{layout->view, 0};
     for (std::uint32_t put = writer * kPuts; std::cmp_less(put, (writer + 1) * kPuts); ++put) {
-      sources[put]($) = 1;
+      sources[put](RL_INFO) = 1;
       rma.dispatch(kPeer, {.source = put, .target = put, .bytes = kThreshold});
       rma.dispatch(kPeer, {.amount = 1ULL << put, .kind = Command::Kind::signal, .signal = 0});
     }
     RL_ASSERT(rma.drain(kPeer));
-    for (int put = writer * kPuts; put < (writer + 1) * kPuts; ++put) sources[put]($) = 2;
-    finished.fetch_add(1, rl::mo_relaxed, $);
+    for (int put = writer * kPuts; put < (writer + 1) * kPuts; ++put) sources[put](RL_INFO) = 2;
+    finished.fetch_add(1, rl::mo_relaxed, RL_INFO);
   }
 
   void serve() {
-    for (std::uint64_t next = 0; finished.load(rl::mo_relaxed, $) != kWriters; rl::yield(1, $)) {
+    for (std::uint64_t next = 0; finished.load(rl::mo_relaxed, RL_INFO) != kWriters; rl::yield(1, RL_INFO)) {
       const std::uint64_t rung = Model::load_acquire(&layout->doorbell) / sizeof(sdma::Packet);
       RL_ASSERT(rung >= next && rung - next < kCapacity);
       RL_ASSERT(Model::load_relaxed(&layout->write_pointer) / sizeof(sdma::Packet) >= rung);
@@ -129,15 +134,15 @@ struct Queue : rl::test_suite<Queue, kWriters + 2> {
                                                                                                               << 32);
     }
     const std::uint64_t put = word(2) - sdma::address_of(layout->own.data());
-    RL_ASSERT(put < sources.size() && word(3) == sdma::address_of(&layout->peers[put]) && targets[put]($) == 0);
-    targets[put]($) = sources[put]($);
+    RL_ASSERT(put < sources.size() && word(3) == sdma::address_of(&layout->peers[put]) && targets[put](RL_INFO) == 0);
+    targets[put](RL_INFO) = sources[put](RL_INFO);
   }
 
   /// The peer. Each put's signal is a bit.
   void read() {
-    for (std::uint64_t seen = 0; seen != (1U << kWriters * kPuts) - 1; rl::yield(1, $)) {
+    for (std::uint64_t seen = 0; seen != (1U << kWriters * kPuts) - 1; rl::yield(1, RL_INFO)) {
       seen = Model::load_acquire(layout->cell(0)) + Model::load_acquire(layout->cell(kSize));
-      for (int put = 0; put < kWriters * kPuts; ++put) RL_ASSERT(!(seen >> put & 1) || targets[put]($) == 1);
+      for (int put = 0; put < kWriters * kPuts; ++put) RL_ASSERT(!(seen >> put & 1) || targets[put](RL_INFO) == 1);
     }
   }
 

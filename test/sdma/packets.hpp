@@ -23,7 +23,7 @@ struct Packet {
   enum class Kind : std::uint8_t { nop, copy, add };
 
   Kind kind;
-  std::size_t dwords;
+  int dwords;
   std::uint64_t to = 0, from = 0, bytes = 0, amount = 0;
 };
 

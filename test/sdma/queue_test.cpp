@@ -106,7 +106,9 @@ TEST_CASE("many blocks and contexts fill a slow engine's queue, lap after lap", 
   const StandInSetting lag{"SOFTSDMA_LAG_US", "100000"};
   run_ranks(2, [](Rank& rank) {
     constexpr int kBlocks = 6;
-    constexpr std::size_t kPuts = 400, kBytes = 37, kAll = kBlocks * kPuts * kBytes;
+    constexpr std::size_t kPuts = 400;
+    constexpr std::size_t kBytes = 37;
+    constexpr std::size_t kAll = kBlocks * kPuts * kBytes;
     rank.options.copy_threshold = 1;
     Rig rig{rank, {.contexts = 3, .signals = 1, .counters = 1}};
     rig.fill(0, kAll, 1 + rig.rank());

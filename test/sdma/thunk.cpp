@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "lib/transport/thunk.hpp"
 #include "sdma/engine.hpp"
@@ -57,10 +58,10 @@ std::string setting(const char* name, const char* otherwise) {
 }
 
 /// Runs a function of the thunk's. Its callers ignore some statuses, so a misuse ends the process.
-Thunk::Status with_driver(const auto& function) noexcept {
+Thunk::Status with_driver(const auto& function) noexcept {  // NOLINT(bugprone-exception-escape)
   Driver& driver = the_driver();
   const std::scoped_lock lock{driver.mutex};
-  return function(driver);  // NOLINT(bugprone-exception-escape)
+  return function(driver);
 }
 
 }  // namespace

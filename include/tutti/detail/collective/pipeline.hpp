@@ -89,38 +89,70 @@ class Receipts {
   std::uint32_t period_;
 };
 
+/// What a pattern asks of one rank.
+template <Pattern Writes>
+class Role {
+ public:
+  static constexpr bool kTwoHops = Writes == Pattern::both || Writes == Pattern::root_scatters;
+
+  TUTTI_DEVICE Role(int rank, int root) : root_(only(root)), starts_(!kHasRoot || rank == root) {}
+
+  /// Whether it takes part in the first stage.
+  TUTTI_DEVICE bool starts() const { return starts_; }
+  TUTTI_DEVICE bool scatters() const { return kScatters && starts_; }
+  TUTTI_DEVICE bool multicasts() const {
+    return Writes == Pattern::root_scatters ? !starts_ : starts_ && Writes != Pattern::scatter;
+  }
+
+  /// Takes the call's places in the streams, and passes over those of the ranks that leave theirs unwritten.
+  template <class P, Format F>
+  TUTTI_DEVICE bool open(Streams<P, F>& streams, const Chunking& cut) const {
+    const std::uint64_t places = std::uint64_t{cut.tiles} * tiles_sent(F);
+    Positions advance{0, {Writes != Pattern::scatter ? places : 0, kScatters ? places : 0}};
+    if constexpr (Writes == Pattern::root_multicasts) advance.tiles[kScatter] = Receipts{cut}.count();
+    if (!streams.open(advance, starts_ && !kScatters)) return false;
+    if constexpr (Writes == Pattern::root_multicasts) streams.skip(advance, ~root_, 0);
+    if constexpr (Writes == Pattern::root_scatters) streams.skip(advance, root_, ~root_);
+    return true;
+  }
+
+  /// Meets the other blocks before a step, and so vouches for what the earlier ones have written.
+  template <class P, Format F>
+  TUTTI_DEVICE bool meet(Streams<P, F>& streams, const Chunking& cut, std::uint32_t step) const {
+    const std::uint32_t step_tiles = cut.chunk_tiles * cut.blocks;
+    const std::uint32_t first_stage = least(step * step_tiles, cut.tiles);
+    const std::uint32_t multicast = kTwoHops ? (step - cut.lag) * step_tiles : first_stage;
+    return streams.meet(multicasts() ? multicast : 0, scatters() ? first_stage : 0);
+  }
+
+ private:
+  static constexpr bool kScatters = kTwoHops || Writes == Pattern::scatter;
+  static constexpr bool kHasRoot = Writes == Pattern::root_multicasts || Writes == Pattern::root_scatters;
+
+  RankSet root_;
+  bool starts_;
+};
+
 /// Runs an algorithm's stages on each chunk of a call, as `stage(streams, chunk)`. Every stage but the last writes
 /// tiles, and the next reads the peers' a lag later, so the wire is busy meanwhile. Where the pattern has a root, the
 /// first stage is the root's alone.
 template <class P, Pattern Writes, Format F = Format::plain, class First, class... Rest>
 TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first, Rest... rest) {
-  constexpr bool kTwoHops = Writes == Pattern::both || Writes == Pattern::root_scatters;
-  constexpr bool kScatters = kTwoHops || Writes == Pattern::scatter;
-  constexpr bool kHasRoot = Writes == Pattern::root_multicasts || Writes == Pattern::root_scatters;
   const Chunking& cut = call.chunking;
-  const std::uint32_t step_tiles = cut.chunk_tiles * cut.blocks;
-  const std::uint32_t last_writes = cut.steps + (kTwoHops ? cut.lag : 0);
-  const bool starts = !kHasRoot || view.rank == call.root;
-  const bool multicasts = Writes == Pattern::root_scatters ? !starts : starts && Writes != Pattern::scatter;
+  const Role<Writes> role{view.rank, call.root};
   const Receipts receipts{cut};
-  const std::uint64_t places = std::uint64_t{cut.tiles} * tiles_sent(F);
-  Positions advance{0, {Writes != Pattern::scatter ? places : 0, kScatters ? places : 0}};
-  if constexpr (Writes == Pattern::root_multicasts) advance.tiles[kScatter] = receipts.count();
+  const std::uint32_t last_writes = cut.steps + (Role<Writes>::kTwoHops ? cut.lag : 0);
 
   Streams<P, F> streams{view, call};
   P::await_last_kernel();
   if constexpr (requires { first.prepare(streams); })
-    if (starts) first.prepare(streams);
-  const bool is_open = streams.open(advance, starts && !kScatters);
-  if (const RankSet root = only(call.root); kHasRoot && is_open)
-    streams.skip(advance, kScatters ? root : ~root, kScatters ? ~root : 0);
+    if (role.starts()) first.prepare(streams);
+  const bool is_open = role.open(streams, cut);
   std::uint32_t next_meeting = cut.lag + cut.period;
   TUTTI_ROLLED
   for (std::uint32_t step = 0, unposted = 0; is_open && step < last_writes + cut.lag; ++step) {
     if (__builtin_expect(step == next_meeting, false) && step < last_writes) {
-      const std::uint32_t first_stage = least(step * step_tiles, cut.tiles);
-      const std::uint32_t multicast = kTwoHops ? (step - cut.lag) * step_tiles : first_stage;
-      if (!streams.meet(multicasts ? multicast : 0, kScatters && starts ? first_stage : 0)) break;
+      if (!role.meet(streams, cut, step)) break;
       next_meeting += cut.period;
     }
     std::uint32_t own = step;
@@ -128,12 +160,12 @@ TUTTI_DEVICE void pipeline(const GroupView& view, const Call& call, First first,
       if (takes_part) for_each_chunk<P>(cut, own, [&](const Chunk& chunk) { stage(streams, chunk); });
       own -= cut.lag;  // which wraps until the stage is due
     };
-    run(first, starts);
+    run(first, role.starts());
     if (step == cut.lag) streams.check_headers();
     if constexpr (Writes == Pattern::root_multicasts) receipts.trade(streams, step);
     (run(rest), ...);
     if (!P::kOnHost || step >= last_writes) continue;
-    unposted += step_tiles * tiles_sent(F);
+    unposted += cut.chunk_tiles * cut.blocks * tiles_sent(F);
     if (unposted >= kTilesBetweenProgress || step + 1 == cut.steps || step + 1 == last_writes)
       streams.progress(), unposted = 0;
   }
