@@ -21,7 +21,7 @@ void DeviceApi::set_up(Bootstrap& bootstrap) {
   std::shared_ptr<RmaRegion>& region = group_.rma_region_;
   bootstrap.run_on_all([&] {
     region = std::make_shared<RmaRegion>(group_.size(), group_.options().window_bytes);
-    group_.runtime().expect_users_kernels();
+    group_.runtime().expect_users_kernels(attachment.identity().id);
   });
   const RegisteredMemory& memory = share_region(bootstrap, network, attachment, attachment.identity().id + 1, region);
   bootstrap.run_on_all([&] { fill_comm(); });

@@ -66,8 +66,8 @@ class Runtime {
   virtual void keep(std::shared_ptr<void> memory) = 0;
   /// Lets kernels reach host memory, whose `owner` it keeps, and returns their address for it.
   virtual std::byte* expose(std::span<std::byte> memory, std::shared_ptr<void> owner) = 0;
-  /// From now on users' kernels may wait for peers, and freeing memory would wait for those.
-  virtual void expect_users_kernels() {}
+  /// From now on users' kernels may wait for a group's other ranks, and freeing memory would wait for those.
+  virtual void expect_users_kernels(std::uint64_t /*group*/) {}
   /// How much exposed memory should be locked in memory, but could not be.
   virtual std::size_t pageable_bytes() const { return 0; }
 

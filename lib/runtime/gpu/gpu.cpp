@@ -58,7 +58,7 @@ class GpuRuntime final : public Runtime {
     return static_cast<std::byte*>(address);
   }
 
-  void expect_users_kernels() override { holdings_.expect_users_kernels(); }
+  void expect_users_kernels(std::uint64_t group) override { holdings_.expect_users_kernels(group); }
   std::size_t pageable_bytes() const override { return pageable_bytes_; }
 
   GroupState* state() override { return state_; }

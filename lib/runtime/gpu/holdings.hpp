@@ -5,9 +5,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "lib/base/fork.hpp"
@@ -21,33 +23,36 @@ class Holdings {
   /// While `launches` has a kernel queued, no holdings of this process are freed.
   explicit Holdings(int device, const LaunchOrder* launches = nullptr) : device_(device), launches_(launches) {
     free_if_idle();
+    if (!launches_) return;
     const std::scoped_lock lock{process_.mutex};
-    if (launches_) process_.launches.insert(launches_);
-    process_.most_open = std::max(process_.most_open, ++process_.open);
+    process_.launches.insert(launches_);
+    process_.most_open = std::max(process_.most_open, process_.launches.size());
   }
 
   ~Holdings() {
+    bool ends_communicator = launches_ != nullptr;
     {
       const std::scoped_lock lock{process_.mutex};
-      process_.launches.erase(launches_), process_.with_users_kernels.erase(this);
-      --process_.open, ++process_.closed;
+      process_.closed += process_.launches.erase(launches_);
+      if (group_ && process_.with_users_kernels.extract(*group_))
+        ends_communicator = !process_.with_users_kernels.contains(*group_);
       process_.given_up.splice(process_.given_up.end(), held_);
     }
-    free_if_idle();
+    free_if_idle(ends_communicator);
   }
 
   Holdings(const Holdings&) = delete;
   Holdings& operator=(const Holdings&) = delete;
 
   void* add(std::shared_ptr<void> memory) { return held_.emplace_back(Held{device_, std::move(memory)}).memory.get(); }
-  void expect_users_kernels() {
+  void expect_users_kernels(std::uint64_t group) {
     const std::scoped_lock lock{process_.mutex};
-    process_.with_users_kernels.insert(this);
+    process_.with_users_kernels.insert(*(group_ = group));
   }
 
  private:
   /// What may pile up, as a multiple of the most that the process has had open at once.
-  static constexpr int kLargestPile = 4;
+  static constexpr std::size_t kLargestPile = 4;
 
   struct Held {
     int device;
@@ -56,19 +61,21 @@ class Holdings {
   struct Process {
     std::mutex mutex;
     std::set<const LaunchOrder*> launches;
-    std::set<const Holdings*> with_users_kernels;
+    std::multiset<std::uint64_t> with_users_kernels;  // their groups
     std::list<Held> given_up;
-    int open = 0, most_open = 0, closed = 0;  // holdings; the last are those in `given_up`
+    std::size_t most_open = 0, closed = 0;  // communicators; the second are those in `given_up`
   };
 
-  void free_if_idle() noexcept {
+  /// A pile is freed only as a communicator ends on all of this process's ranks, whose kernels may wait for each other.
+  void free_if_idle(bool ends_communicator = false) noexcept {
     const OnDevice own{device_};
     const OutsideCaptures outside;
     std::list<Held> unneeded;  // freed outside the lock
     {
       const std::scoped_lock lock{process_.mutex};
-      const bool may_wait = process_.with_users_kernels.empty() || process_.closed > kLargestPile * process_.most_open;
-      if (process_.closed != 0 && may_wait && std::ranges::all_of(process_.launches, &LaunchOrder::has_ended))
+      const bool may_wait = process_.with_users_kernels.empty() ||
+                            (ends_communicator && process_.closed > kLargestPile * process_.most_open);
+      if (may_wait && !process_.given_up.empty() && std::ranges::all_of(process_.launches, &LaunchOrder::has_ended))
         unneeded.swap(process_.given_up), process_.closed = 0;
     }
     while (!unneeded.empty()) {
@@ -80,6 +87,7 @@ class Holdings {
   Process& process_ = of_this_process<Process>();
   int device_;
   const LaunchOrder* launches_;
+  std::optional<std::uint64_t> group_;
   std::list<Held> held_;
 };
 

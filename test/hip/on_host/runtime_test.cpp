@@ -137,6 +137,27 @@ TEST_CASE("a thread may wait for the whole GPU after another has begun to close"
   CHECK(log.text() == "");
 }
 
+TEST_CASE("what piles up beside a communicator with windows is freed, but never under a peer's kernel", "[threads]") {
+  std::atomic<bool> has_freed = false;
+  run_ranks(2, [&](Rank& rank) {
+    Communicator lasting{rank.options};
+    lasting.make_window(8);
+    const int at_first = softgpu::frees;  // by this thread
+    for (int round = 0; round < 200 && !has_freed; ++round) {
+      std::optional<Communicator> brief{rank.options};
+      brief->make_window(8);
+      rank.meet();
+      if (rank.index() == 0) brief.reset();
+      rank.meet();
+      brief.reset();
+      if (softgpu::frees != at_first) has_freed = true;
+      rank.meet();
+    }
+    expect(rank.index() == 1 || softgpu::frees == at_first, "the first to close leaves it to the last");
+  });
+  CHECK(has_freed);
+}
+
 TEST_CASE("closing frees nothing while another communicator has a call queued, and the next close does", "[threads]") {
   const bool is_replayed = GENERATE(false, true);
   run_ranks(1, [&](Rank& rank) {
