@@ -21,7 +21,10 @@ foreach device, thunk : stand_in_thunks
   test('large puts, lagging', device_test, env: env + {'TUTTI_COPY_THRESHOLD': '1K', 'SOFTSDMA_LAG_US': '3000'}, kwargs: common)
   if native and with_command
     test('processes', tutti_command, args: ['run', '-n', '3', '--', device_test, '[device]'], env: env, kwargs: common)
-    test('qualify', find_program('qualify'), args: tutti_command, env: env, kwargs: common)
+    # A source is free again once the peer has answered, and TSan cannot follow that through another process.
+    if get_option('b_sanitize') != 'thread'
+      test('qualify', find_program('qualify'), args: tutti_command, env: env, kwargs: common)
+    endif
   endif
 endforeach
 
