@@ -8,7 +8,7 @@ foreach device, source : {'host': 'on_host.cpp'} + (with_cuda ? {'cuda': 'on_cud
                                             dependencies: [fmt_dep, threads_dep, device == 'cuda' ? cudart_dep : []])}
 endforeach
 
-sdma_test = executable('sdma-test', 'queue_test.cpp', cpp.has_header('hsakmt.h') ? 'declarations_test.cpp' : [],
+sdma_test = executable('sdma-test', 'queue_test.cpp', native and cpp.has_header('hsakmt.h') ? 'declarations_test.cpp' : [],
                        dependencies: rig_dep, override_options: quick_build)
 test('packets', sdma_test, args: '[packets]', suite: ['sdma', 'unit'])
 
