@@ -59,7 +59,7 @@ double gigabytes_a_second(Data kind, bool is_fenced) {
   std::uint64_t end = std::uint64_t{kTurns} * kTurnTiles;
   std::uint64_t fenced = 0;
   StreamSender sender{memory, {region->outbound(), 0, &end, is_fenced ? &fenced : nullptr, nullptr}};
-  StreamSender::Leg& leg = sender.add({1, {&flow}, 0});
+  StreamSender::Leg& leg = sender.add({1, 0, {&flow}, 0});
   for (int route = 0; route < kRoutes; ++route) sender.add(route, {&leg, {}});
   sender.start(false);
 

@@ -9,7 +9,7 @@
 namespace tutti::detail {
 
 /// Covers all that ranks must have in common: set-up messages, the region's layout, routes, and how calls are cut.
-inline constexpr std::uint32_t kWireVersion = 14;
+inline constexpr std::uint32_t kWireVersion = 15;
 
 /// The first thing a rank says. Its layout never changes, so that any two versions can refuse each other clearly.
 struct Hello {

@@ -62,6 +62,13 @@ bool Attachment::poll() try {
   return health_->fail(fmt::format("the proxy of rank {} failed: {}", rank(), error.what())), false;
 }
 
+void Attachment::avoid_cuts() {
+  if (health_->failed()) return;
+  Graph cut{};
+  for (int each = 0; each < size(); ++each) cut[each] = ranks_of(services_.states.cut()[node_of(each)]);
+  for (const auto& protocol : protocols_) protocol->avoid(cut);
+}
+
 bool Attachment::is_backed_up() const {
   return std::ranges::any_of(protocols_, &Protocol::holds_puts) ||
          std::ranges::any_of(flows_, [](const auto& flow) { return flow.second->is_backed_up(); });

@@ -31,6 +31,7 @@ class Attachment {
   /// What it uses of the network.
   struct Services {
     ControlChannel& control;
+    const LinkStateTable& states;
     Failover& failover;
     Membership& membership;
     MemoryTable& memories;
@@ -65,6 +66,10 @@ class Attachment {
   std::deque<Link>& links_to(int peer) const { return services_.control.links(node_of(peer)); }
   int count_paths(int peer) const { return services_.failover.count_paths(node_of(peer)); }
   Flow& make_flow(int peer, int path);
+
+  // For protocols.
+
+  void send(int peer, ControlMessage::Kind kind, std::span<const std::byte> body = {}) const;
 
   // For monitors.
 
@@ -120,7 +125,7 @@ class Attachment {
   RankSet nodes_of(RankSet ranks) const;
   RankSet ranks_of(RankSet nodes) const;
   RankSet peers() const;
-  void send(int peer, ControlMessage::Kind kind, std::span<const std::byte> body = {}) const;
+  void avoid_cuts();
   void take_closed(int peer, std::span<const std::byte> body);
   void check_members(Time now);
   RankSet missed() const;

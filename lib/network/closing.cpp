@@ -34,6 +34,8 @@ void Attachment::take(int node, const ControlMessage& message) {
     released_by_ |= sender;
   } else if (message.kind == Kind::closed) {
     take_closed(*Ranks{sender}, message.body);
+  } else if (message.kind != Kind::failed) {
+    for (const auto& protocol : protocols_) protocol->take(*Ranks{sender}, message);
   } else if (phase_ == Phase::open) {
     health_->fail(text_in(message.body));
   } else {
@@ -53,7 +55,7 @@ void Attachment::advance(Time now) {
   if (health_->failed() && !failed_at_) broadcast_error(now);
   if (health_->must_exit()) exit_if_due(now);
   if (closed_ & ~released_) release_peers();
-  if (phase_ != Phase::closed) return;
+  if (phase_ != Phase::closed) return avoid_cuts();
   announce_closing();
   if (!unsettled() && !busy_flows() && !health_->must_exit()) release();
 }

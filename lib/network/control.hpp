@@ -25,7 +25,9 @@ struct ControlMessage {
     // Of a communicator's member.
     failed,
     closed,
-    released
+    released,
+    reroute,
+    rerouted
   };
 
   Kind kind;

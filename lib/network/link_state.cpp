@@ -49,10 +49,12 @@ bool LinkStateTable::update_routes() {
   for (int a = 0; a < size(); ++a) {
     for (int b = 0; b < size(); ++b) {
       if (!may_join(a, b)) continue;
+      cut_[a] = links_up(a, b) ? cut_[a] & ~only(b) : cut_[a] | only(b);
       possible[a] |= only(b), up[a] |= links_up(a, b) ? only(b) : 0;
       links_up_[a] |= links_up(a, b) << b * kMaxPaths;
     }
   }
+  has_had_cut_ |= cut_ != Graph{};
   reachable_ = reached_from(node_, up, ranks_below(size()));
   recoverable_ = reached_from(node_, possible, ranks_below(size()));
   const RankSet frozen_before = std::exchange(frozen_, 0);
@@ -69,6 +71,10 @@ bool LinkStateTable::update_routes() {
     }
   }
   return links_up_ != before || frozen_ != frozen_before;
+}
+
+RankSet LinkStateTable::on_planned_way(int a, int b) const {
+  return has_had_cut_ ? peers_of(a, size()) & ~only(b) : between(planned_hops_, a, b);
 }
 
 /// Floyd and Warshall's.

@@ -67,8 +67,11 @@ class LinkStateTable {
   /// The nodes on any best way between two others, and on any shortest way.
   RankSet on_best_way(int a, int b) const { return between(costs_, a, b); }
   RankSet on_shortest_way(int a, int b) const { return between(hops_, a, b); }
-  /// The same as it was at set-up, when the collectives' routes were planned.
-  RankSet on_planned_way(int a, int b) const { return between(planned_hops_, a, b); }
+  /// The others for which a collective's tiles may wait: those on a shortest way at set-up. After a cut it is all,
+  /// since a stream that changes its routes waits for every member.
+  RankSet on_planned_way(int a, int b) const;
+  /// The neighbours that have no link up between them.
+  const Graph& cut() const { return cut_; }
 
  private:
   using Matrix = std::array<std::array<int, kMaxRanks>, kMaxRanks>;
@@ -84,8 +87,9 @@ class LinkStateTable {
   Matrix links_{}, hops_{}, planned_hops_{}, costs_{};
   std::array<int, kMaxRanks> next_hop_{};
   std::array<std::uint64_t, kMaxRanks> links_up_{};  // of each node, a bit each
+  Graph cut_{};
   RankSet reachable_ = 0, recoverable_ = 0, frozen_ = 0;
-  bool is_stale_ = true;
+  bool is_stale_ = true, has_had_cut_ = false;
 };
 
 }  // namespace tutti::detail

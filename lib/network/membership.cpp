@@ -100,7 +100,7 @@ RankSet Membership::left_in_order() const {
   return nodes;
 }
 
-/// A tunnel goes round a frozen node, but a collective's route through a member is fixed.
+/// A tunnel goes round a frozen node, but a collective's route through a member does not.
 RankSet Membership::relays_to(int node, RankSet group) const {
   return states_.on_best_way(node_, node) | (states_.on_planned_way(node_, node) & group);
 }

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "lib/base/clock.hpp"
+#include "lib/network/control.hpp"
 #include "tutti/detail/protocol/limits.hpp"
 
 namespace tutti::detail {
@@ -22,6 +23,12 @@ class Protocol {
   virtual RankSet undelivered() const = 0;
   /// Whether it has been asked for puts that it has not yet given to a flow.
   virtual bool holds_puts() const { return false; }
+
+  // For one that has routes of its own.
+
+  virtual void take(int /*peer*/, const ControlMessage&) {}
+  /// Told again and again which members' cables are dead.
+  virtual void avoid(const Graph& /*cut*/) {}
 };
 
 /// How far a rank had come with one peer when it closed. Only monitors read it.

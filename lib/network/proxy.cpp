@@ -46,7 +46,8 @@ std::shared_ptr<Attachment> Proxy::attach(Attachment::Identity identity, std::sh
   std::size_t bell = 0;
   const auto has_it = [&](const auto& each) { return each->doorbell_offset() == bell * sizeof(std::uint64_t); };
   while (bell < attachments_.size() && (bell >= Doorbells::kBells || std::ranges::any_of(attachments_, has_it))) ++bell;
-  const Attachment::Services services{control_, failover_, membership_, *connections_.memories, doorbells_.bell(bell)};
+  const Attachment::Services services{
+      control_, states_, failover_, membership_, *connections_.memories, doorbells_.bell(bell)};
   return attachments_.emplace_back(
       std::make_shared<Attachment>(std::move(identity), std::move(health), std::move(log), services));
 }
@@ -196,6 +197,8 @@ void Proxy::take(int node, const ControlMessage& message) {
     case Kind::failed:
     case Kind::closed:
     case Kind::released:
+    case Kind::reroute:
+    case Kind::rerouted:
       if (const auto found = std::ranges::find_if(attachments_, is_subject); found != attachments_.end())
         return (*found)->take(node, message);
       if (message.kind == Kind::closed) control_.send(node, {Kind::released, message.subject});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace tutti::detail {
 namespace {
@@ -20,24 +21,31 @@ StreamSender::StreamSender(const RegisteredMemory& memory, const Config& config)
       ready_(flushed_),
       seen_(flushed_) {}
 
+StreamSender::Leg* StreamSender::find_leg(int peer, int link) {
+  const auto found = std::ranges::find_if(legs_, [&](const Leg& leg) { return leg.peer == peer && leg.link == link; });
+  return found == legs_.end() ? nullptr : &*found;
+}
+
 void StreamSender::start(bool merges) {
-  const auto next_ranks = [](const std::vector<Turn>& turns) {
+  const auto peers_in = [](const std::vector<Turn>& turns) {
     RankSet ranks = 0;
     for (const Turn& turn : turns) ranks |= only(turn.leg->peer);
     return ranks;
   };
   merges_ = merges;
-  is_uniform_ = std::ranges::count(turns_, next_ranks(turns_[0]), next_ranks) == kRoutes;
-  start_run();
+  is_uniform_ = std::ranges::count(turns_, peers_in(turns_[0]), peers_in) == kRoutes;
+  for (const std::vector<Turn>& turns : turns_) next_ranks_ |= peers_in(turns);
+  if (next_ranks_ != 0) start_run();
 }
 
 bool StreamSender::poll() {
+  if (next_ranks_ == 0) return false;
   scan();
   return ready_ != posted_ && may_post() && (post(), true);
 }
 
 void StreamSender::start_run() {
-  while (turns_[posted_ / kPieceTiles % kRoutes].empty()) posted_ += kPieceTiles;
+  while (turns_[posted_ / kPieceTiles % kRoutes].empty()) posted_ = (posted_ | (kPieceTiles - 1)) + 1;
   seen_ = ready_ = posted_;  // the run may end before what has been seen
   run_tiles_ = merges_ ? std::min(quarter_tiles(), Flow::kLongestWrite / kTileBytes) : kPieceTiles;
   // Long puts cost the NICs less, but short ones start the wires sooner and end on all of them together.
@@ -51,7 +59,7 @@ void StreamSender::start_run() {
 /// behind finds the tiles fenced.
 void StreamSender::scan() {
   // Aligned, so that relays hold back no more than the source does.
-  const std::uint64_t run_end = (posted_ | (run_tiles_ - 1)) + 1;
+  const std::uint64_t run_end = std::min((posted_ | (run_tiles_ - 1)) + 1, stop_);
   if (const std::uint64_t fenced = config_.fenced ? std::min(acquire(*config_.fenced), run_end) : 0; fenced > seen_)
     seen_ = ready_ = fenced;
   if (can_await_fence()) return;
@@ -63,7 +71,9 @@ void StreamSender::scan() {
 
 /// Far from a call's end, a fence may come before the wires run dry. If none does, the scan goes on once they have.
 bool StreamSender::can_await_fence() const {
-  const auto is_busy = [](const Leg& leg) { return leg.puts - leg.hop.flow->finished() >= 2; };
+  const auto is_busy = [&](const Leg& leg) {
+    return leg.puts - leg.hop.flow->finished() >= 2 || !contains(next_ranks_, leg.peer);
+  };
   return config_.fenced && run_tiles_ > kPieceTiles && seen_ + quarter_tiles() < end() &&
          std::ranges::all_of(legs_, is_busy);
 }
@@ -103,8 +113,18 @@ void StreamSender::send(std::span<const std::byte> data, std::int32_t saved) {
 
 RankSet StreamSender::undelivered() const {
   RankSet peers = 0;
-  for (const Leg& leg : legs_) peers |= is_behind() || leg.hop.flow->delivered() != leg.puts ? only(leg.peer) : 0;
-  return peers | (is_behind() ? config_.upstream : 0);
+  for (const Leg& leg : legs_) peers |= leg.hop.flow->delivered() != leg.puts ? only(leg.peer) : 0;
+  return peers | (is_behind() ? next_ranks_ | config_.upstream : 0);
+}
+
+bool StreamSender::is_drained() const {
+  return (next_ranks_ == 0 || posted_ >= stop_) &&
+         std::ranges::all_of(legs_, [](const Leg& leg) { return leg.hop.flow->finished() == leg.puts; });
+}
+
+void StreamSender::forget_routes() {
+  turns_ = {}, next_ranks_ = 0, quarter_end_ = 0;
+  flushed_ = posted_ = std::exchange(stop_, kNoStop);
 }
 
 }  // namespace tutti::detail

@@ -1,12 +1,9 @@
 #include "lib/network/tile_protocol.hpp"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "lib/base/ranks.hpp"
-#include "lib/network/path_table.hpp"
-#include "lib/topology/waves.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -32,12 +29,13 @@ TileProtocol::TileProtocol(const GroupRegion& region, const RegisteredMemory& me
     : region_(region),
       memory_(memory),
       attachment_(attachment),
-      scheduler_(has_forwarded_paths(plan.topology, attachment.rank()), plan.options.wave_mode) {
+      scheduler_(has_forwarded_paths(plan.topology, attachment.rank()), plan.options.wave_mode),
+      router_(attachment, plan.topology, plan.routes, plan.options.wave_mode) {
   const int rank = attachment.rank();
   for (const StreamRings& stream : plan.layout.streams()) {
     if ((stream.source == rank ? stream.outbound : stream.inbound[rank]) == 0) continue;
     if (stream.kind != kMessage) {
-      add_collective(stream, plan);
+      add_collective(stream, plan.first_position);
     } else if (stream.source == rank) {
       add_messages(stream);
     }
@@ -46,17 +44,9 @@ TileProtocol::TileProtocol(const GroupRegion& region, const RegisteredMemory& me
     credits_.push_back({peer, &attachment.make_flow(peer, 0)});
 }
 
-void TileProtocol::add_collective(const StreamRings& stream, const Plan& plan) {
-  const int rank = attachment_.rank();
-  StreamSender& sender = collectives_.emplace_back(memory_, config_of(stream, plan.first_position));
-  const bool is_routed = add_routes(sender, stream, plan);
-  const RankSet remote = stream.source == rank ? stream.readers & plan.topology.nodes[rank].remote : 0;
-  const RankSet unrouted = remote & ~plan.routes.reached(rank);
-  if (!is_routed && !unrouted) return collectives_.pop_back();
-  for (int step = 1; step < attachment_.size(); ++step)
-    if (const int peer = (rank + step) % attachment_.size(); contains(unrouted, peer))
-      add_network_path(sender, stream, peer);
-  sender.start(!is_routed);
+void TileProtocol::add_collective(const StreamRings& stream, std::uint64_t first_position) {
+  if (!router_.start(collectives_.emplace_back(memory_, config_of(stream, first_position)), stream))
+    collectives_.pop_back();
 }
 
 StreamSender::Config TileProtocol::config_of(const StreamRings& stream, std::uint64_t first_position) {
@@ -71,44 +61,14 @@ StreamSender::Config TileProtocol::config_of(const StreamRings& stream, std::uin
   return {own, first_position, end, &head.fenced[stream.kind], &scheduler_, 0, skipped};
 }
 
-bool TileProtocol::add_routes(StreamSender& sender, const StreamRings& stream, const Plan& plan) {
-  const auto& [topology, routes, layout, options, first_position] = plan;
-  const int rank = attachment_.rank();
-  std::map<int, StreamSender::Leg*> legs;  // by path
-  for (int route = 0; route < kRoutes; ++route) {
-    for (const int next : routes.next_ranks(stream.source, route, rank)) {
-      const RankSet behind = routes.subtree(stream.source, route, next) & stream.readers;
-      if (behind == 0) continue;
-      const int path = routes.hop(stream.source, route, next).path;
-      const PortPair& pair = topology.cabling.paths[path];
-      if (!legs.contains(path)) {
-        const Hop hop{&attachment_.make_flow(next, link_of(topology.cabling.paths, path)),
-                      wave_of(pair, rank, options.wave_mode, routes.summary()), pair.at(rank).port, pair.forwarded};
-        legs[path] = &sender.add({next, hop, stream.inbound[next]});
-      }
-      StreamSender::Turn turn{legs[path], {}};
-      for (const int peer : Ranks{stream.source == rank ? behind & ~only(next) : 0})
-        turn.relayed.push_back(&(*attachment_.traffic())[peer].relayed[route]);
-      sender.add(route, std::move(turn));
-    }
-  }
-  return !legs.empty();
-}
-
 void TileProtocol::add_messages(const StreamRings& stream) {
   const int peer = *Ranks{stream.readers};
   std::uint64_t& sent = region_.outbound_head().sent[stream.index].from[peer];
   StreamSender& sender = messages_.emplace_back(
       memory_,
       StreamSender::Config{region_.outbound().subspan(stream.outbound, stream.bytes()), 0, &sent, &sent, nullptr});
-  add_network_path(sender, stream, peer);
+  router_.add_network_path(sender, stream, peer);
   sender.start(attachment_.links_to(peer).empty() || !attachment_.links_to(peer)[0].is_rdma());
-}
-
-void TileProtocol::add_network_path(StreamSender& sender, const StreamRings& stream, int peer) {
-  Flow& flow = attachment_.make_flow(peer, stream.index % attachment_.count_paths(peer));
-  StreamSender::Leg& leg = sender.add({peer, {&flow}, stream.inbound[peer]});
-  for (int route = 0; route < kRoutes; ++route) sender.add(route, {&leg, {}});
 }
 
 bool TileProtocol::poll() {

@@ -6,8 +6,7 @@
 
 #include "lib/network/attachment.hpp"
 #include "lib/network/regions.hpp"
-#include "lib/network/stream_sender.hpp"
-#include "lib/topology/streams.hpp"
+#include "lib/network/stream_router.hpp"
 
 namespace tutti::detail {
 
@@ -33,6 +32,8 @@ class TileProtocol final : public Protocol {
   bool poll() override;
   RankSet undelivered() const override;
   bool holds_puts() const override;
+  void take(int peer, const ControlMessage& message) override { router_.take(peer, message); }
+  void avoid(const Graph& cut) override { router_.advance(cut); }
 
  private:
   struct Credits {
@@ -41,12 +42,9 @@ class TileProtocol final : public Protocol {
     std::array<std::uint64_t, kChannels> passed_on{};
   };
 
-  void add_collective(const StreamRings& stream, const Plan& plan);
+  void add_collective(const StreamRings& stream, std::uint64_t first_position);
   StreamSender::Config config_of(const StreamRings& stream, std::uint64_t first_position);
-  /// False if no route of the stream leads on from this rank.
-  bool add_routes(StreamSender& sender, const StreamRings& stream, const Plan& plan);
   void add_messages(const StreamRings& stream);
-  void add_network_path(StreamSender& sender, const StreamRings& stream, int peer);
   bool pass_on(Credits& credits);
   bool uses_messages() const { return attachment_.health().uses_messages.load(std::memory_order_relaxed); }
 
@@ -54,6 +52,7 @@ class TileProtocol final : public Protocol {
   const RegisteredMemory& memory_;
   Attachment& attachment_;
   Scheduler scheduler_;
+  StreamRouter router_;
   std::deque<StreamSender> collectives_, messages_;
   std::vector<Credits> credits_;
 };

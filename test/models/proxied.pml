@@ -8,7 +8,7 @@
  * A put is one tile. ANY_ORDER lifts the order of a path, and so covers longer runs too, provided that a run obeys the
  * window at its last tile. Weakened forms keep the order, so that they fail for their own reason.
  *
- * Left out: a route that moves to other hops, streams that share a queue, and how a death is found (see failover.pml).
+ * Left out: streams that share a queue, a change of routes (see reroute.pml), and how a death is found (failover.pml).
  *
  * Weakenings: NO_WINDOW, NO_RELAY_WINDOW, WINDOW=3 (one more quarter unfinished), LIMIT=n (the writer goes further),
  * ANSWER_FIRST (answer before shutting), RELAY_TORN (post a tile that is not whole), PIECE=n (routes that do not

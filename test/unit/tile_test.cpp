@@ -72,8 +72,9 @@ struct Sending {
   static constexpr std::uint32_t kTiles = 1024;
 
   /// It sends every `stride`th piece.
-  explicit Sending(int stride = 1) {
-    StreamSender::Leg& leg = sender.add({1, {&flow}, 0});
+  explicit Sending(int stride = 1) { follow_routes(stride); }
+
+  void follow_routes(int stride) {
     for (int route = 0; route < kRoutes; route += stride) sender.add(route, {&leg, {}});
     sender.start(false);
   }
@@ -103,6 +104,7 @@ struct Sending {
   std::size_t seen = 0;
   std::uint64_t asked = 0, fenced = 0;
   StreamSender sender{memory, {region->outbound(), 0, &asked, &fenced, nullptr}};
+  StreamSender::Leg& leg = sender.add({1, 0, {&flow}, 0});
 };
 
 TEST_CASE("a piece is posted when it is whole or flushed, and in order") {
@@ -169,6 +171,32 @@ TEST_CASE("a relay waits only for the pieces that pass through it") {
   Sending stream{2};
   stream.write(0, 32), stream.write(64, 66, kFlush);
   CHECK(stream.posted() == Puts{{0, 32}, {64, 2}});
+}
+
+TEST_CASE("routes change in the middle of a piece, once the puts before have finished") {
+  Sending stream{2};
+  const std::uint32_t position = GENERATE(10, 40);  // in a piece that passes through it, and in one that does not
+  stream.write(0, 96);
+  stream.sender.stop_at(position);
+  CHECK(stream.posted() == Puts{{0, std::min(position, 32U)}});
+  CHECK(!stream.sender.is_drained());
+  stream.finish(1);
+  REQUIRE(stream.sender.is_drained());
+  stream.sender.forget_routes();
+
+  SECTION("to all pieces") {
+    stream.follow_routes(1);
+    CHECK(stream.posted() == (position == 10 ? Puts{{10, 22}, {32, 32}, {64, 32}} : Puts{{40, 24}, {64, 32}}));
+  }
+  SECTION("to every other piece") {
+    stream.follow_routes(2);
+    CHECK(stream.posted() == (position == 10 ? Puts{{10, 22}, {64, 32}} : Puts{{64, 32}}));
+  }
+  SECTION("to none") {
+    stream.sender.start(false), stream.asked = 96;
+    CHECK(stream.posted().empty());
+    CHECK(stream.sender.undelivered() == 0);
+  }
 }
 
 TEST_CASE("nothing is posted half a lap after an unfinished put") {

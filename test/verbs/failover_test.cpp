@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <cmath>
 #include <filesystem>
 #include <optional>
 
@@ -86,6 +87,56 @@ TEST_CASE("a ring survives a pulled cable the other way round", "[failover]") {
     o.algorithm = algorithm, o.order = algorithm == Algorithm::ring ? Order::any : Order::fixed;
   });
   CHECK_THAT(log.text(), says("tutti[0]: warning: rank 1 is now reached through other ranks' proxies"));
+}
+
+/// Gathers until every rank puts so many times its input on the wires to the next rank up.
+void await_loads(Rank& rank, Communicator& comm, const std::vector<double>& loads) {
+  constexpr std::size_t kBytes = 1 << 18;
+  const auto sent = [&] {
+    std::uint64_t bytes = 0;
+    for (std::size_t i = 0; const PathStats& stats : comm.stats())
+      bytes += comm.describe()[i++].peer == (rank.index() + 1) % comm.size() ? stats.bytes : 0;
+    return static_cast<double>(bytes) / kBytes * 31 / 32;
+  };
+  const std::vector<std::byte> input(kBytes);
+  std::vector<std::byte> output(kBytes * loads.size());
+  std::vector<double> seen(loads.size());
+  const auto is_near = [](double one, double other) { return std::abs(one - other) < 0.1; };
+  for (int calls = 0; !std::ranges::equal(seen, loads, is_near); ++calls) {
+    expect(calls < 300, fmt::format("the loads are {}, not {}", fmt::join(loads, " "), fmt::join(seen, " ")));
+    const double before = sent();
+    comm.allgather(input.data(), output.data(), kBytes, DType::u8);
+    rank.meet();
+    std::this_thread::sleep_for(20ms);  // a put is counted just after it is posted
+    const double load = sent() - before;
+    comm.allgather(&load, seen.data(), 1, DType::f64);
+  }
+}
+
+TEST_CASE("multicasts are planned again when a cable is pulled, and when it is back", "[failover]") {
+  const Hardware hardware = spark_ring(4);
+  run_on(hardware, 4, [&](Rank& rank) {
+    rank.options.log = LogLevel::error, rank.options.device = Device::host();
+    Communicator comm{rank.options};
+    const auto set_cable = [&](bool is_plugged) {
+      if (rank.index() == 0) set_cables(hardware, "node0_", "f0", is_plugged);
+    };
+    await_loads(rank, comm, {1.5, 1.5, 1.5, 1.5});
+    set_cable(false);
+    // The chain 1, 2, 3, 0. Rank 0's data for rank 1 counts as that of the dead path.
+    await_loads(rank, comm, {1, 1, 2, 3});
+    Communicator later{rank.options};
+    await_loads(rank, later, {1, 1, 2, 3});
+    set_cable(true);
+    await_loads(rank, comm, {1.5, 1.5, 1.5, 1.5});
+  });
+}
+
+TEST_CASE("routes change while a slow relay is still behind", "[failover]") {
+  Hardware hardware = spark_ring(5);
+  for (auto& device : hardware) device.slowdown = device.name.starts_with("node3_") ? 30 : device.slowdown;
+  survive(hardware, 5, {"node0_rocep1s0f0", "node0_roceP2p1s0f0"}, Cut::acks_lost,
+          [](Options& o) { o.packing = Packing::on, o.log = LogLevel::error; });
 }
 
 TEST_CASE("forwarded paths die with their cable, in the middle of their waves", "[failover]") {
