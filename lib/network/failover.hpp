@@ -12,10 +12,10 @@ namespace tutti::detail {
 
 /// Keeps every path moving while any route to its peer is left.
 ///
-/// Routes never change, so nodes need agree on nothing. What changes is a path's active connection: its own link's,
-/// another to the same peer, or the tunnel. A path leaves a live connection once its puts there have finished. If the
-/// connection has died, the path asks the peer how many have landed, and replays the rest. The peer answers only after
-/// it has shut its own end, when no more can land.
+/// A path keeps its two ends, so nodes need agree on nothing. What changes is a path's active connection: its own
+/// link's, another to the same peer, or the tunnel. A path leaves a live connection once its puts there have finished.
+/// If the connection has died, the path asks the peer how many have landed, and replays the rest. The peer answers only
+/// after it has shut its own end, when no more can land.
 ///
 /// A NIC that has come back to the bus has new keys. Its node sends them all whenever one of its links comes up, and
 /// the peer's paths stay off that link until then. A key that a set-up left stale meanwhile breaks the link, and so is

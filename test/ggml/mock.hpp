@@ -1,4 +1,4 @@
-// A ggml with one back end. Like a GPU's, it has done its work only once it is waited for.
+// A small ggml. Like a GPU's, its back ends have done their work only once they are waited for.
 #pragma once
 
 #include <cstddef>
@@ -9,13 +9,17 @@
 
 namespace tutti::detail::ggml {
 
-struct Tensor {
-  std::vector<float> values;
-  std::size_t element_bytes = sizeof(float);
+/// A vector that has been computed.
+Tensor tensor_of(std::vector<float>& values, std::size_t element_bytes = sizeof(float));
+
+/// Its communicator sums as that of the RPC client does: only f32 tensors, which all have been computed.
+struct Registry {
+  const char* name;
 };
 
 struct Backend {
   std::function<void()> queued;
+  Registry* registry = nullptr;
 };
 
 void enqueue(Backend& backend, std::function<void()> work);

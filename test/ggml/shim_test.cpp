@@ -1,4 +1,4 @@
-// The shim, called as llama.cpp's RPC server calls it. Each server is a thread.
+// The shim, called as llama.cpp's RPC client and servers call it. Each server is a thread.
 
 #include <cstring>
 #include <filesystem>
@@ -15,13 +15,13 @@ namespace {
 using namespace detail::ggml;  // NOLINT(*-using-namespace)
 
 template <class Function>
-Function* find(const char* name) {
-  return reinterpret_cast<Function*>(ggml_backend_reg_get_proc_address(nullptr, name));
+Function* find(const char* name, Registry* registry = nullptr) {
+  return reinterpret_cast<Function*>(ggml_backend_reg_get_proc_address(registry, name));
 }
 
 /// What a server holds for as long as one client is connected.
 struct Session {
-  bool allreduce(Tensor& tensor) const {
+  bool allreduce(Tensor tensor) const {
     Tensor* only = &tensor;
     return find<bool(void*, Tensor**)>("ggml_backend_comm_allreduce_tensor")(comm, &only);
   }
@@ -56,16 +56,39 @@ void serve_client(int servers, const std::function<void(Session&)>& body) {
 
 /// Of three servers, whose back ends have not yet computed their parts.
 bool sums(Session& session, std::size_t count) {
-  Tensor tensor{std::vector(count, -1.0F)};
-  enqueue(session.backend, [&] { std::ranges::fill(tensor.values, static_cast<float>(session.rank + 1)); });
-  return session.allreduce(tensor) && tensor.values == std::vector(count, 6.0F);
+  std::vector values(count, -1.0F);
+  enqueue(session.backend, [&] { std::ranges::fill(values, static_cast<float>(session.rank + 1)); });
+  return session.allreduce(tensor_of(values)) && values == std::vector(count, 6.0F);
 }
 
 auto entries_of(const char* folder) { return std::distance(std::filesystem::directory_iterator{folder}, {}); }
 
+/// The second of three servers has got no heads, so its part holds rubbish.
+void check_client() {
+  Registry rpc{"RPC[127.0.0.1:50052]"};
+  std::array<Backend, 3> servers{{{{}, &rpc}, {{}, &rpc}, {{}, &rpc}}};
+  std::array backends{servers.data(), &servers[1], &servers[2]};
+  const auto init = find<void*(Backend**, std::size_t)>(kInit, &rpc);
+  CHECK(init(backends.data(), 1) == nullptr);
+  void* const comm = init(backends.data(), backends.size());
+  for (const std::size_t element_bytes : {4, 2}) {
+    std::array values{std::vector(576, 1.0F), std::vector(576, 99.0F), std::vector(576, 2.0F)};
+    std::array parts{tensor_of(values[0]), tensor_of(values[1], element_bytes), tensor_of(values[2])};
+    parts[1].flags = 0;
+    std::array tensors{parts.data(), &parts[1], &parts[2]};
+    const bool is_f32 = element_bytes == sizeof(float);
+    CHECK(find<bool(void*, Tensor**)>(kAllreduce, &rpc)(comm, tensors.data()) == is_f32);
+    CHECK(values[1] == std::vector(576, is_f32 ? 3.0F : 99.0F));
+    CHECK((parts[1].flags == 0 && !servers[1].queued));
+  }
+  find<void(void*)>(kFree, &rpc)(comm);
+}
+
 // One case, since a process that has been a server stays one.
-TEST_CASE("the shim serves a server, and leaves a client its own communicator") {
-  auto* const registry = reinterpret_cast<Registry*>(&errno);
+TEST_CASE("the shim serves a client and a server, and leaves other back ends their own communicators") {
+  check_client();
+  Registry cuda{"CUDA"};
+  Registry* const registry = &cuda;
   for (const char* name : {"ggml_backend_comm_init", "ggml_backend_comm_allreduce_tensor", "ggml_backend_comm_free"})
     CHECK(ggml_backend_reg_get_proc_address(registry, name) == registry);
 
@@ -90,8 +113,8 @@ TEST_CASE("the shim serves a server, and leaves a client its own communicator") 
   {
     INFO("one server gets a tensor that is not f32");
     serve_client(3, [&](Session& session) {
-      Tensor tensor{.values = std::vector(576, 1.0F), .element_bytes = session.rank == 1 ? 2U : 4U};
-      good.at(session.rank) = !session.allreduce(tensor);
+      std::vector values(576, 1.0F);
+      good.at(session.rank) = !session.allreduce(tensor_of(values, session.rank == 1 ? 2 : 4));
     });
     CHECK(all_good());
   }
