@@ -90,8 +90,8 @@ bool gains(Format format, Picoseconds packed, Picoseconds plain) {
   return packed < plain - plain / data_tiles(format) / 4;
 }
 
-/// Collective. A packed call takes longer to start and to end, which a long one hides. So this compares what further
-/// bytes cost.
+/// Collective. A packed call takes longer to start and to end, which a long one hides. So this also compares what
+/// further bytes cost.
 bool gains_when_long(Bootstrap& bootstrap, const RunCalls& run, const Trial& plain, const Trial& packed) {
   const auto shortened = [](Trial trial) {
     return trial.bytes = trial.bytes / 4 / sizeof(float) * sizeof(float), trial;
@@ -99,7 +99,7 @@ bool gains_when_long(Bootstrap& bootstrap, const RunCalls& run, const Trial& pla
   const Times times =
       best_times(bootstrap, run,
                  std::array{Trial{plain.kernel, 1, sizeof(float)}, plain, shortened(plain), packed, shortened(packed)});
-  return gains(packed.format, times[3] - times[4], times[1] - times[2]);
+  return gains(packed.format, times[3], times[1]) || gains(packed.format, times[3] - times[4], times[1] - times[2]);
 }
 
 /// Collective. It tries `noise.bytes`, and quarters of that for as long as packing pays.
@@ -147,8 +147,12 @@ Costs measure_costs(Bootstrap& bootstrap, int fewest_blocks, int most_blocks, Pa
     return cost;
   };
   // A rank sends about the same in both, however many peers share it.
-  const Cost one_shot = cost_of(Kernel::one_shot, kCalibrationBytes / std::max(bootstrap.size() - 1, 1));
-  return {one_shot, bootstrap.size() > 2 ? cost_of(Kernel::two_shot, kCalibrationBytes / 2) : one_shot};
+  const std::uint64_t one_shot_bytes = kCalibrationBytes / std::max(bootstrap.size() - 1, 1);
+  const Cost one_shot = cost_of(Kernel::one_shot, one_shot_bytes);
+  if (bootstrap.size() <= 2) return {one_shot, one_shot};
+  const Cost two_shot = cost_of(Kernel::two_shot, kCalibrationBytes / 2);
+  // One hop takes longer than two only if something disturbed it, and every decode step would pay for that.
+  return {one_shot.latency > two_shot.latency ? cost_of(Kernel::one_shot, one_shot_bytes) : one_shot, two_shot};
 }
 
 }  // namespace tutti::detail

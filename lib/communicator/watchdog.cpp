@@ -110,13 +110,14 @@ std::optional<std::string> Watchdog::late_peer(Time now) {
     return fmt::format("{} closed the communicator, but rank {} went on to {}", name_ranks(gone), rank_,
                        describe(stall_));
 
-  if (now - since_ >= kProbeRelaysAfter) attachment_.probe_relays(late_, now);
+  const bool is_collective = stall_.queue < 0;
+  if (now - since_ >= kProbeRelaysAfter) attachment_.probe_relays(late_, is_collective, now);
   if (const Seconds timeout = health_.timeout; now >= deadline_after(timeout, since_))
     return fmt::format("rank {} timed out after {} s waiting for {} in {}. TUTTI_TIMEOUT sets the limit", rank_,
-                       timeout.count(), attachment_.blame(late_, now), describe(stall_));
+                       timeout.count(), attachment_.blame(late_, is_collective, now), describe(stall_));
   if (now - since_ >= kLateAfter && !std::exchange(has_warned_, true))
-    attachment_.log().warn("still waiting for {} after {} s in {}", attachment_.blame(late_, now), kLateAfter.count(),
-                           describe(stall_));
+    attachment_.log().warn("still waiting for {} after {} s in {}", attachment_.blame(late_, is_collective, now),
+                           kLateAfter.count(), describe(stall_));
   return std::nullopt;
 }
 

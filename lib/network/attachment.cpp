@@ -82,14 +82,16 @@ void Attachment::watch(Time now) {
   monitor_->show(now);
 }
 
-void Attachment::probe_relays(RankSet late, Time now) const {
-  for (const int peer : Ranks{late}) services_.membership.ping_relays_to(node_of(peer), nodes_of(peers()), now);
+void Attachment::probe_relays(RankSet late, bool is_collective, Time now) const {
+  const RankSet members = is_collective ? nodes_of(peers()) : 0;
+  for (const int peer : Ranks{late}) services_.membership.ping_relays_to(node_of(peer), members, now);
 }
 
-std::string Attachment::blame(RankSet late, Time now) const {
+std::string Attachment::blame(RankSet late, bool is_collective, Time now) const {
+  const RankSet members = is_collective ? nodes_of(peers()) : 0;
   RankSet relays = 0;
   for (const int peer : Ranks{late}) {
-    const RankSet frozen = services_.membership.frozen_relays_to(node_of(peer), nodes_of(peers()), now);
+    const RankSet frozen = services_.membership.frozen_relays_to(node_of(peer), members, now);
     if (frozen) relays |= frozen, late &= ~only(peer);
   }
   late |= ranks_of(relays);

@@ -76,9 +76,9 @@ class Attachment {
   /// Of a peer that has closed.
   const FinalCounts& final_counts(int peer) const { return final_counts_[peer]; }
   /// Finds out, within a second or two, whether these peers are late only because a relay is frozen.
-  void probe_relays(RankSet late, Time now) const;
+  void probe_relays(RankSet late, bool is_collective, Time now) const;
   /// Those peers by name, or in their place such a relay.
-  std::string blame(RankSet late, Time now) const;
+  std::string blame(RankSet late, bool is_collective, Time now) const;
 
   // For closing.
 

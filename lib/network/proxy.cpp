@@ -77,6 +77,7 @@ Proxy::Pace Proxy::run_once(Time now) noexcept {
   };
   const unsigned polls = is_hot() ? kPollsInARow : 1;
   const bool is_control_due = now >= next_control_ || control_.has_packets() || !control_.is_at_rest();
+  const bool has_cut = states_.cut() != Graph{};  // which collectives cross in packets
   bool is_busy = false;
   const bool has_moved_data = guarded([&] {
     bool moved = false;
@@ -84,7 +85,8 @@ Proxy::Pace Proxy::run_once(Time now) noexcept {
       for (const auto& each : attachments_)
         if (each->is_active() && each->poll()) each->hot_until = now + kStayHot, is_busy = true;
       moved |= poll_connections();
-      if ((poll == 0 && is_control_due) || is_tunnelling_) moved |= poll_control(now);
+      if ((poll == 0 && is_control_due) || is_tunnelling_ || (has_cut && control_.has_packets()))
+        moved |= poll_control(now);
     }
     return moved;
   });

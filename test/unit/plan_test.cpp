@@ -138,7 +138,7 @@ TEST_CASE("the settings override the costs") {
 }
 
 TEST_CASE("ranks agree on the costs, which neither one slow rank nor a hiccup changes") {
-  const int hiccups = GENERATE(0, 2, 3);
+  const int hiccups = GENERATE(0, 2, 3, 1000);  // the last spans all of one-shot's first trials
   std::array<Costs, 3> all{};
   test::run_ranks(3, [&](test::Rank& rank) {
     const Log log{rank.index(), LogLevel::off, {}};
@@ -152,7 +152,8 @@ TEST_CASE("ranks agree on the costs, which neither one slow rank nor a hiccup ch
       if (!is_empty && std::cmp_less(trial.blocks, trial.bytes < cost.long_from ? cost.blocks : cost.long_blocks))
         time *= 2;
       if (rank.index() == 0) time *= 3;
-      if (trial.kernel == Kernel::one_shot && is_empty && empty_runs++ < 2 * hiccups) time *= 200;
+      if (trial.kernel == Kernel::two_shot) empty_runs = 2 * hiccups;
+      if (is_empty && empty_runs++ < 2 * hiccups) time *= 200;
       return std::chrono::nanoseconds{time * times / 1000};
     });
   });

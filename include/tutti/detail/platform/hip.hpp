@@ -177,12 +177,16 @@ struct Hip {
     return (Global<T>*)at;  // NOLINT(modernize-avoid-c-style-cast): no other cast changes the address space
   }
 
-  /// Older LLVM leaves out the wait for the cache's write-back when it sees no other access in flight.
-  static TUTTI_DEVICE void release() {
-    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  /// Only GFX9 needs this.
+  static TUTTI_DEVICE void await_stores() {
 #ifdef __GFX9__
     asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
 #endif
+  }
+  /// LLVM can leave out the wait for the cache's write-back when it sees no other access in flight.
+  static TUTTI_DEVICE void release() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+    await_stores();
   }
   static TUTTI_DEVICE void synchronize_warp() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
@@ -190,10 +194,8 @@ struct Hip {
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
   }
   static TUTTI_DEVICE void synchronize_block() {
-#ifdef __GFX9__
-    // Here a barrier lets stores stay in flight, and the wavefront that signals would wait only for its own.
-    asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
-#endif
+    // A barrier lets stores stay in flight, and the wavefront that signals would wait only for its own.
+    await_stores();
     __syncthreads();
   }
 
